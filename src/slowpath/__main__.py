@@ -1,0 +1,3 @@
+from slowpath.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Arguments into calls. No decisions."""

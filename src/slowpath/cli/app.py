@@ -1,0 +1,146 @@
+"""The commands. Each imports what it needs late, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import slowpath
+from slowpath.cli import options as flag
+
+app = typer.Typer(
+    help="Find out why a TensorFlow or LiteRT model is slow, and get back a faster one with proof.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _run(verb: str, parameters: dict[str, Any]) -> None:
+    from slowpath.cli.invoke import invoke
+
+    flags = dict(parameters)
+    paths = flags.pop("paths") if "paths" in flags else [flags.pop("model")]
+    raise typer.Exit(invoke(verb, paths, flags))
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"slowpath {slowpath.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def check(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="MODEL...", help="SavedModels, GraphDefs or .tflite files.")
+    ],
+    static: Annotated[bool, typer.Option("--static", help="Only read the model; run nothing.")] = False,
+    python: flag.Python = None,
+    device: flag.Device = None,
+    threads: flag.Threads = None,
+    signature: flag.Signature = None,
+    shape: flag.Shape = None,
+    inputs: flag.Inputs = None,
+    ignore: flag.Ignore = None,
+    budget: flag.Budget = None,
+    runs: flag.Runs = None,
+    trust: flag.Trust = False,
+    json: flag.Json = False,
+    exit_zero: flag.ExitZero = False,
+    verbose: flag.Verbose = False,
+) -> None:
+    """Time a model, and name its hot ops and why they are slow."""
+    _run("check", locals())
+
+
+@app.command()
+def fix(
+    model: flag.Model,
+    output: flag.Output,
+    keep_slower: Annotated[
+        bool, typer.Option("--keep-slower", help="Keep verified rewrites that lose here, to time elsewhere.")
+    ] = False,
+    python: flag.Python = None,
+    device: flag.Device = None,
+    threads: flag.Threads = None,
+    signature: flag.Signature = None,
+    shape: flag.Shape = None,
+    inputs: flag.Inputs = None,
+    ignore: flag.Ignore = None,
+    allow: flag.Allow = None,
+    budget: flag.Budget = None,
+    runs: flag.Runs = None,
+    tolerance: flag.Tolerance = None,
+    trust: flag.Trust = False,
+    force: flag.Force = False,
+    json: flag.Json = False,
+    exit_zero: flag.ExitZero = False,
+    verbose: flag.Verbose = False,
+) -> None:
+    """Write a faster model with the same outputs."""
+    _run("fix", locals())
+
+
+@app.command()
+def cast(
+    model: flag.Model,
+    output: flag.Output,
+    dtype: Annotated[str, typer.Option(metavar="float32", help="The type to compute in.")] = "float32",
+    cast_io: Annotated[bool, typer.Option("--cast-io", help="Change 16-bit inputs and outputs too.")] = False,
+    python: flag.Python = None,
+    device: flag.Device = None,
+    threads: flag.Threads = None,
+    signature: flag.Signature = None,
+    shape: flag.Shape = None,
+    inputs: flag.Inputs = None,
+    budget: flag.Budget = None,
+    runs: flag.Runs = None,
+    tolerance: flag.Tolerance = None,
+    trust: flag.Trust = False,
+    force: flag.Force = False,
+    json: flag.Json = False,
+    exit_zero: flag.ExitZero = False,
+    verbose: flag.Verbose = False,
+) -> None:
+    """Save a mixed-precision model as float32, without its source."""
+    _run("cast", locals())
+
+
+@app.command()
+def explain(rule: Annotated[str | None, typer.Argument(metavar="[RULE]")] = None) -> None:
+    """Show a rule's page, or list the rules."""
+    from slowpath.cli.explain import run_explain
+
+    raise typer.Exit(run_explain(rule))
+
+
+@app.command()
+def demo(json: flag.Json = False, verbose: flag.Verbose = False) -> None:
+    """Build a slow model, check it and fix it."""
+    from slowpath.cli.demo import run_demo
+
+    raise typer.Exit(run_demo(json, verbose))
+
+
+def main() -> None:
+    # Leave by an exception, as Ctrl-C does, so that workers and working files are cleaned up.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    app(prog_name="slowpath")

@@ -1,0 +1,30 @@
+"""`slowpath demo`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from slowpath.cli.invoke import invoke
+from slowpath.workflows.demo import write_demo_model
+
+SLOW, FAST = "vocoder.tflite", "vocoder-fast.tflite"
+
+
+def run_demo(as_json: bool, verbose: bool) -> int:
+    def narrate(line: str) -> None:
+        print(line, file=sys.stderr if as_json else sys.stdout, flush=True)
+
+    flags, start = {"json": as_json, "verbose": verbose, "exit_zero": True}, os.getcwd()
+    with tempfile.TemporaryDirectory(prefix="slowpath-demo-") as folder:
+        os.chdir(folder)  # so that the reports show short names
+        try:
+            write_demo_model(Path(SLOW))
+            narrate(f"Built {SLOW}, a small speech model, in a temporary folder.\n\n$ slowpath check {SLOW}")
+            checked = invoke("check", [SLOW], flags)
+            narrate(f"\n$ slowpath fix {SLOW} -o {FAST}")
+            return max(checked, invoke("fix", [SLOW], {**flags, "output": FAST}))
+        finally:
+            os.chdir(start)

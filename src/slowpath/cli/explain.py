@@ -1,0 +1,29 @@
+"""`slowpath explain`."""
+
+from __future__ import annotations
+
+from rich.console import Console
+from rich.markdown import Markdown
+
+from slowpath.report.terminal import print_failure
+from slowpath.results.errors import Failure, SlowpathError
+from slowpath.rules import RULES, find_rule
+
+
+def run_explain(name: str | None) -> int:
+    if name is None:
+        width = max(len(rule.name) for rule in RULES)
+        print(*(f"{rule.name:{width}}  {rule.summary}" for rule in RULES), sep="\n")
+        print("\nslowpath explain RULE shows a rule's page.")
+        return 0
+    try:
+        rule = find_rule(name)
+    except SlowpathError as error:
+        print_failure(Failure(error.message, error.next_step), Console(stderr=True))
+        return 2
+    page, console = f"# {rule.name}\n\n{rule.summary}\n\n{rule.page}", Console()
+    if console.is_terminal:
+        console.print(Markdown(page))
+    else:
+        print(page, end="")
+    return 0

@@ -1,0 +1,102 @@
+"""From parsed flags to library calls, and from their results to output and an exit code."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+import slowpath
+from slowpath.report.terminal import print_failure, print_report
+from slowpath.results.errors import Failure, SlowpathError
+from slowpath.results.report import Report
+
+QUIET_SECONDS = 10.0
+# The flags that decide where and how a model runs, which a suggested `fix` has to repeat.
+REPEATED_FLAGS = ("python", "device", "threads", "signature", "shape", "inputs", "trust")
+
+
+def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:
+    """Run a verb on each path in turn. Returns the highest exit code."""
+    arguments = {name: value for name, value in flags.items() if value is not None}
+    as_json, exit_zero = arguments.pop("json", False), arguments.pop("exit_zero", False)
+    out, err, worst = Console(highlight=False), Console(stderr=True, highlight=False), 0
+    for number, path in enumerate(paths):
+        with _progress(err) as progress:
+            report = _call(verb, path, {**arguments, "progress": progress})
+        worst = max(worst, report.exit_code)
+        if as_json:
+            print(json.dumps(report.to_dict(), allow_nan=False), flush=True)
+        elif report.environment.format:
+            if number:
+                out.print()
+            print_report(report, out, _repeated(arguments))
+        if report.error:
+            print_failure(report.error, err)
+    return 0 if exit_zero and worst == 1 else worst
+
+
+def _call(verb: str, path: str, arguments: dict[str, Any]) -> Report:
+    try:
+        if "shape" in arguments:
+            arguments["shape"] = dict(map(parse_shape, arguments["shape"])) or None
+        report: Report = getattr(slowpath, verb)(path, **arguments)
+    except SlowpathError as error:
+        return error.report or Report(verb, path, error=Failure(error.message, error.next_step))
+    except MemoryError:
+        return Report(
+            verb, path, error=Failure("slowpath ran out of memory.", "Give a smaller --shape, or free some.")
+        )
+    except Exception as error:
+        if arguments.get("verbose"):
+            traceback.print_exc()
+        message = f"slowpath failed unexpectedly on {path} ({type(error).__name__}: {error})."
+        return Report(
+            verb, path, error=Failure(message, "If the model is sound, report this with the output of -v.")
+        )
+    return report
+
+
+def parse_shape(flag: str) -> tuple[str, list[int]]:
+    name, _, sizes = flag.rpartition("=")
+    parts = re.split(r"\s*[,x]\s*", sizes.strip("[]() ").rstrip(","))
+    if parts == [""]:
+        return name, []
+    if not all(part.isdecimal() for part in parts):
+        raise SlowpathError(f"--shape {flag} is not a shape.", "Write it as 8,128 or as NAME=8,128.")
+    return name, [int(part) for part in parts]
+
+
+def _repeated(arguments: Mapping[str, Any]) -> list[str]:
+    words: list[str] = []
+    for name in REPEATED_FLAGS:
+        value = arguments.get(name) or []
+        for each in value if isinstance(value, list | tuple) else [value]:
+            words += [f"--{name}"] if each is True else [f"--{name}", str(each)]
+    return words
+
+
+@contextmanager
+def _progress(console: Console) -> Iterator[Callable[[str], None]]:
+    """A spinner on a terminal. In a log, a line now and then once the work has proved long."""
+    if console.is_terminal:
+        with console.status("Reading the model", refresh_per_second=3) as status:
+            yield lambda doing: status.update(Text(doing))
+        return
+    last = time.monotonic()
+
+    def now_and_then(doing: str) -> None:
+        nonlocal last
+        if time.monotonic() - last > QUIET_SECONDS:
+            last = time.monotonic()
+            print(f"slowpath: {doing}", file=sys.stderr, flush=True)
+
+    yield now_and_then

@@ -1,0 +1,1 @@
+"""Model files: recognise, read into the graph view, edit and write."""

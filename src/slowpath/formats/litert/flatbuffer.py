@@ -1,0 +1,124 @@
+"""A .tflite file's bytes, to and from the schema's object tree."""
+
+from __future__ import annotations
+
+import mmap
+import struct
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from slowpath.graph.view import Array
+from slowpath.results.errors import Refusal, SlowpathError
+
+BUFFER_ALIGNMENT = 16
+DAMAGE = (struct.error, ValueError, TypeError, IndexError, OverflowError, MemoryError)
+
+
+def names_of(enumeration: type) -> dict[int, str]:
+    return {code: name for name, code in vars(enumeration).items() if not name.startswith("_")}
+
+
+OP_NAMES = names_of(schema.BuiltinOperator)
+KNOWN_OPTIONS, KNOWN_OPTIONS_2 = names_of(schema.BuiltinOptions), names_of(schema.BuiltinOptions2)
+TYPE_NAMES = {code: name.lower() for code, name in names_of(schema.TensorType).items()}
+TYPE_CODES = {name: code for code, name in TYPE_NAMES.items()}
+
+
+def damaged(path: Path) -> SlowpathError:
+    return SlowpathError(
+        f"{path} is a .tflite file that is cut off or damaged.", "Export or download it again."
+    )
+
+
+def items(vector: Any) -> list[Any]:
+    """A schema vector, which is None when absent and an array when numeric."""
+    return [] if vector is None else vector.tolist() if isinstance(vector, np.ndarray) else list(vector)
+
+
+def text(field: bytes | str | None) -> str:
+    return field.decode(errors="replace") if isinstance(field, bytes) else field or ""
+
+
+def op_type(code: Any) -> str:
+    number = max(code.builtinCode, code.deprecatedBuiltinCode)
+    if number == schema.BuiltinOperator.CUSTOM:
+        return text(code.customCode)
+    return OP_NAMES.get(number, f"BUILTIN_{number}")
+
+
+def stored_values(model: Any, tensor: Any) -> Array:
+    data = model.buffers[tensor.buffer].data
+    return np.asarray(data, dtype=np.uint8).view(TYPE_NAMES[tensor.type]).reshape(items(tensor.shape))
+
+
+def has_data(model: Any, tensor: Any) -> bool:
+    data = model.buffers[tensor.buffer].data if model.buffers else None
+    return data is not None and len(data) > 0
+
+
+def parse(path: Path) -> Any:
+    """The weights stay in the mapped file, so this costs little memory."""
+    with path.open("rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    try:
+        model = schema.ModelT.InitFromPackedBuf(mapped, 0)
+        for buffer in items(model.buffers):
+            if buffer.offset > 1:  # stored after the flatbuffer
+                buffer.data = np.frombuffer(mapped, np.uint8, buffer.size, buffer.offset)
+                buffer.offset = buffer.size = 0
+    except DAMAGE:
+        raise damaged(path) from None
+    if not model.subgraphs:
+        raise damaged(path)
+    return model
+
+
+def write(model: Any, path: Path, attachments_from: Path | None = None) -> None:
+    _refuse_what_would_be_lost(model)
+    weights = sum(len(buffer.data) for buffer in model.buffers if buffer.data is not None)
+    room = weights + 512 * sum(len(items(subgraph.tensors)) for subgraph in model.subgraphs) + 2**16
+    if room >= flatbuffers.Builder.MAX_BUFFER_SIZE:
+        raise Refusal("The model is past 2 GB, the most that one flatbuffer holds.")
+    builder = _AligningBuilder(room)
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    path.write_bytes(memoryview(builder.Bytes)[builder.Head() :])
+    if attachments_from:
+        _append_zip(attachments_from, path)
+
+
+class _AligningBuilder(flatbuffers.Builder):  # type: ignore[misc]
+    """The schema asks for aligned weights, and its generated Python ignores that."""
+
+    def CreateNumpyVector(self, x: Array) -> int:
+        if x.dtype == np.uint8:
+            self.Prep(BUFFER_ALIGNMENT, x.size)
+        return int(super().CreateNumpyVector(x))
+
+
+def _refuse_what_would_be_lost(model: Any) -> None:
+    for subgraph in model.subgraphs:
+        for op in items(subgraph.operators):
+            if op.largeCustomOptionsOffset > 1:
+                raise Refusal(
+                    "An op keeps its options outside the flatbuffer, where slowpath cannot move them."
+                )
+            if op.builtinOptionsType not in KNOWN_OPTIONS or op.builtinOptions2Type not in KNOWN_OPTIONS_2:
+                raise Refusal("The file is newer than this ai-edge-litert's schema; upgrade that package.")
+
+
+def _append_zip(original: Path, path: Path) -> None:
+    """Label files and the like ride in a zip after the flatbuffer, whose offsets count from the file's start."""
+    if not zipfile.is_zipfile(original):
+        return
+    try:
+        with zipfile.ZipFile(original) as source, zipfile.ZipFile(path, "a") as target:
+            target.comment = source.comment
+            for entry in source.infolist():
+                target.writestr(entry, source.read(entry))
+    except zipfile.BadZipFile:
+        raise Refusal("The zip at the end of the file is damaged, and cannot be carried over.") from None

@@ -1,0 +1,83 @@
+"""A .tflite file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from slowpath.formats.litert import editor, flatbuffer, reader, versions
+from slowpath.formats.litert.flatbuffer import items
+from slowpath.formats.model import CutOut, Model
+from slowpath.graph.builder import Lowering
+from slowpath.graph.shapes import Shapes
+from slowpath.graph.view import Graph, Op
+
+
+class LiteRTModel(Model):
+    format = "tflite"
+    runtime = "litert"
+    suffix = ".tflite"
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self._tree = flatbuffer.parse(path)
+        try:
+            self.entries = reader.read_entries(self._tree)
+            for signature in self.entries:
+                self.graph(signature)
+        except (*flatbuffer.DAMAGE, AttributeError, KeyError):
+            raise flatbuffer.damaged(path) from None
+
+    @property
+    def signatures(self) -> list[str]:
+        return list(self.entries)
+
+    def _read_graph(self, signature: str) -> Graph:
+        return reader.read_graph(self._tree, signature, self.entries[signature])
+
+    @property
+    def keeps_state(self) -> bool:
+        return True  # variable tensors, resources and custom ops all may, and a new interpreter is cheap
+
+    def source(self, spare_path: Path) -> dict[str, Any]:
+        def describe(name: str, entry: reader.Entry) -> dict[str, Any]:
+            tensors = self.graph(name).inputs
+            inputs = {key: {"tensor": at, "dtype": tensors[key].dtype} for key, at in entry.inputs.items()}
+            return {"subgraph": entry.subgraph, "inputs": inputs, "outputs": entry.outputs}
+
+        signatures = {name: describe(name, entry) for name, entry in self.entries.items()}
+        return {"path": str(self.path.absolute()), "signatures": signatures}
+
+    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+        tree = flatbuffer.parse(self.path)
+        before = versions.needed_release(tree)
+        editor.replace_ops(tree, lowerings)
+        after = versions.needed_release(tree)
+        given_up = None
+        if after > before:
+            versions.declare_release(tree, after)
+            old, new = versions.release_text(before), versions.release_text(after)
+            given_up = f"the file then needs TensorFlow Lite {new}, where {old} was enough"
+        flatbuffer.write(tree, path, attachments_from=self.path)
+        return given_up
+
+    def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
+        tree, fixed = editor.isolate(self._tree, op, shapes, lowering)
+        flatbuffer.write(tree, path)
+        return CutOut(LiteRTModel(path), fixed)
+
+    def write_at_shapes(self, graph: Graph, shapes: Shapes, path: Path) -> None:
+        """Write the model with the shapes of one call stored in it, as the profiler cannot resize."""
+        tree = flatbuffer.parse(self.path)
+        for tensor in {*graph.inputs.values(), *(output for op in graph.ops for output in op.outputs)}:
+            if (sizes := shapes.of(tensor)) is not None:
+                stored = tree.subgraphs[tensor.ref[0]].tensors[tensor.ref[1]]
+                stored.shape, stored.shapeSignature = list(sizes), None
+        flatbuffer.write(tree, path)
+
+    def input_order(self, signature: str) -> list[str]:
+        """The signature's inputs as its subgraph lists them."""
+        entry = self.entries[signature]
+        order = items(self._tree.subgraphs[entry.subgraph].inputs)
+        return sorted(entry.inputs, key=lambda name: order.index(entry.inputs[name]))

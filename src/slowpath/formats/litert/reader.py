@@ -1,0 +1,157 @@
+"""A .tflite's object tree into the graph view. An op's or tensor's `ref` is (subgraph, index)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ai_edge_litert import schema_py_generated as schema
+
+from slowpath.formats.litert.flatbuffer import (
+    TYPE_NAMES,
+    has_data,
+    items,
+    names_of,
+    op_type,
+    stored_values,
+    text,
+)
+from slowpath.graph.view import Convolution, Graph, Kind, Op, Quantization, Tensor, give_unique_names
+
+KINDS = {
+    name: kind
+    for kind, names in {
+        Kind.CONV: "CONV_2D CONV_3D",
+        Kind.DEPTHWISE_CONV: "DEPTHWISE_CONV_2D",
+        Kind.TRANSPOSED_CONV: "TRANSPOSE_CONV",
+        Kind.MATMUL: "FULLY_CONNECTED BATCH_MATMUL",
+        Kind.CAST: "CAST DEQUANTIZE DENSIFY",
+        Kind.MOVE: "RESHAPE SQUEEZE EXPAND_DIMS TRANSPOSE SLICE STRIDED_SLICE CONCATENATION PAD PADV2 SPLIT "
+        "SPLIT_V UNPACK TILE SELECT SELECT_V2 REVERSE_V2",
+        Kind.GATHER: "GATHER EMBEDDING_LOOKUP",
+        Kind.ONE_HOT: "ONE_HOT",
+        Kind.SHAPE: "SHAPE",
+        Kind.STACK: "PACK",
+        Kind.CONTROL: "WHILE IF CALL_ONCE STABLEHLO_COMPOSITE",
+    }.items()
+    for name in names.split()
+}
+ACTIVATIONS = names_of(schema.ActivationFunctionType)
+PADDINGS = names_of(schema.Padding)
+UNNAMED_SIGNATURE = "default"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A way into the model: its subgraph, and its tensors' indices by name."""
+
+    subgraph: int
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+
+def read_entries(model: Any) -> dict[str, Entry]:
+    def by_name(maps: Any) -> dict[str, int]:
+        return {text(entry.name): entry.tensorIndex for entry in items(maps)}
+
+    def by_tensor_name(indices: Any) -> dict[str, int]:
+        named: dict[str, int] = {}
+        for index in items(indices):
+            name = text(main.tensors[index].name)
+            named[name if name and name not in named else f"{name}#{index}"] = index
+        return named
+
+    main = model.subgraphs[0]
+    entries = {
+        text(each.signatureKey): Entry(each.subgraphIndex, by_name(each.inputs), by_name(each.outputs))
+        for each in items(model.signatureDefs)
+    }
+    return entries or {UNNAMED_SIGNATURE: Entry(0, by_tensor_name(main.inputs), by_tensor_name(main.outputs))}
+
+
+def read_graph(model: Any, signature: str, entry: Entry) -> Graph:
+    ops: list[Op] = []
+    subgraphs: dict[int, list[Tensor]] = {}
+
+    def visit(number: int) -> None:
+        subgraph = model.subgraphs[number]
+        tensors = subgraphs[number] = [
+            _tensor(model, stored, (number, index)) for index, stored in enumerate(items(subgraph.tensors))
+        ]
+        for index, stored in enumerate(items(subgraph.operators)):
+            op = _op(model, stored, (number, index), tensors)
+            op.link()
+            ops.append(op)
+            for inner in _called_subgraphs(stored):
+                if inner not in subgraphs:
+                    visit(inner)
+                    parameters = [subgraphs[inner][at] for at in items(model.subgraphs[inner].inputs)]
+                    for argument, parameter in zip(op.inputs[::-1], parameters[::-1], strict=False):
+                        Op("", "", Kind.MOVE, None, None, [argument], [parameter]).link()
+
+    visit(entry.subgraph)
+    give_unique_names(ops)
+    own = subgraphs[entry.subgraph]
+    inputs, outputs = ({name: own[at] for name, at in side.items()} for side in (entry.inputs, entry.outputs))
+    return Graph(signature, inputs, outputs, ops)
+
+
+def _called_subgraphs(op: Any) -> list[int]:
+    fields = vars(op.builtinOptions or op.builtinOptions2 or schema.ExpOptionsT())
+    return [value for name, value in fields.items() if name.endswith("SubgraphIndex")]
+
+
+def _tensor(model: Any, stored: Any, ref: tuple[int, int]) -> Tensor:
+    sizes = items(stored.shape)
+    shape = tuple(None if size < 0 else size for size in items(stored.shapeSignature) or sizes)
+    tensor = Tensor(text(stored.name), TYPE_NAMES.get(stored.type, "unknown"), shape, ref, tuple(sizes))
+    if has_data(model, stored):
+        tensor.read = partial(stored_values, model, stored)
+    scales = items(stored.quantization.scale) if stored.quantization else []
+    if scales:
+        zero_points = items(stored.quantization.zeroPoint) or [0]
+        tensor.quantization = Quantization(scales[0], zero_points[0], per_channel=len(scales) > 1)
+    return tensor
+
+
+def _op(model: Any, stored: Any, ref: tuple[int, int], tensors: list[Tensor]) -> Op:
+    code = model.operatorCodes[stored.opcodeIndex]
+    name, options = op_type(code), stored.builtinOptions
+    inputs = [tensors[index] for index in items(stored.inputs) if index >= 0]
+    outputs = [tensors[index] for index in items(stored.outputs) if index >= 0]
+    op = Op(
+        name=(outputs[0].name if outputs else "") or f"{name}:{ref[1]}",
+        type=name,
+        kind=KINDS.get(name, Kind.OTHER),
+        ref=ref,
+        dtype=outputs[0].dtype if outputs else None,
+        inputs=inputs,
+        outputs=outputs,
+        custom=bool(code.customCode),
+    )
+    if name in ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"):
+        op.conv = _convolution(op, options)
+    elif op.kind is Kind.MATMUL:
+        op.attributes = {
+            "contracted_axis": -1 if name == "FULLY_CONNECTED" or getattr(options, "adjY", 0) else -2
+        }
+    elif op.kind is Kind.GATHER:
+        op.attributes = {"indices": int(name == "GATHER"), "axis": getattr(options, "axis", 0)}
+    return op
+
+
+def _convolution(op: Op, options: Any) -> Convolution:
+    transposed = op.kind is Kind.TRANSPOSED_CONV
+    bias = op.inputs[3:] if transposed else op.inputs[2:]
+    return Convolution(
+        data=op.inputs[2 if transposed else 0],
+        filter=op.inputs[1],
+        filter_layout="IHWO" if op.kind is Kind.DEPTHWISE_CONV else "OHWI",
+        strides=(options.strideH, options.strideW),
+        padding=PADDINGS[options.padding],
+        dilations=(getattr(options, "dilationHFactor", 1), getattr(options, "dilationWFactor", 1)),
+        bias=bias[0] if bias else None,
+        activation=ACTIVATIONS[options.fusedActivationFunction] if options.fusedActivationFunction else None,
+        output_shape=op.inputs[0] if transposed else None,
+    )

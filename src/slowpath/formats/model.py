@@ -1,0 +1,106 @@
+"""What every format offers to the rest of slowpath."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from slowpath.graph.builder import Lowering
+from slowpath.graph.shapes import Shapes, Sizes
+from slowpath.graph.view import Array, Graph, Op, Tensor
+from slowpath.processes.worker import Worker
+from slowpath.results.errors import Refusal, SlowpathError
+from slowpath.results.wording import listed
+
+# Hands over a running worker, for the few edits that only the runtime can make.
+GetWorker = Callable[[], Worker]
+
+
+@dataclass(frozen=True)
+class CutOut:
+    """One op as a model of its own. `fixed` holds the inputs that must not be random."""
+
+    model: Model
+    fixed: dict[str, Array]
+
+
+class Model(ABC):
+    """A model file, read and never changed. Edits are written to a new path, in the same format."""
+
+    format: str
+    runtime: str
+    suffix = ""  # what a file of this format is called
+    saved_by: str | None = None
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._graphs: dict[str, Graph] = {}
+
+    @property
+    @abstractmethod
+    def signatures(self) -> list[str]: ...
+
+    def graph(self, signature: str | None = None) -> Graph:
+        names = self.signatures
+        if not names:
+            raise SlowpathError(
+                f"{self.path} has no signature, so nothing says how to call it.",
+                "Save it again with tf.saved_model.save(model, path, signatures=...).",
+            )
+        if signature is None:
+            signature = "serving_default" if "serving_default" in names else names[0]
+        if signature not in names:
+            raise SlowpathError(
+                f"The model has no signature called {signature!r}.", f"It has {listed(names, most=10)}."
+            )
+        if signature not in self._graphs:
+            self._graphs[signature] = self._read_graph(signature)
+        return self._graphs[signature]
+
+    @abstractmethod
+    def _read_graph(self, signature: str) -> Graph: ...
+
+    @property
+    @abstractmethod
+    def keeps_state(self) -> bool:
+        """Whether one call can change the answer to the next."""
+
+    @property
+    def side_effects(self) -> list[str]:
+        """The types of the ops that would write files or call Python if the model ran."""
+        return []
+
+    @abstractmethod
+    def source(self, spare_path: Path) -> dict[str, Any]:
+        """What a worker needs to load the model. A format may write a runnable form to `spare_path`."""
+
+    @abstractmethod
+    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+        """Write the model with some ops replaced. Returns what the result gives up, if anything."""
+
+    def renew_fingerprint(self, rewritten: Path, get_worker: GetWorker) -> bool:
+        """Give a rewritten model an identity of its own, if this one has one. False if that failed."""
+        return True
+
+    @abstractmethod
+    def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
+        """Write `op` alone, or what replaces it, at the given shapes. Raises Refusal if that can't be done."""
+
+
+def shape_or_refuse(tensor: Tensor, shapes: Shapes) -> Sizes:
+    sizes = shapes.of(tensor)
+    if sizes is None:
+        raise Refusal("Its shapes are only known at run time.")
+    return sizes
+
+
+def fixed_value(op: Op, tensor: Tensor, shapes: Shapes) -> Array | None:
+    """The value that an input of a cut-out op must have, when a random one would be invalid."""
+    if op.conv and tensor is op.conv.output_shape:
+        return np.array(shape_or_refuse(op.outputs[0], shapes), dtype=np.int32)
+    return None

@@ -1,0 +1,79 @@
+"""Putting a finished model at the user's path: whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from slowpath.results.errors import SlowpathError
+from slowpath.results.options import PathLike
+
+ANOTHER_PATH = "Give another path with -o."
+
+
+class Destination:
+    """Checks the path at once, so that a bad one is refused before the long work."""
+
+    def __init__(self, path: PathLike, source: Path, force: bool) -> None:
+        self.name, self._force = os.fspath(path), force
+        self._path = Path(os.path.abspath(path))
+        target, original = Path(os.path.realpath(path)), Path(os.path.realpath(source))
+        if target.is_relative_to(original) or original.is_relative_to(target):
+            raise SlowpathError(
+                f"Writing {path} would change the input, which slowpath never does.", ANOTHER_PATH
+            )
+        if any(folder.resolve().is_relative_to(target) for folder in (Path.cwd(), Path.home())):
+            raise SlowpathError(f"Writing {path} would replace your working or home folder.", ANOTHER_PATH)
+        if target.exists() and not (target.is_file() or target.is_dir()):
+            raise SlowpathError(f"{path} is neither a file nor a folder.", ANOTHER_PATH)
+        self._refuse_if_taken()
+        nearest = next(parent for parent in self._path.parents if parent.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise SlowpathError(
+                f"{path} cannot be written: {nearest} is not a writable folder.", ANOTHER_PATH
+            )
+
+    def publish(self, finished: Path) -> None:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".slowpath-", dir=self._path.parent) as staging:
+                copy_contents(finished, Path(staging, "new"))
+                self._refuse_if_taken()
+                self._swap_in(Path(staging, "new"), Path(staging, "old"))
+        except OSError as error:
+            raise SlowpathError(
+                f"{self.name} could not be written: {error.strerror or error}.",
+                "Free some space, or give another path with -o.",
+            ) from None
+
+    def _swap_in(self, new: Path, old: Path) -> None:
+        if not os.path.lexists(self._path) or not (new.is_dir() or self._path.is_dir()):
+            os.replace(new, self._path)
+            return
+        try:  # no rename replaces a folder, so the old one steps aside first
+            os.replace(self._path, old)
+            os.replace(new, self._path)
+        finally:
+            if not os.path.lexists(self._path):
+                os.replace(old, self._path)
+
+    def _refuse_if_taken(self) -> None:
+        if os.path.lexists(self._path) and not self._force:
+            raise SlowpathError(
+                f"{self.name} already exists.", "Add --force to replace it, or give another path."
+            )
+
+
+def copy_contents(source: Path, target: Path) -> None:
+    """Follows links, and leaves modes behind: a read-only input must not give a read-only output."""
+    if source.is_dir():
+        target.mkdir()
+        for item in source.iterdir():
+            if item.exists():
+                copy_contents(item, target / item.name)
+    else:
+        shutil.copyfile(source, target)
+        with target.open("rb+") as file:
+            os.fsync(file.fileno())

@@ -1,0 +1,1 @@
+"""SavedModels and frozen GraphDefs, read and edited without importing TensorFlow."""

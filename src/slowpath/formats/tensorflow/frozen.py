@@ -1,0 +1,140 @@
+"""A frozen GraphDef. It has no signature: its placeholders are its inputs, and what nothing reads its outputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from slowpath.formats.model import GetWorker
+from slowpath.formats.tensorflow import boundary, editor, widen
+from slowpath.formats.tensorflow.model import TensorFlowModel
+from slowpath.formats.tensorflow.nodes import attribute, output_types, shape_of, type_name
+from slowpath.formats.tensorflow.proto_files import damaged, decode, read_proto, write_proto
+from slowpath.formats.tensorflow.protos import message
+from slowpath.formats.tensorflow.reader import Entry, Port
+from slowpath.formats.tensorflow.scope import is_control, node_name
+from slowpath.graph.builder import Lowering
+from slowpath.graph.view import Op, Shape
+from slowpath.results.errors import SlowpathError
+
+NODE_FIELD_TAG = b"\x0a"
+TEXT_START = re.compile(r"\s*(#[^\n]*\n\s*)*(node|library|versions)\s*:?\s*[{<]")
+NEVER_OUTPUTS = {
+    "Const",
+    "Placeholder",
+    "PlaceholderWithDefault",
+    "NoOp",
+    "Assert",
+    "Exit",
+    "Switch",
+    "PrintV2",
+}
+VARIABLES = {"Variable", "VariableV2", "VarHandleOp"}
+EMPTY_SHAPE_IS_SCALAR_SINCE = 22
+
+
+def looks_like_graph_def(path: Path, head: bytes) -> bool:
+    named_so = path.suffix.lower() in (".pb", ".pbtxt")
+    return named_so or _is_text(head) or (head.startswith(NODE_FIELD_TAG) and b"Placeholder" in head)
+
+
+def _is_text(head: bytes) -> bool:
+    return bool(TEXT_START.match(decode(head)))
+
+
+class FrozenGraph(TensorFlowModel):
+    format = "graphdef"
+    suffix = ".pb"
+
+    def __init__(self, path: Path) -> None:
+        with path.open("rb") as file:
+            self._as_text = _is_text(file.read(4096)) or path.suffix.lower() == ".pbtxt"
+        super().__init__(path, read_proto("GraphDef", path, self._as_text), {})
+        nodes = self._graph_def.node
+        if not nodes or not all(node.name and node.op for node in nodes) or not self._ends:
+            raise damaged("GraphDef", path)
+        if any(op.type in VARIABLES for op in self.graph().ops):
+            raise SlowpathError(
+                f"{path} is a graph that is not frozen: the values of its variables are not in it.",
+                "Freeze it, or give the SavedModel that it came from.",
+            )
+
+    @cached_property
+    def _ends(self) -> list[Any]:
+        nodes = self._graph_def.node
+        read = {node_name(edge) for node in nodes for edge in node.input}
+        fed = self._fed_by_placeholders()
+        ends = [node for node in nodes if node.name not in read and node.op not in NEVER_OUTPUTS]
+        return [node for node in ends if node.name in fed] or ends
+
+    def _fed_by_placeholders(self) -> set[str]:
+        readers: dict[str, list[str]] = {}
+        for node in self._graph_def.node:
+            for edge in node.input:
+                if not is_control(edge):
+                    readers.setdefault(node_name(edge), []).append(node.name)
+        pending = [node.name for node in self._graph_def.node if node.op.startswith("Placeholder")]
+        reached = set(pending)
+        while pending:
+            fresh = set(readers.get(pending.pop(), ())) - reached
+            reached |= fresh
+            pending += fresh
+        return reached
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        inputs = {
+            node.name: Port(f"{node.name}:0", type_name(attribute(node, "dtype", 0)), self._shape_of(node))
+            for node in self._graph_def.node
+            if node.op == "Placeholder"
+        }
+        outputs = {
+            f"{node.name}:{port}" if port else node.name: Port(f"{node.name}:{port}", type_name(code), None)
+            for node in self._ends
+            for port, code in enumerate(output_types(node, {}))
+        }
+        return {"default": Entry(inputs, outputs)}
+
+    def _shape_of(self, placeholder: Any) -> Shape | None:
+        shape = shape_of(placeholder.attr["shape"].shape) if "shape" in placeholder.attr else None
+        is_old = 0 < self._graph_def.versions.producer < EMPTY_SHAPE_IS_SCALAR_SINCE
+        return None if is_old and not shape else shape
+
+    def source(self, spare_path: Path) -> dict[str, Any]:
+        if self._as_text:
+            write_proto(self._graph_def, spare_path, as_text=False)
+        path = spare_path if self._as_text else self.path.absolute()
+        return {
+            "path": str(path),
+            "tags": None,
+            "has_objects": False,
+            "signatures": self._described_entries(),
+        }
+
+    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+        graph_def = read_proto("GraphDef", self.path, self._as_text)
+        editor.replace_nodes(graph_def, lowerings, protected=())
+        write_proto(graph_def, path, self._as_text)
+        return None
+
+    def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:
+        graph_def = read_proto("GraphDef", self.path, self._as_text)
+        inputs = [f"{node.name}:0" for node in graph_def.node if node.op.startswith("Placeholder")]
+        outputs: list[str] = []
+        op_defs = {}
+        suspects = [node for node in self._ends if widen.mentions_half(node)] if keep_io else []
+        if suspects:  # a guess at an op's outputs could drop one, so ask for the definitions
+            found = get_worker().task("op_defs", "listing ops", names=[node.op for node in suspects])
+            op_defs = {name: message("OpDef").FromString(bytes.fromhex(data)) for name, data in found.items()}
+            outputs = [
+                f"{node.name}:{at}" for node in suspects for at in range(len(output_types(node, op_defs)))
+            ]
+        kept = boundary.GraphBoundary(graph_def, op_defs, inputs if keep_io else [], outputs)
+        if not widen.widen_graph(graph_def):
+            return False
+        kept.restore()
+        write_proto(graph_def, path, self._as_text)
+        return True

@@ -1,0 +1,97 @@
+"""What SavedModels and frozen graphs have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from slowpath.formats.model import CutOut, GetWorker, Model
+from slowpath.formats.tensorflow import editor, reader
+from slowpath.formats.tensorflow.proto_files import damaged, write_proto
+from slowpath.formats.tensorflow.scope import Scope, scopes_of
+from slowpath.graph.builder import Lowering
+from slowpath.graph.shapes import Shapes
+from slowpath.graph.view import Graph, Op
+
+STATE_CHANGES = (
+    "Assign",
+    "Scatter",
+    "ResourceScatter",
+    "ResourceApply",
+    "Apply",
+    "Rng",
+    "Random",
+    "LookupTableInsert",
+)
+SIDE_EFFECTS = {
+    *("PyFunc", "PyFuncStateless", "EagerPyFunc"),
+    *("WriteFile", "Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints", "CreateSummaryFileWriter"),
+    *("DatasetToTFRecord", "ExperimentalDatasetToTFRecord", "SaveDataset", "SaveDatasetV2"),
+}
+
+
+class TensorFlowModel(Model):
+    runtime = "tensorflow"
+
+    def __init__(self, path: Path, graph_def: Any, op_defs: Mapping[str, Any]) -> None:
+        super().__init__(path)
+        self._graph_def, self._op_defs = graph_def, op_defs
+
+    @cached_property
+    def _scopes(self) -> Mapping[str, Scope]:
+        return scopes_of(self._graph_def)
+
+    @property
+    @abstractmethod
+    def entries(self) -> dict[str, reader.Entry]: ...
+
+    @property
+    def signatures(self) -> list[str]:
+        return list(self.entries)
+
+    def _read_graph(self, signature: str) -> Graph:
+        return self._read(signature, self.entries[signature])
+
+    def _read(self, signature: str, entry: reader.Entry) -> Graph:
+        try:
+            return reader.read_graph(self._scopes, self._op_defs, signature, entry)
+        except (KeyError, IndexError, ValueError, AttributeError, TypeError):
+            raise damaged("whole graph", self.path) from None
+
+    @cached_property
+    def keeps_state(self) -> bool:
+        return any(op.type.startswith(STATE_CHANGES) for name in self.entries for op in self.graph(name).ops)
+
+    def _run_on_loading(self) -> list[str]:
+        return []
+
+    @cached_property
+    def side_effects(self) -> list[str]:
+        ports = {name: reader.Port(f"^{name}", "", None) for name in self._run_on_loading()}
+        graphs = [self._read("", reader.Entry({}, ports)), *map(self.graph, self.entries)]
+        return sorted({op.type for graph in graphs for op in graph.ops} & SIDE_EFFECTS)
+
+    def _described_entries(self) -> dict[str, Any]:
+        return {
+            name: {
+                "inputs": {
+                    key: {"tensor": port.edge, "dtype": port.dtype} for key, port in entry.inputs.items()
+                },
+                "outputs": {key: port.edge for key, port in entry.outputs.items()},
+            }
+            for name, entry in self.entries.items()
+        }
+
+    def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
+        from slowpath.formats.tensorflow.frozen import FrozenGraph
+
+        node = self._scopes[op.ref[0]].by_name[op.ref[1]]
+        write_proto(editor.isolate(node, op, shapes, lowering), path, as_text=False)
+        return CutOut(FrozenGraph(path), {})
+
+    @abstractmethod
+    def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:
+        """Write the model with every 16-bit float as float32. False, and nothing written, if it has none."""

@@ -1,0 +1,151 @@
+"""A GraphDef into the graph view, from one signature's outputs backwards, with functions inlined.
+
+An op's `ref` is (function, node), where the top-level graph is the function ''.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from slowpath.formats.tensorflow.nodes import declared_shapes, output_arguments, output_types, type_name
+from slowpath.formats.tensorflow.ops import describe
+from slowpath.formats.tensorflow.scope import Scope, graph_port, is_control, node_name
+from slowpath.graph.view import Graph, Kind, Op, Shape, Tensor, give_unique_names
+
+CALLS = {"StatefulPartitionedCall", "PartitionedCall"}
+BRANCHES = {"If", "StatelessIf", "Case", "StatelessCase"}
+
+
+@dataclass(frozen=True)
+class Port:
+    """One input or output of a signature."""
+
+    edge: str
+    dtype: str
+    shape: Shape | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+
+
+def read_graph(
+    scopes: Mapping[str, Scope], op_defs: Mapping[str, Any], signature: str, entry: Entry
+) -> Graph:
+    ops: list[Op] = []
+    inputs = {name: Tensor(port.edge, port.dtype, port.shape) for name, port in entry.inputs.items()}
+    fed = {(node_name(tensor.name), graph_port(tensor.name)): tensor for tensor in inputs.values()}
+    top = _Frame(scopes, op_defs, ops, scopes[""], fed, ())
+    top.visit(port.edge for port in entry.outputs.values())
+    outputs = {
+        name: top.tensor(port.edge) for name, port in entry.outputs.items() if not is_control(port.edge)
+    }
+    for name, tensor in outputs.items():
+        tensor.dtype = entry.outputs[name].dtype
+    give_unique_names(ops)
+    return Graph(signature, inputs, outputs, ops)
+
+
+@dataclass
+class _Frame:
+    """One function as called from one place. `path` holds the calling nodes, outermost first."""
+
+    scopes: Mapping[str, Scope]
+    op_defs: Mapping[str, Any]
+    ops: list[Op]
+    scope: Scope
+    tensors: dict[tuple[str, int], Tensor]
+    path: tuple[str, ...]
+
+    def visit(self, edges: Iterable[str]) -> None:
+        """Depth first, without recursion: a chain of nodes can be longer than Python's stack."""
+        given = set(self.tensors)
+        pending, seen = [(edge, False) for edge in reversed(list(edges))], set()
+        while pending:
+            edge, ready = pending.pop()
+            name = node_name(edge)
+            if ready:
+                self._add(self.scope.by_name[name])
+            elif name not in seen and self._key(edge) not in given:
+                seen.add(name)
+                pending.append((edge, True))
+                pending += [(source, False) for source in reversed(self.scope.by_name[name].input)]
+
+    def tensor(self, edge: str) -> Tensor:
+        return self._tensor(*self._key(edge))
+
+    def _tensor(self, name: str, port: int) -> Tensor:
+        return self.tensors.setdefault((name, port), Tensor(f"{name}:{port}", "unknown", None))
+
+    def _key(self, edge: str) -> tuple[str, int]:
+        name, *rest = edge.lstrip("^").split(":")
+        port = int(rest[-1]) if rest else 0
+        node = self.scope.by_name.get(name)
+        if len(rest) == 2 and node is not None and node.op in self.op_defs:
+            for argument, types in output_arguments(node, self.op_defs[node.op]).items():
+                if argument == rest[0]:
+                    break
+                port += len(types)
+        return name, port
+
+    def _add(self, node: Any) -> None:
+        inputs = [self.tensor(edge) for edge in node.input if not is_control(edge)]
+        types = output_types(node, self.op_defs)
+        outputs = [self._tensor(node.name, port) for port in range(len(types))]
+        for tensor, code in zip(outputs, types, strict=True):
+            tensor.dtype = type_name(code)
+        callers = [name for name in self.path if not name.rpartition("/")[2].startswith(tuple(CALLS))]
+        prefix = "" if not callers or node.name.startswith(callers[-1] + "/") else callers[-1] + "/"
+        op = Op(prefix + node.name, node.op, Kind.OTHER, (self.scope.name, node.name), None, inputs, outputs)
+        op.attributes = {"callers": self.path}
+        describe(op, node)
+
+        results = [self._inline(function, node, inputs) for function in self._functions(node)]
+        if results:
+            op.kind = Kind.CONTROL
+        if results and (node.op in CALLS or node.op in self.scopes):
+            for result, output in zip(results[0], outputs, strict=False):
+                _pass_on(result, output)
+        else:
+            op.inputs = inputs + [tensor for result in results for tensor in result]
+            op.link()
+        self.ops.append(op)
+
+    def _functions(self, node: Any) -> list[Scope]:
+        names = [node.op]
+        for key in sorted(node.attr):
+            if not key.startswith("_"):
+                names += [node.attr[key].func.name, *(each.name for each in node.attr[key].list.func)]
+        return [self.scopes[name] for name in names if name and name in self.scopes]
+
+    def _inline(self, scope: Scope, caller: Any, arguments: list[Tensor]) -> list[Tensor]:
+        function = scope.function
+        assert function is not None
+        if len(self.path) > 64:
+            return []  # a function that calls itself
+        arguments = arguments[1:] if caller.op in BRANCHES else arguments
+        declared = declared_shapes(function, "_input_shapes")
+        parameters = {}
+        for index, each in enumerate(function.signature.input_arg):
+            parameter = parameters[each.name, 0] = Tensor(each.name, type_name(each.type), None)
+            if index < len(declared) and parameter.dtype != "resource":
+                parameter.shape = declared[index]
+            if len(arguments) == len(function.signature.input_arg):
+                _pass_on(arguments[index], parameter)
+        frame = _Frame(self.scopes, self.op_defs, self.ops, scope, parameters, (*self.path, caller.name))
+        results = [
+            function.ret[each.name] for each in function.signature.output_arg if each.name in function.ret
+        ]
+        frame.visit([*results, *sorted(function.control_ret.values())])
+        return [frame.tensor(edge) for edge in results]
+
+
+def _pass_on(source: Tensor, target: Tensor) -> None:
+    """Join two tensors across a function's edge, with an op that the graph does not list."""
+    if target.shape is None:
+        target.shape = source.shape
+    Op("", "", Kind.MOVE, None, None, [source], [target], attributes={"same_shape": True}).link()

@@ -1,0 +1,174 @@
+"""A SavedModel folder."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from slowpath.formats.model import GetWorker
+from slowpath.formats.output import copy_contents
+from slowpath.formats.tensorflow import boundary, editor, keras_metadata, widen
+from slowpath.formats.tensorflow.model import TensorFlowModel
+from slowpath.formats.tensorflow.nodes import shape_of, type_name
+from slowpath.formats.tensorflow.proto_files import damaged, read_proto, write_proto
+from slowpath.formats.tensorflow.reader import Entry, Port
+from slowpath.formats.tensorflow.scope import node_name
+from slowpath.graph.builder import Lowering
+from slowpath.graph.view import Op
+from slowpath.results.errors import Rejected
+
+FINGERPRINT, KERAS_METADATA, VARIABLES = "fingerprint.pb", "keras_metadata.pb", "variables"
+INIT_SIGNATURE, INIT_COLLECTIONS = "__saved_model_init_op", ("saved_model_main_op", "legacy_init_op")
+
+
+class SavedModel(TensorFlowModel):
+    format = "savedmodel"
+
+    def __init__(self, proto_path: Path) -> None:
+        self._proto_path, self._as_text = proto_path, proto_path.suffix == ".pbtxt"
+        meta_graphs = self._read_proto().meta_graphs
+        if not meta_graphs or not meta_graphs[0].graph_def.node:
+            raise damaged("SavedModel", proto_path)
+        tags = [list(each.meta_info_def.tags) for each in meta_graphs]
+        self._index = min(range(len(tags)), key=lambda at: ("serve" not in tags[at], len(tags[at])))
+        self._meta_graph = meta_graphs[self._index]
+        super().__init__(proto_path.parent, self._meta_graph.graph_def, _op_defs(self._meta_graph))
+        self.saved_by = self._meta_graph.meta_info_def.tensorflow_version or None
+
+    def _read_proto(self) -> Any:
+        return read_proto("SavedModel", self._proto_path, self._as_text)
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        def ports(infos: Mapping[str, Any]) -> dict[str, Port]:
+            return {
+                part: Port(info.name, type_name(info.dtype), shape_of(info.tensor_shape))
+                for key in sorted(infos)
+                for part, info in _dense_parts(key, infos[key]).items()
+            }
+
+        return {
+            name: Entry(ports(signature.inputs), ports(signature.outputs))
+            for name, signature in sorted(self._meta_graph.signature_def.items())
+            if not name.startswith("__saved_model_")
+        }
+
+    def _run_on_loading(self) -> list[str]:
+        meta_graph = self._meta_graph
+        edges = [meta_graph.saver_def.restore_op_name]
+        if INIT_SIGNATURE in meta_graph.signature_def:
+            edges += [info.name for info in meta_graph.signature_def[INIT_SIGNATURE].outputs.values()]
+        for key in set(INIT_COLLECTIONS) & set(meta_graph.collection_def):
+            edges += meta_graph.collection_def[key].node_list.value
+        return [node_name(edge) for edge in edges if edge]
+
+    def source(self, spare_path: Path) -> dict[str, Any]:
+        if self._as_text:  # TensorFlow's own text parser is stricter about encodings
+            self._link_files(spare_path, skip=())
+            write_proto(self._read_proto(), spare_path / "saved_model.pb", as_text=False)
+        return {
+            "path": str(spare_path if self._as_text else self.path.absolute()),
+            "tags": list(self._meta_graph.meta_info_def.tags),
+            "has_objects": self._meta_graph.HasField("object_graph_def"),
+            "signatures": self._described_entries(),
+        }
+
+    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+        proto = self._read_proto()
+        meta_graph = proto.meta_graphs[self._index]
+        editor.replace_nodes(meta_graph.graph_def, lowerings, protected=_nodes_named_outside(meta_graph))
+        self._link_files(path, skip=[FINGERPRINT])
+        write_proto(proto, path / self._proto_path.name, self._as_text)
+        return None
+
+    def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:
+        proto = self._read_proto()
+        has_half_checkpoint = any(widen.restores_half(each.graph_def) for each in proto.meta_graphs)
+        if not any([_widen_meta_graph(each, keep_io) for each in proto.meta_graphs]):  # noqa: C419 - all must run
+            return False
+        self._link_files(path, skip=[FINGERPRINT, KERAS_METADATA, *([VARIABLES] * has_half_checkpoint)])
+        write_proto(proto, path / self._proto_path.name, self._as_text)
+        if (self.path / KERAS_METADATA).is_file():
+            metadata = read_proto("SavedMetadata", self.path / KERAS_METADATA, as_text=False)
+            holders = {node.node_id: node for node in metadata.nodes}
+            keras_metadata.widen(holders, self._meta_graph.object_graph_def, keep_io)
+            write_proto(metadata, path / KERAS_METADATA, as_text=False)
+        if has_half_checkpoint:
+            source, target = (str(root.absolute() / VARIABLES / VARIABLES) for root in (self.path, path))
+            (path / VARIABLES).mkdir()
+            get_worker().task("widen_checkpoint", "converting the variables", source=source, target=target)
+        return True
+
+    def renew_fingerprint(self, rewritten: Path, get_worker: GetWorker) -> bool:
+        if not (self.path / FINGERPRINT).is_file():
+            return True
+        try:
+            get_worker().task(
+                "write_fingerprint", "writing the fingerprint", folder=str(rewritten.absolute())
+            )
+        except Rejected:
+            return False
+        return True
+
+    def _link_files(self, path: Path, skip: Collection[str]) -> None:
+        """Links stand in for the weights and assets until a candidate is published."""
+        path.mkdir()
+        for item in self.path.absolute().iterdir():
+            if item.name not in (*skip, "saved_model.pb", "saved_model.pbtxt"):
+                try:
+                    (path / item.name).symlink_to(item, target_is_directory=item.is_dir())
+                except OSError:
+                    copy_contents(item, path / item.name)
+
+
+def _op_defs(meta_graph: Any) -> dict[str, Any]:
+    return {op.name: op for op in meta_graph.meta_info_def.stripped_op_list.op}
+
+
+def _dense_parts(name: str, info: Any) -> dict[str, Any]:
+    """A ragged or sparse tensor is several dense ones."""
+    if info.HasField("composite_tensor"):
+        return {f"{name}/{at}": part for at, part in enumerate(info.composite_tensor.components)}
+    return {name: info} if info.name else {}
+
+
+def _signature_infos(meta_graph: Any, side: str) -> list[Any]:
+    return [
+        part
+        for name, signature in meta_graph.signature_def.items()
+        if name != INIT_SIGNATURE
+        for info in getattr(signature, side).values()
+        for part in _dense_parts("", info).values()
+    ]
+
+
+def _nodes_named_outside(meta_graph: Any) -> set[str]:
+    edges = [info.name for side in ("inputs", "outputs") for info in _signature_infos(meta_graph, side)]
+    edges += [edge for each in meta_graph.collection_def.values() for edge in each.node_list.value]
+    edges += [node.constant.operation for node in meta_graph.object_graph_def.nodes]
+    return set(map(node_name, edges))
+
+
+def _widen_meta_graph(meta_graph: Any, keep_io: bool) -> bool:
+    inputs, outputs = (
+        [info.name for info in _signature_infos(meta_graph, side) if keep_io]
+        for side in ("inputs", "outputs")
+    )
+    graph_edge = boundary.GraphBoundary(meta_graph.graph_def, _op_defs(meta_graph), inputs, outputs)
+    function_edges = boundary.exposed_functions(meta_graph) if keep_io else []
+    if not widen.widen_graph(meta_graph.graph_def):
+        return False
+    if meta_graph.HasField("object_graph_def"):
+        widen.widen_types(meta_graph.object_graph_def)
+        objects = meta_graph.object_graph_def.nodes  # before TensorFlow 2.5, Keras kept its metadata here
+        holders = {at: node.user_object for at, node in enumerate(objects) if node.user_object.metadata}
+        keras_metadata.widen(holders, meta_graph.object_graph_def, keep_io)
+    if not keep_io:
+        for signature in meta_graph.signature_def.values():
+            widen.widen_types(signature)
+    graph_edge.restore()
+    for function_edge in function_edges:
+        function_edge.restore()
+    return True

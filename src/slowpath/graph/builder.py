@@ -1,0 +1,113 @@
+"""How a rewrite describes the ops that replace one op, once for every format."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from slowpath.graph.view import Array, Op, Pair, Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor under construction."""
+
+    ref: Any
+    shape: Shape
+
+
+class ArrayOps(Protocol):
+    """The steps of weight arithmetic. NumPy runs them on stored weights, and the graph on variables."""
+
+    def reshape(self, x: Any, shape: Shape) -> Any: ...
+    def transpose(self, x: Any, order: Sequence[int]) -> Any: ...
+    def pad(self, x: Any, amounts: Sequence[Pair]) -> Any: ...
+    def take(self, x: Any, rows: Sequence[int]) -> Any: ...
+
+
+Arrange = Callable[[ArrayOps, Any], Any]
+
+
+@dataclass(frozen=True)
+class NumPyOps:
+    zero: int = 0  # a quantized tensor's zero point
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        return x.reshape([-1 if size is None else size for size in shape])
+
+    def transpose(self, x: Array, order: Sequence[int]) -> Array:
+        return x.transpose(order)
+
+    def pad(self, x: Array, amounts: Sequence[Pair]) -> Array:
+        return np.pad(x, amounts, constant_values=self.zero)
+
+    def take(self, x: Array, rows: Sequence[int]) -> Array:
+        return x[list(rows)]
+
+
+class Builder(ABC):
+    """Adds ops to a model. Images are NHWC; a 'vector' is a short int32 tensor that holds a shape."""
+
+    filter_layout: str
+
+    @abstractmethod
+    def input(self, tensor: Tensor, shape: Shape) -> Value:
+        """One of the replaced op's inputs."""
+
+    @abstractmethod
+    def weights(self, tensor: Tensor, arrange: Arrange, repeats: int) -> Value:
+        """One of the op's weights, rearranged so that its output channels come `repeats` times over."""
+
+    @abstractmethod
+    def conv2d(
+        self, x: Value, kernel: Value, bias: Value | None, strides: Pair, padding: str, shape: Shape
+    ) -> Value:
+        """A convolution with the replaced op's fused activation and output quantization."""
+
+    @abstractmethod
+    def vector(self, items: Sequence[int]) -> Value: ...
+
+    @abstractmethod
+    def emit(self, operation: str, inputs: Sequence[Value], shape: Shape) -> Value:
+        """One op, by the name that the methods below give it."""
+
+    def pad(self, x: Value, amounts: Sequence[Pair]) -> Value:
+        if not any(map(any, amounts)):
+            return x
+        grown = zip(x.shape, amounts, strict=True)
+        shape = tuple(None if size is None else size + sum(amount) for size, amount in grown)
+        return self.emit("pad", [x, self.matrix(amounts)], shape)
+
+    @abstractmethod
+    def matrix(self, rows: Sequence[Pair]) -> Value: ...
+
+    def reshape(self, x: Value, shape: Shape, sizes: Value | None = None) -> Value:
+        """`sizes` is needed when more than one size is free."""
+        sizes = sizes or self.vector([-1 if size is None else size for size in shape])
+        return self.emit("reshape", [x, sizes], shape)
+
+    def transpose(self, x: Value, order: Sequence[int]) -> Value:
+        return self.emit("transpose", [x, self.vector(order)], tuple(x.shape[axis] for axis in order))
+
+    def crop(self, x: Value, begin: Value, end: Value, shape: Shape) -> Value:
+        """x[begin:end] on every axis but the first, which is kept whole."""
+        return self.emit("crop", [x, begin, end, self.vector([1] * len(shape))], shape)
+
+    def reverse(self, vector: Value) -> Value:
+        return self.emit("reverse", [vector, *(self.vector([value]) for value in (0, 0, -1))], vector.shape)
+
+    def shape_of(self, x: Value) -> Value:
+        return self.emit("shape", [x], (len(x.shape),))
+
+    def arithmetic(self, operation: str, left: Value, right: Value | Sequence[int]) -> Value:
+        """add, subtract, multiply, divide or subtract_to_zero (never negative), on vectors."""
+        other = right if isinstance(right, Value) else self.vector(right)
+        return self.emit(operation, [left, other], left.shape)
+
+
+# Builds what replaces an op, and returns the value that takes its output's place.
+Lowering = Callable[[Builder, Op], Value]

@@ -1,0 +1,70 @@
+"""The arithmetic and the memory traffic that one run of a heavy op cannot avoid."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import prod
+
+from slowpath.graph.shapes import Shapes, Sizes
+from slowpath.graph.view import Kind, Op, Tensor
+
+
+@dataclass(frozen=True)
+class Cost:
+    flops: float
+    bytes: float
+
+
+def cost_of(op: Op, shapes: Shapes) -> Cost | None:
+    """None for a light op, or when a shape is unknown."""
+    if not op.is_heavy or len(op.inputs) < 2 or not op.outputs:
+        return None
+    left, right = (op.conv.data, op.conv.filter) if op.conv else op.inputs[:2]
+    tensors = (left, right, op.outputs[0])
+    data, weights, output = (shapes.of(tensor) for tensor in tensors)
+    if not data or not weights or output is None:
+        return None
+    multiplies = _multiplies(op, data, weights, output)
+    if not multiplies:
+        return None
+    moved = sum(_item_size(t) * prod(s) for t, s in zip(tensors, (data, weights, output), strict=True))
+    return Cost(2.0 * multiplies, moved)
+
+
+def share_of_flops(part: Iterable[Op], whole: Iterable[Op], shapes: Shapes) -> float | None:
+    def total(ops: Iterable[Op]) -> float:
+        return sum(cost.flops for op in ops if (cost := cost_of(op, shapes)))
+
+    everything = total(whole)
+    return total(part) / everything if everything else None
+
+
+def _multiplies(op: Op, data: Sizes, weights: Sizes, output: Sizes) -> float | None:
+    if op.conv:
+        if len(weights) != 4:
+            return None
+        size = dict(zip(op.conv.filter_layout, weights, strict=True))
+        taps = size["H"] * size["W"]
+        if op.kind is Kind.TRANSPOSED_CONV:
+            return prod(data) * taps * size["O"]
+        return prod(output) * taps * (1 if op.kind is Kind.DEPTHWISE_CONV else size["I"])
+    if op.kind is Kind.CONV:  # three-dimensional, stored with the output channels last
+        return prod(output) * prod(weights[:-1])
+    if "equation" in op.attributes:
+        return prod(output) * _contracted_size(op.attributes["equation"], data)
+    axis = op.attributes["contracted_axis"]
+    return prod(output) * weights[axis] if len(weights) >= 2 else None
+
+
+def _contracted_size(equation: str, left: Sizes) -> int:
+    terms, _, result = equation.replace(" ", "").partition("->")
+    before, _, after = terms.split(",")[0].partition("...")
+    sizes = dict(zip(before, left, strict=False)) | dict(zip(after[::-1], left[::-1], strict=False))
+    return prod(size for letter, size in sizes.items() if letter not in result)
+
+
+def _item_size(tensor: Tensor) -> float:
+    bits = re.search(r"\d+$", tensor.dtype)
+    return int(bits[0]) / 8 if bits else 4

@@ -1,0 +1,36 @@
+"""What the graph does with its inputs."""
+
+from __future__ import annotations
+
+from slowpath.graph.view import Graph, Kind, Op, Tensor, downstream
+
+
+def index_bound(source: Tensor) -> int | None:
+    """The size of the smallest table that `source` indexes, if it indexes one."""
+
+    def keeps_values(op: Op, tensor: Tensor) -> bool:
+        return op.kind in (Kind.MOVE, Kind.CAST, Kind.STACK)
+
+    bounds = [
+        bound
+        for tensor in downstream([source], keeps_values)
+        for op in tensor.consumers
+        if (bound := _table_size(op, tensor))
+    ]
+    return min(bounds, default=None)
+
+
+def _table_size(op: Op, indices: Tensor) -> int | None:
+    if op.kind is Kind.ONE_HOT and op.inputs[0] is indices and op.inputs[1].read:
+        return int(op.inputs[1].read().flat[0])
+    if op.kind is not Kind.GATHER or op.inputs[op.attributes["indices"]] is not indices:
+        return None
+    table = op.inputs[1 - op.attributes["indices"]].shape
+    axis = op.attributes["axis"]
+    return table[axis] if table and axis is not None and -len(table) <= axis < len(table) else None
+
+
+def outputs_fed_by_inputs(graph: Graph) -> set[str]:
+    """The outputs whose values, and not just shapes, depend on the inputs."""
+    reached = set(downstream(graph.inputs.values(), lambda op, _: op.kind is not Kind.SHAPE))
+    return {name for name, tensor in graph.outputs.items() if tensor in reached}

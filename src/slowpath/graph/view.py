@@ -1,0 +1,160 @@
+"""Ops and tensors, as far as one signature reaches. Calls are inlined, and each loop body appears once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int | None, ...]
+Pair = tuple[int, int]
+HALF_TYPES = ("float16", "bfloat16")
+
+
+class Kind(Enum):
+    """What an op does, whatever its format calls it."""
+
+    CONV = auto()
+    DEPTHWISE_CONV = auto()
+    TRANSPOSED_CONV = auto()
+    MATMUL = auto()
+    CAST = auto()  # keeps the values, as far as the new type allows
+    MOVE = auto()  # rearranges, selects or passes on values
+    GATHER = auto()
+    ONE_HOT = auto()
+    SHAPE = auto()
+    STACK = auto()
+    CONSTANT = auto()
+    CONTROL = auto()  # runs other ops of the view
+    OTHER = auto()
+
+
+HEAVY_KINDS = (Kind.CONV, Kind.DEPTHWISE_CONV, Kind.TRANSPOSED_CONV, Kind.MATMUL)
+
+
+@dataclass(frozen=True)
+class Quantization:
+    scale: float
+    zero_point: int
+    per_channel: bool
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    """`shape` is None for an unknown rank and holds None for a free size; `ref` is the format's own handle."""
+
+    name: str
+    dtype: str
+    shape: Shape | None
+    ref: Any = None
+    stored_shape: tuple[int, ...] | None = None
+    quantization: Quantization | None = None
+    read: Callable[[], Array] | None = None
+    producer: Op | None = None
+    consumers: list[Op] = field(default_factory=list)
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...] | None:
+        if self.shape is None or None in self.shape:
+            return None
+        return tuple(size or 0 for size in self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        """Stored in the file, directly or behind an op that only unpacks it."""
+        unpacked = self.producer is not None and self.producer.kind is Kind.CAST
+        sources = self.producer.inputs if self.producer and unpacked else []
+        return self.read is not None or (bool(sources) and all(tensor.is_constant for tensor in sources))
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """A 2-D convolution of any kind. `filter_layout` orders the letters H, W, I (in) and O (out)."""
+
+    data: Tensor
+    filter: Tensor
+    filter_layout: str
+    strides: Pair
+    padding: str
+    dilations: Pair = (1, 1)
+    bias: Tensor | None = None
+    activation: str | None = None
+    output_shape: Tensor | None = None
+    channels_first: bool = False
+    explicit_padding: tuple[Pair, Pair] | None = None
+
+
+@dataclass(eq=False, repr=False)
+class Op:
+    """`name` is unique in the graph. Ops inlined from one function share their `ref`."""
+
+    name: str
+    type: str
+    kind: Kind
+    ref: Any
+    dtype: str | None
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    conv: Convolution | None = None
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    custom: bool = False
+
+    @property
+    def is_heavy(self) -> bool:
+        return self.kind in HEAVY_KINDS
+
+    def link(self) -> None:
+        for tensor in self.inputs:
+            tensor.consumers.append(self)
+        for tensor in self.outputs:
+            tensor.producer = self
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    signature: str
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    ops: list[Op]
+
+    @cached_property
+    def by_name(self) -> dict[str, Op]:
+        return {op.name: op for op in self.ops}
+
+    @property
+    def heavy_ops(self) -> list[Op]:
+        return [op for op in self.ops if op.is_heavy]
+
+    def of_kind(self, kind: Kind) -> list[Op]:
+        return [op for op in self.ops if op.kind is kind]
+
+
+def downstream(start: Iterable[Tensor], through: Callable[[Op, Tensor], bool]) -> Iterator[Tensor]:
+    """`start`, and every tensor that it reaches by way of the ops that `through` accepts."""
+    pending = list(start)
+    seen = set(pending)
+    while pending:
+        tensor = pending.pop()
+        yield tensor
+        for op in tensor.consumers:
+            if through(op, tensor):
+                fresh = [output for output in op.outputs if output not in seen]
+                seen.update(fresh)
+                pending.extend(fresh)
+
+
+def give_unique_names(ops: Iterable[Op]) -> None:
+    uses: dict[str, int] = {}
+    for op in ops:
+        uses[op.name] = uses.get(op.name, 0) + 1
+        if uses[op.name] > 1:
+            op.name += f"#{uses[op.name]}"
+
+
+def is_float(dtype: str | None) -> bool:
+    return dtype is not None and "float" in dtype

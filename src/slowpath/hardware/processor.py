@@ -1,0 +1,33 @@
+"""This machine's processor."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import dataclass
+from functools import cache
+
+from archspec.cpu import detect
+
+# Widest first. A processor is described by the first that it has.
+INSTRUCTION_SETS = {
+    "amx_tile": "AMX",
+    "avx512f": "AVX-512",
+    "avx2": "AVX2",
+    "avx": "AVX",
+    "sse4_2": "SSE4.2",
+    "sve": "SVE",
+    "asimd": "NEON",
+}
+
+
+@dataclass(frozen=True)
+class Processor:
+    name: str
+    instruction_set: str
+
+
+@cache
+def this_processor() -> Processor:
+    features = detect.detected_info().features
+    widest = next((title for flag, title in INSTRUCTION_SETS.items() if flag in features), platform.machine())
+    return Processor(" ".join((detect.brand_string() or platform.machine()).split()), widest)

@@ -1,0 +1,1 @@
+"""Running models: inputs, timing, statistics, profiles and output comparison."""

@@ -1,0 +1,65 @@
+"""Ops cut out alone: to time them without a profiler, to run what a broken model holds, and to try rewrites."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from slowpath.formats.model import Model
+from slowpath.graph.builder import Lowering
+from slowpath.graph.shapes import Shapes
+from slowpath.graph.view import Array, Op
+from slowpath.measure.bench import Bench
+from slowpath.measure.generate import generate
+from slowpath.measure.runner import Call, Runner
+from slowpath.measure.timing import Effort, time_alone
+from slowpath.results.errors import Refusal, Rejected
+from slowpath.traces.events import Spent
+
+BRIEF = Effort(seconds=0.0, at_most=0.2, block_ms=1.0)
+
+
+@dataclass(frozen=True)
+class Alone:
+    runner: Runner
+    fixed: dict[str, Array]
+
+    def call(self, seed: int) -> Call:
+        """Equal seeds give equal values for one op, however it is rewritten."""
+        graph = self.runner.model.graph()
+        shapes = {name: each.fixed_shape or () for name, each in graph.inputs.items()}
+        return Call(graph.signature, generate(graph, shapes, seed) | self.fixed)
+
+
+@contextmanager
+def alone(
+    bench: Bench, model: Model, op: Op, shapes: Shapes, lowering: Lowering | None = None
+) -> Iterator[Alone]:
+    path = bench.new_path("op.pb" if model.runtime == "tensorflow" else "op.tflite")
+    cut = model.cut_out(op, shapes, path, lowering)
+    runner = Runner(bench, cut.model, shared=bench.spare_worker())
+    try:
+        yield Alone(runner, cut.fixed)
+    finally:
+        runner.close()
+        path.unlink()
+
+
+def time_ops_alone(bench: Bench, model: Model, ops: list[Op], shapes: Shapes) -> list[Spent]:
+    """The ops that can run alone, in the order given, for as long as half the budget lasts."""
+    spent: list[Spent] = []
+    for number, op in enumerate(ops, 1):
+        if spent and bench.seconds_left < bench.options.budget / 2:
+            break
+        bench.say(f"Timing op {number} of {len(ops)} alone")
+        try:
+            with alone(bench, model, op, shapes) as piece:
+                ms = time_alone(piece.runner, piece.call(0), BRIEF).ms
+                partitions = piece.runner.partitions() if model.runtime == "litert" else None
+        except (Refusal, Rejected):
+            continue
+        spent.append(
+            Spent(op.name, op.type, ms, op, delegated=None if partitions is None else bool(partitions))
+        )
+    return spent

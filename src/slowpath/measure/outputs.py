@@ -1,0 +1,145 @@
+"""Whether two models' outputs agree, and whether that agreement proves anything."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+
+import numpy as np
+
+from slowpath.graph.view import Array
+from slowpath.results.measurements import Outputs
+from slowpath.results.wording import count, shape_text
+
+EXACT, PRECISION_CHANGE = 1e-4, 2e-2
+# An output must move between inputs this many times more than the two models differ, and past rounding.
+SIGNAL_OVER_ERROR, SMALLEST_SIGNAL = 4, 1e-5
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What the comparison needs to know about one signature."""
+
+    tolerance: float
+    inputs: str  # as in "on 3 generated inputs"
+    must_vary: frozenset[str] = frozenset()
+    zero_points: Mapping[str, int] = field(default_factory=dict)
+    types_may_change: bool = False
+
+
+def compare_outputs(
+    expected: Sequence[Mapping[str, Array]], actual: Sequence[Mapping[str, Array]], terms: Expectation
+) -> Outputs:
+    """One mapping for each input, in the same order on both sides."""
+    for old, new in zip(expected, actual, strict=True):
+        if mismatch := _layout_mismatch(old, new, terms.types_may_change):
+            return Outputs("different", None, terms.tolerance, mismatch)
+
+    errors = {
+        name: max(
+            distance(old[name], new[name], terms.zero_points.get(name))
+            for old, new in zip(expected, actual, strict=True)
+        )
+        for name in expected[0]
+    }
+    worst = max(errors.values(), default=0.0)
+    on = f"on {count(len(expected), terms.inputs + ' input')}"
+    top1 = _top1_agreement(expected, actual)
+    if worst > terms.tolerance:
+        name = max(errors, key=lambda each: errors[each])
+        reason = f"output {name} is off by {worst:.1e} {on}, past the tolerance of {terms.tolerance:g}"
+        return Outputs("different", worst, terms.tolerance, reason, top1)
+    if doubt := _doubt(expected, actual, errors, terms):
+        return Outputs("unproven", worst, terms.tolerance, f"{doubt} {on}")
+    agreement = "" if top1 is None else f", top-1 agreement {top1:.1%}"
+    closeness = f"within {worst:.1e}" if worst else "identical"
+    return Outputs("equal", worst, terms.tolerance, f"{closeness} {on}{agreement}", top1)
+
+
+def distance(old: Array, new: Array, zero_point: int | None = None) -> float:
+    """Relative L2 error for amounts. For labels, where near is not right, the share that differ."""
+    if not old.size:
+        return 0.0
+    is_amount = (
+        old.dtype.kind in "fc"
+        or (old.dtype.kind in "iu" and old.dtype.itemsize <= 2)
+        or zero_point is not None
+    )
+    if not is_amount:
+        return float(np.mean(old != new))
+    wide = np.result_type(old.dtype, np.float64)
+    finite = np.isfinite(old)
+    reference = old[finite].astype(wide) - (zero_point or 0)
+    gap = float(np.linalg.norm(new[finite].astype(wide) - (zero_point or 0) - reference))
+    size = float(np.linalg.norm(reference))
+    return gap / size if size else float(gap > 0)
+
+
+def _layout_mismatch(
+    old: Mapping[str, Array], new: Mapping[str, Array], types_may_change: bool
+) -> str | None:
+    if set(old) != set(new):
+        return f"the outputs are {sorted(new)}, not {sorted(old)}"
+    for name, before in old.items():
+        after = new[name]
+        if before.shape != after.shape:
+            return f"output {name} is {shape_text(after.shape)}, not {shape_text(before.shape)}"
+        if before.dtype != after.dtype and not (types_may_change and before.dtype.kind == after.dtype.kind):
+            return f"output {name} is {after.dtype}, not {before.dtype}"
+        if before.dtype.kind in "fc" and (np.isfinite(before) & ~np.isfinite(after)).any():
+            return f"output {name} is not finite where the original's is"
+    return None
+
+
+def _doubt(
+    expected: Sequence[Mapping[str, Array]],
+    actual: Sequence[Mapping[str, Array]],
+    errors: Mapping[str, float],
+    terms: Expectation,
+) -> str | None:
+    """Why a wrong model might have passed too."""
+    flat = []
+    for name, error in errors.items():
+        arrays = [outputs[name] for outputs in expected]
+        if not any(array.size for array in arrays):
+            return f"output {name} is empty"
+        for old, new in zip(arrays, (outputs[name] for outputs in actual), strict=True):
+            if old.dtype.kind in "fc":
+                odd = ~np.isfinite(old)
+                if not np.array_equal(old[odd], new[odd], equal_nan=True):
+                    return f"the original's output {name} is not finite"
+        if _signal(arrays, terms.zero_points.get(name)) <= max(SIGNAL_OVER_ERROR * error, SMALLEST_SIGNAL):
+            flat.append(name)
+    unchecked = [name for name in flat if name in terms.must_vary or len(flat) == len(errors)]
+    if unchecked:
+        return f"output {unchecked[0]} hardly changes with the input, so a wrong model would match too,"
+    return None if errors else "there are no outputs"
+
+
+def _signal(arrays: Sequence[Array], zero_point: int | None) -> float:
+    """How far the output moves from one input to another."""
+    pairs = [(first, second) for first, second in combinations(arrays, 2) if first.shape == second.shape]
+    if not pairs:
+        rows = [
+            array for array in arrays if array.ndim and len(array) and array.shape[1:] == arrays[0].shape[1:]
+        ]
+        pairs = [(rows[0][:1], other[-1:]) for other in rows[1:]]
+    moves = [distance(first, second, zero_point) for first, second in pairs]
+    return max((move for move in moves if np.isfinite(move)), default=0.0)
+
+
+def _top1_agreement(
+    expected: Sequence[Mapping[str, Array]], actual: Sequence[Mapping[str, Array]]
+) -> float | None:
+    """For a model whose one output is a row of scores for each example."""
+    if len(expected[0]) != 1:
+        return None
+    [name] = expected[0]
+    if any(
+        each[name].ndim != 2 or each[name].shape[1] < 2 or each[name].dtype.kind != "f" for each in expected
+    ):
+        return None
+    same = [old[name].argmax(1) == new[name].argmax(1) for old, new in zip(expected, actual, strict=True)]
+    rows = np.concatenate(same)
+    return float(rows.mean()) if rows.size else None

@@ -1,0 +1,150 @@
+"""Where a call's time goes: by the runtime's profiler where it works, and by ops cut out alone where not."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from slowpath.formats.litert.model import LiteRTModel
+from slowpath.graph.cost import cost_of
+from slowpath.graph.shapes import Shapes
+from slowpath.graph.view import Graph, Op
+from slowpath.measure.alone import time_ops_alone
+from slowpath.measure.bench import Bench
+from slowpath.measure.ceilings import measure_ceilings
+from slowpath.measure.runner import Call, Runner
+from slowpath.results.errors import CannotRun, Refusal, Rejected
+from slowpath.results.measurements import Ceilings, OpTime, Profile
+from slowpath.traces import litert, tensorflow
+from slowpath.traces.events import Spent
+from slowpath.traces.xplane import read_xplane
+from slowpath.worker.protocol import save_arrays
+
+Method = Literal["profiler", "cut-out"]
+TRACE_MS = 250
+
+
+def observe_shapes(runner: Runner, graph: Graph, call: Call) -> Shapes:
+    """The file's own shapes, and a run's where the file leaves some open."""
+    shapes = Shapes({graph.inputs[name]: array.shape for name, array in call.feeds.items()})
+    ops = graph.ops if runner.model.runtime == "litert" else graph.heavy_ops
+    if all(shapes.of(tensor) is not None for op in ops for tensor in (*op.inputs, *op.outputs)):
+        return shapes
+    runner.select(call)
+    try:
+        seen = runner.shapes()
+    except Rejected:
+        return shapes
+    if runner.model.runtime == "tensorflow":
+        return Shapes({**tensorflow.observed_shapes(graph, seen), **shapes.observed})
+    outputs = {"{}:{}".format(*tensor.ref): tensor for op in ops for tensor in op.outputs}
+    return Shapes(
+        {**{outputs[key]: tuple(seen[key]) for key in outputs.keys() & seen.keys()}, **shapes.observed}
+    )
+
+
+def delegated_partitions(runner: Runner, graph: Graph) -> list[list[Op]] | None:
+    """None when the runtime does not say, as for any signature but the first."""
+    if runner.model.runtime != "litert" or not graph.ops or graph.ops[0].ref[0] != 0:
+        return None
+    try:
+        partitions = runner.partitions()
+    except Rejected:
+        return None
+    return None if partitions is None else litert.partition_members(graph, partitions)
+
+
+def trace_call(
+    runner: Runner, graph: Graph, call: Call, shapes: Shapes, call_ms: float
+) -> tuple[list[Spent], Method]:
+    runner.select(call)
+    calls = int(np.clip(TRACE_MS / call_ms, 1, 15))
+    model, worth_timing = runner.model, graph.heavy_ops
+    if isinstance(model, LiteRTModel):
+        partitions = delegated_partitions(runner, graph)
+        spent = _trace_litert(runner.bench, model, graph, call, shapes, calls, partitions or [])
+        inside = {op for members in partitions or [graph.ops] for op in members}
+        worth_timing = worth_timing + [op for op in graph.ops if op not in inside and not op.is_heavy]
+    else:
+        spent = _trace_tensorflow(runner, graph, calls)
+    if spent:
+        return spent, "profiler"
+    return time_ops_alone(runner.bench, model, costliest_first(worth_timing, shapes), shapes), "cut-out"
+
+
+def costliest_first(ops: list[Op], shapes: Shapes) -> list[Op]:
+    return sorted(ops, key=lambda op: -cost.flops if (cost := cost_of(op, shapes)) else 0)
+
+
+def _trace_tensorflow(runner: Runner, graph: Graph, calls: int) -> list[Spent] | None:
+    try:
+        trace = runner.trace(calls)
+    except Rejected:
+        return None
+    has_xplane = "xplane" in trace
+    events = (
+        read_xplane(Path(trace["xplane"]))
+        if has_xplane
+        else tensorflow.step_stats_events(trace["step_stats"])
+    )
+    return tensorflow.attribute_events(graph, events, calls)
+
+
+def _trace_litert(
+    bench: Bench,
+    model: LiteRTModel,
+    graph: Graph,
+    call: Call,
+    shapes: Shapes,
+    calls: int,
+    partitions: list[list[Op]],
+) -> list[Spent] | None:
+    worker, path, inputs = bench.take_worker(), model.path.absolute(), str(bench.new_path("profiled.npz"))
+    try:
+        if any(tensor.fixed_shape is None for tensor in (*graph.inputs.values(), *graph.outputs.values())):
+            path = bench.new_path("fixed.tflite")
+            model.write_at_shapes(graph, shapes, path)
+        save_arrays(inputs, {name: call.feeds[name] for name in model.input_order(graph.signature)})
+        request = {"path": str(path), "signature": model.signatures.index(graph.signature), "inputs": inputs}
+        return litert.read_events(
+            graph, worker.task("profile", "profiling", calls=calls, **request), partitions
+        )
+    except (CannotRun, Refusal):
+        return None
+    finally:
+        worker.close()
+
+
+def build_profile(
+    bench: Bench, spent: list[Spent], method: Method, shapes: Shapes, call_ms: float | None, threads: int
+) -> Profile:
+    heavy = [row.op for row in spent if row.op and cost_of(row.op, shapes)]
+    ceilings = measure_ceilings(bench, threads, any(map(_is_int8, heavy))) if heavy else None
+    # Ops on parallel threads can add up to more than the call, and the runtime's own overhead is in no op.
+    whole = max(sum(row.ms for row in spent), call_ms or 0.0, 1e-9)
+    rows = [_rated(row, whole, shapes, ceilings) for row in sorted(spent, key=lambda row: -row.ms)]
+    return Profile(tuple(rows), method, ceilings)
+
+
+def _rated(row: Spent, whole_ms: float, shapes: Shapes, ceilings: Ceilings | None) -> OpTime:
+    plain = OpTime(row.name, row.type, row.ms, row.ms / whole_ms, delegated=row.delegated)
+    cost = cost_of(row.op, shapes) if row.op else None
+    if not (row.op and cost and ceilings and row.ms > 0):
+        return plain
+    gflops, gbytes = (amount * row.runs / row.ms / 1e6 for amount in (cost.flops, cost.bytes))
+    peak = ceilings.int8_gops if _is_int8(row.op) and ceilings.int8_gops else ceilings.gflops
+    arithmetic, memory = gflops / peak, gbytes / ceilings.gbytes_per_second
+    return replace(
+        plain,
+        gflops=gflops,
+        gbytes_per_second=gbytes,
+        of_ceiling=min(1.0, max(arithmetic, memory)),  # data that stays in cache can beat the memory ceiling
+        bound="arithmetic" if arithmetic >= memory else "memory",
+    )
+
+
+def _is_int8(op: Op) -> bool:
+    return op.inputs[1].dtype in ("int8", "uint8")

@@ -1,0 +1,102 @@
+"""One model, loaded in a worker."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from slowpath.formats.model import Model
+from slowpath.graph.view import Array
+from slowpath.measure.bench import Bench
+from slowpath.processes.worker import Worker
+from slowpath.results.errors import CannotLoad, CannotRun, Rejected
+from slowpath.results.wording import listed
+from slowpath.worker.protocol import load_arrays, save_arrays
+
+Arrays = dict[str, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    signature: str
+    feeds: Arrays
+
+
+class Runner:
+    """Has a process to itself unless given a worker to share, which is for ops cut out alone."""
+
+    def __init__(self, bench: Bench, model: Model, shared: Worker | None = None) -> None:
+        if model.side_effects and not bench.options.trust:
+            raise CannotRun(
+                f"The model was not run, as it writes files or calls Python ({listed(model.side_effects)}).",
+                "Add --trust if you know where it came from.",
+            )
+        self.bench, self.model = bench, model
+        self._is_shared = shared is not None
+        self.worker = shared or bench.take_worker()
+        self._source = model.source(bench.new_path("runnable"))
+        self._inputs = self._slot = str(bench.new_path("inputs.npz"))
+        self._load()
+
+    def _load(self) -> None:
+        self._current: Call | None = None
+        self._is_fresh = True
+        try:
+            self.worker.ask("load", "loading the model", slot=self._slot, source=self._source)
+        except Rejected as error:
+            raise CannotLoad(error.message, error.next_step, error.cause) from None
+
+    def reset(self) -> None:
+        """Back to the state that the model was saved in."""
+        if self.model.keeps_state and not self._is_fresh:
+            self._load()
+
+    def restart(self) -> None:
+        self.worker.close()
+        self.worker = self.bench.take_worker()
+        self._load()
+
+    def close(self) -> None:
+        if not self._is_shared:
+            self.worker.close()
+        elif self.worker.alive:
+            self.worker.ask("unload", "unloading a model", slot=self._slot)
+
+    def run(self, call: Call) -> tuple[Arrays, float]:
+        """The outputs, and the milliseconds that this one call took."""
+        outputs = self.bench.new_path("outputs.npz")
+        self._current, self._is_fresh = None, False
+        save_arrays(self._inputs, call.feeds)
+        request = {"signature": call.signature, "inputs": self._inputs, "outputs": str(outputs)}
+        ms = self.worker.ask("call", "calling the model", slot=self._slot, **request)
+        self._current = call
+        arrays = load_arrays(str(outputs))
+        outputs.unlink()
+        return arrays, ms
+
+    def select(self, call: Call) -> None:
+        """Make `call` the one that is timed, traced and inspected."""
+        if self._current is not call:
+            self.run(call)
+
+    def time(self, calls: int) -> list[float]:
+        return list(self.worker.ask("time", "timing the model", slot=self._slot, calls=calls))
+
+    def trace(self, calls: int) -> Any:
+        folder = str(self.bench.new_path("trace"))
+        return self.worker.ask("trace", "profiling the model", slot=self._slot, calls=calls, folder=folder)
+
+    def partitions(self) -> Any:
+        return self._inspect("partitions")
+
+    def shapes(self) -> Any:
+        assert self._current is not None
+        return self._inspect("shapes", signature=self._current.signature, inputs=self._inputs)
+
+    def peak_mb(self) -> float | None:
+        peak = self.worker.ask("peak_mb", "reading its memory use")
+        return None if peak is None else round(float(peak), 1)
+
+    def _inspect(self, question: str, **arguments: Any) -> Any:
+        request = {"slot": self._slot, "question": question, "arguments": arguments}
+        return self.worker.ask("inspect", f"reading the model's {question}", **request)

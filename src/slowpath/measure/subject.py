@@ -1,0 +1,142 @@
+"""A model under measurement. Each measurement is made when it is first asked for, and once."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from slowpath.formats.model import Model
+from slowpath.graph.shapes import DEFAULT_SIZE, Shapes
+from slowpath.graph.view import Graph, Op
+from slowpath.measure import input_shapes, profile
+from slowpath.measure.alone import time_ops_alone
+from slowpath.measure.bench import Bench
+from slowpath.measure.runner import Call, Runner
+from slowpath.measure.timing import GLANCE, confirmed_race, full_effort, race, time_alone
+from slowpath.measure.verify import Reference
+from slowpath.measure.workload import Request, Workload, establish
+from slowpath.results.errors import CannotLoad, Rejected
+from slowpath.results.measurements import Profile, Speedup, Timing
+from slowpath.results.wording import listed
+
+
+class Whole:
+    """A model that runs."""
+
+    def __init__(self, runner: Runner, workload: Workload) -> None:
+        self.runner, self.workload = runner, workload
+        self.bench, self.model = runner.bench, runner.model
+        self.graph = self.model.graph(workload.graph.signature)
+        self.facts: dict[str, Any] = runner.worker.facts
+        self._steady: Timing | None = None
+
+    @property
+    def side(self) -> tuple[Runner, Call]:
+        return self.runner, self.workload.call
+
+    @property
+    def steady(self) -> Timing:
+        if self._steady is None:
+            self.bench.say("Timing the model")
+            self._note_time(time_alone(*self.side, full_effort(self.runner)))
+        assert self._steady is not None
+        return self._steady
+
+    def _note_time(self, timing: Timing) -> None:
+        self._steady = self._steady or replace(timing, peak_mb=self.runner.peak_mb())
+
+    @cached_property
+    def timing(self) -> Timing:
+        steady, single, single_ms = self.steady, self.workload.at_batch_1(), None
+        if single:
+            try:
+                single_ms = time_alone(self.runner, single, GLANCE).ms
+            except Rejected:
+                single_ms = None
+        return replace(steady, first_ms=self.workload.first_ms, batch_1_ms=single_ms)
+
+    def speedup_of(self, other: Whole) -> Speedup:
+        self.bench.say("Timing both models")
+        timing, speedup = confirmed_race(self.side, other.side)
+        self._note_time(timing)
+        return speedup
+
+    def speedup_at_batch_1(self, other: Whole) -> Speedup | None:
+        single = self.workload.at_batch_1()
+        try:
+            return race([(self.runner, single), (other.runner, single)], GLANCE)[1][0] if single else None
+        except Rejected:
+            return None
+
+    @cached_property
+    def reference(self) -> Reference:
+        self.bench.say("Recording the original's outputs")
+        return Reference(self.runner, self.workload)
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        return profile.observe_shapes(self.runner, self.graph, self.workload.call)
+
+    @cached_property
+    def partitions(self) -> list[list[Op]] | None:
+        return profile.delegated_partitions(self.runner, self.graph)
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        """None on a GPU, where the host sees only how long an op takes to launch."""
+        if self.facts["device"] != "cpu":
+            return None
+        ms = self.steady.ms
+        self.bench.say("Profiling the ops")
+        spent, method = profile.trace_call(self.runner, self.graph, self.workload.call, self.shapes, ms)
+        return profile.build_profile(self.bench, spent, method, self.shapes, ms, self.facts["threads"])
+
+
+class InPieces:
+    """A model that cannot run here, though its heavy ops can, cut out alone. `cause` says why not."""
+
+    def __init__(self, bench: Bench, model: Model, graph: Graph, request: Request, cause: str) -> None:
+        self.bench, self.model, self.graph, self.cause = bench, model, graph, cause
+        self.facts: dict[str, Any] = bench.spare_worker().facts
+        self._request = request
+        given = request.shapes or {
+            name: array.shape for feeds in request.samples[:1] for name, array in feeds.items()
+        }
+        batch, size = input_shapes.free_sizes_in(graph, given)
+        self.shapes = Shapes(assumed_batch=batch or 1, assumed_size=size or DEFAULT_SIZE)
+
+    def rewritten_as(self, model: Model) -> InPieces:
+        return InPieces(self.bench, model, model.graph(self.graph.signature), self._request, self.cause)
+
+    @cached_property
+    def profile(self) -> Profile:
+        ops = profile.costliest_first(self.graph.heavy_ops, self.shapes)
+        spent = time_ops_alone(self.bench, self.model, ops, self.shapes)
+        return profile.build_profile(self.bench, spent, "cut-out", self.shapes, None, self.facts["threads"])
+
+
+Subject = Whole | InPieces
+
+
+def run_whole(bench: Bench, model: Model, graph: Graph, request: Request) -> Whole:
+    bench.say("Loading the model")
+    runner = Runner(bench, model)
+    return Whole(runner, establish(runner, graph, request))
+
+
+def open_subject(bench: Bench, model: Model, graph: Graph, request: Request) -> Subject:
+    try:
+        return run_whole(bench, model, graph, request)
+    except Rejected as error:
+        if not error.lacks_an_op and not (isinstance(error, CannotLoad) and model.runtime == "litert"):
+            raise
+        custom = sorted({op.type for op in graph.ops if op.custom})
+        cause = (
+            f"no Python interpreter has its {listed(custom)}" if custom and error.lacks_an_op else error.cause
+        )
+        pieces = InPieces(bench, model, graph, request, cause)
+        if not pieces.profile.ops:
+            next_step = "Measure it with a runtime that can, such as the one that serves it, using --python."
+            raise CannotLoad(f"The model cannot run here: {cause}.", next_step, error.cause) from None
+        return pieces

@@ -1,0 +1,159 @@
+"""Holding a rewritten model to the original: every signature, several inputs, more than one size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from slowpath.formats.model import Model
+from slowpath.graph.dataflow import outputs_fed_by_inputs
+from slowpath.graph.view import HALF_TYPES, Graph, Tensor, is_float
+from slowpath.measure import input_shapes
+from slowpath.measure.outputs import Expectation, compare_outputs
+from slowpath.measure.runner import Arrays, Call, Runner
+from slowpath.measure.workload import Request, Workload, establish
+from slowpath.results.errors import CannotRun, Rejected, WorkerDied
+from slowpath.results.measurements import Outputs
+
+SEVERITY = {"equal": 0, "unproven": 1, "different": 2}
+
+
+@dataclass(frozen=True)
+class Answers:
+    """The original's outputs for one signature, from a fresh instance."""
+
+    graph: Graph
+    calls: list[Call]
+    outputs: list[Arrays]
+    inputs: str
+
+
+class Reference:
+    """What the original answers. `skipped` says, by signature, why one could not be called."""
+
+    def __init__(self, runner: Runner, workload: Workload) -> None:
+        self._runner = runner
+        self._answers = [_answer(runner, workload)]
+        self.skipped: dict[str, str] = {}
+        for name in runner.model.signatures:
+            if name != workload.graph.signature:
+                self._add_signature(runner.model.graph(name), workload)
+
+    def _add_signature(self, graph: Graph, main: Workload) -> None:
+        try:
+            same_inputs = _layout(graph.inputs) == _layout(main.graph.inputs)
+            call = Call(graph.signature, main.call.feeds)
+            workload = (
+                replace(main, graph=graph, call=call)
+                if same_inputs
+                else establish(self._runner, graph, Request())
+            )
+            self._answers.append(_answer(self._runner, workload))
+        except WorkerDied:
+            raise
+        except CannotRun as error:
+            self.skipped[graph.signature] = error.message
+
+    def check(self, candidate: Runner, tolerance: float, types_may_change: bool = False) -> Outputs:
+        if mismatch := interface_mismatch(self._runner.model, candidate.model, types_may_change):
+            return Outputs("different", None, tolerance, mismatch)
+        main, *others = (self._check(each, candidate, tolerance, types_may_change) for each in self._answers)
+        for answers, verdict in zip(self._answers[1:], others, strict=True):
+            if verdict.verdict == "different":
+                return replace(verdict, reason=f"in signature {answers.graph.signature}, {verdict.reason}")
+            if verdict.verdict == "unproven":
+                self.skipped[answers.graph.signature] = verdict.reason + "."
+        return main
+
+    def _check(
+        self, answers: Answers, candidate: Runner, tolerance: float, types_may_change: bool
+    ) -> Outputs:
+        terms = replace(
+            expectation(answers.graph, tolerance, answers.inputs), types_may_change=types_may_change
+        )
+        try:
+            actual = _replay(candidate, answers.calls)
+        except CannotRun as error:
+            return Outputs(
+                "different", None, tolerance, f"the rewritten model does not run. {error.message.rstrip('.')}"
+            )
+        verdict = compare_outputs(answers.outputs, actual, terms)
+        if verdict.verdict == "different" and verdict.error is not None:
+            again = compare_outputs(answers.outputs, _replay(self._runner, answers.calls), terms)
+            if again.verdict == "different":
+                return Outputs(
+                    "unproven", verdict.error, tolerance, "the original answers one input in different ways"
+                )
+        return verdict
+
+
+def expectation(graph: Graph, tolerance: float, inputs: str) -> Expectation:
+    quantized = {
+        name: each.quantization.zero_point for name, each in graph.outputs.items() if each.quantization
+    }
+    amounts = {name for name, each in graph.outputs.items() if is_float(each.dtype) or name in quantized}
+    return Expectation(tolerance, inputs, frozenset(amounts & outputs_fed_by_inputs(graph)), quantized)
+
+
+def worst_of(verdicts: list[Outputs]) -> Outputs:
+    return max(verdicts, key=lambda each: (SEVERITY[each.verdict], each.error or 0))
+
+
+def interface_mismatch(original: Model, candidate: Model, types_may_change: bool = False) -> str | None:
+    if original.signatures != candidate.signatures:
+        return f"the signatures are {candidate.signatures}, not {original.signatures}"
+    for name in original.signatures:
+        before, after = original.graph(name), candidate.graph(name)
+        if _layout(before.inputs, types_may_change) != _layout(after.inputs, types_may_change):
+            return f"the inputs of signature {name} changed"
+        old, new = (_layout(graph.outputs, types_may_change) for graph in (before, after))
+        if {key: value[0] for key, value in old.items()} != {key: value[0] for key, value in new.items()}:
+            return f"the outputs of signature {name} changed"
+    return None
+
+
+def _layout(tensors: dict[str, Tensor], widened: bool = False) -> dict[str, tuple[str, object]]:
+    return {
+        name: ("float32" if widened and each.dtype in HALF_TYPES else each.dtype, each.shape)
+        for name, each in tensors.items()
+    }
+
+
+def _replay(runner: Runner, calls: list[Call]) -> list[Arrays]:
+    runner.reset()
+    return [runner.run(call)[0] for call in calls]
+
+
+def _answer(runner: Runner, workload: Workload) -> Answers:
+    """Keeps the first group of further inputs that the original accepts."""
+    for further, inputs in _further_inputs(workload):
+        calls = [workload.call, *further]
+        try:
+            return Answers(workload.graph, calls, _replay(runner, calls), inputs)
+        except Rejected:
+            continue
+    inputs = "given" if workload.given else "generated"
+    return Answers(workload.graph, [workload.call], _replay(runner, [workload.call]), inputs)
+
+
+def _further_inputs(workload: Workload) -> Iterator[tuple[list[Call], str]]:
+    graph, shapes = workload.graph, workload.shapes
+    batch, size = input_shapes.free_sizes_in(graph, shapes)
+    if len(workload.given) > 1:
+        yield [Call(graph.signature, feeds) for feeds in workload.given[1:]], "given"
+    if workload.given and batch and batch > 1:
+        half = batch // 2
+        yield [_rows(workload, slice(0, half)), _rows(workload, slice(half, 2 * half))], "given"
+    other_batch = 2 if batch == 3 else 3
+    inputs = "given and generated" if workload.given else "generated"
+    # Odd sizes catch the most, but a network that halves its input several times may refuse them.
+    for scale in [0.6, 0.5, 2, 1] if size else [1]:
+        others = input_shapes.resized(graph, shapes, other_batch, scale)
+        yield [workload.generated(others, seed) for seed in (1, 2)], inputs
+    yield [workload.generated(shapes, seed) for seed in (1, 2)], inputs
+
+
+def _rows(workload: Workload, rows: slice) -> Call:
+    batched = {name for name, each in workload.graph.inputs.items() if each.shape and each.shape[0] is None}
+    feeds = {name: array[rows] if name in batched else array for name, array in workload.call.feeds.items()}
+    return Call(workload.graph.signature, feeds)

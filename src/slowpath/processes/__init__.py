@@ -1,0 +1,1 @@
+"""Worker processes: choosing their interpreter, talking to them, and ending them."""

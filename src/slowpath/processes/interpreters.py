@@ -1,0 +1,48 @@
+"""Which Python interpreter does the measuring."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from slowpath.results.errors import SlowpathError
+from slowpath.results.options import PathLike
+
+PACKAGES = {"tensorflow": ["tensorflow"], "litert": ["ai_edge_litert", "tflite_runtime", "tensorflow"]}
+HAS_ANY_PACKAGE = "import importlib.util, sys; sys.exit(not any(map(importlib.util.find_spec, sys.argv[1:])))"
+
+
+def choose_interpreter(requested: PathLike | None, runtime: str) -> str:
+    """The one asked for, else the active environment's if it has the runtime, else slowpath's own."""
+    if requested is not None:
+        found = _executable(os.path.expanduser(requested))
+        if found is None:
+            raise SlowpathError(
+                f"There is no Python interpreter at {requested}.",
+                "Give --python the path of one, such as .venv/bin/python.",
+            )
+        return found
+    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    if active and Path(active) != Path(sys.prefix):
+        found = _executable(active)
+        if found and _has_runtime(found, runtime):
+            return found
+    return sys.executable
+
+
+def _executable(path: str) -> str | None:
+    inside = [os.path.join(path, name) for name in ("bin/python", "Scripts/python.exe", "python.exe")]
+    found = next(filter(None, map(shutil.which, [path, *inside])), None)
+    # Symbolic links stay unresolved: a virtual environment's python is one.
+    return os.path.abspath(found) if found else None
+
+
+def _has_runtime(interpreter: str, runtime: str) -> bool:
+    command = [interpreter, "-c", HAS_ANY_PACKAGE, *PACKAGES[runtime]]
+    try:
+        return subprocess.run(command, capture_output=True, timeout=20, cwd=os.sep).returncode == 0
+    except (OSError, subprocess.TimeoutExpired):
+        return False

@@ -1,0 +1,179 @@
+"""slowpath's end of one worker process."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import queue
+import re
+import signal
+import subprocess
+import sys
+import threading
+from collections import deque
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from slowpath.results.errors import Rejected, SlowpathError, WorkerDied
+from slowpath.worker import main, protocol
+
+START_UP_SECONDS = 45.0
+PACKAGE_NAMES = {"tensorflow": "tensorflow", "litert": "ai-edge-litert"}
+OUT_OF_MEMORY = re.compile(r"MemoryError|ResourceExhaustedError|bad_alloc|[Oo]ut of memory")
+USE_LESS_MEMORY = "Give a smaller --shape, or free some memory."
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How a worker is started. `patience` is how many seconds one request may take."""
+
+    interpreter: str
+    runtime: str
+    threads: int | None = None
+    device: str | None = None
+    patience: float = 600.0
+    verbose: bool = False
+
+
+class Worker:
+    """Starts at once and imports its runtime in the background; the first request waits for that."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self._replies: queue.Queue[dict[str, Any] | None] = queue.Queue()
+        self._last_words: deque[str] = deque(maxlen=20)
+        try:
+            self._process = subprocess.Popen(
+                [settings.interpreter, str(Path(main.__file__)), str(os.getpid())],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,  # so that close() reaches the children of a wrapper script
+            )
+        except OSError as error:
+            raise SlowpathError(
+                f"{settings.interpreter} cannot be started: {error.strerror}.",
+                "Give --python the path of a Python interpreter.",
+            ) from None
+        self._log_reader = threading.Thread(target=self._read_log, args=[self._process.stderr], daemon=True)
+        self._log_reader.start()
+        threading.Thread(target=self._read_replies, args=[self._process.stdout], daemon=True).start()
+        self._send("start", runtime=settings.runtime, threads=settings.threads, device=settings.device)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.returncode is None
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        """The runtime, version, Python, device and threads that the worker came up with."""
+        interpreter, package = self.settings.interpreter, PACKAGE_NAMES[self.settings.runtime]
+        try:
+            return dict(self._receive("starting", max(self.settings.patience, START_UP_SECONDS)))
+        except Rejected as error:
+            raise SlowpathError(
+                f"{interpreter} cannot import {package}: {error.cause}.",
+                f"Install {package} there, or give --python an interpreter that has it.",
+            ) from None
+        except WorkerDied as error:
+            raise SlowpathError(
+                error.message, f"Check that {interpreter} is Python 3.7 or later, with NumPy and {package}."
+            ) from None
+
+    def ask(self, do: str, doing: str, /, **arguments: Any) -> Any:
+        """Make one request. `doing` words it for an error message, as in 'loading the model'."""
+        self.facts  # noqa: B018 - the reply to `start` comes first
+        self._send(do, **arguments)
+        return self._receive(doing, self.settings.patience)
+
+    def task(self, name: str, doing: str, /, **arguments: Any) -> Any:
+        return self.ask("task", doing, name=name, arguments=arguments)
+
+    def close(self) -> None:
+        if self.alive:
+            with contextlib.suppress(OSError):
+                if sys.platform == "win32":
+                    self._process.kill()
+                else:
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        with contextlib.suppress(OSError):
+            assert self._process.stdin is not None
+            self._process.stdin.close()
+
+    def _send(self, do: str, **arguments: Any) -> None:
+        assert self._process.stdin is not None
+        with contextlib.suppress(OSError, ValueError):  # a dead worker shows in the missing reply
+            self._process.stdin.write(json.dumps({"do": do, **arguments}).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def _receive(self, doing: str, patience: float) -> Any:
+        try:
+            reply = self._replies.get(timeout=patience)
+        except queue.Empty:
+            self.close()
+            raise WorkerDied(
+                f"The worker hung while {doing}, and was stopped after {patience:.0f} s.",
+                "If the model is only slow, raise --budget or give a smaller --shape.",
+            ) from None
+        if reply is None:
+            self._replies.put(None)
+            raise self._death(doing)
+        if "error" not in reply:
+            return reply["result"]
+        if OUT_OF_MEMORY.search(f"{reply['kind']} {reply['error']}"):
+            self.close()
+            raise WorkerDied(f"The worker ran out of memory while {doing}.", USE_LESS_MEMORY)
+        cause = _essence(reply["error"]) or reply["kind"]
+        raise Rejected(
+            f"The runtime failed while {doing}: {cause}.", "Add -v to see its whole output.", cause
+        )
+
+    def _death(self, doing: str) -> WorkerDied:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=5)
+        self.close()
+        self._log_reader.join(timeout=1)
+        code = self._process.returncode
+        if OUT_OF_MEMORY.search(" ".join(self._last_words)):
+            return WorkerDied(f"The worker ran out of memory while {doing}.", USE_LESS_MEMORY)
+        if code in (-9, 128 + 9):
+            return WorkerDied(
+                f"The worker was killed while {doing}, most likely for running out of memory.",
+                USE_LESS_MEMORY,
+            )
+        how = (signal.strsignal(-code) or f"signal {-code}") if code < 0 else f"exit status {code}"
+        said = f": {_essence(self._last_words[-1])}" if code > 0 and self._last_words else ""
+        return WorkerDied(
+            f"The worker crashed while {doing} ({how}{said}).",
+            "Add -v to see the runtime's last output, or try another version of it with --python.",
+        )
+
+    def _read_replies(self, pipe: IO[bytes]) -> None:
+        with pipe, contextlib.suppress(ValueError):  # a reply cut off by a crash
+            for line in pipe:
+                if line.startswith(protocol.MARKER):
+                    self._replies.put(json.loads(line[len(protocol.MARKER) :]))
+        self._replies.put(None)
+
+    def _read_log(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            for line in pipe:
+                text = line.decode(errors="replace").rstrip()
+                if text:
+                    self._last_words.append(text)
+                if self.settings.verbose:
+                    print(text, file=sys.stderr)
+
+
+def _essence(message: str, most: int = 260) -> str:
+    """The cause, out of an error that may hold stack traces and whole node definitions."""
+    message = re.split(r"\[\[|Original stack trace|Errors may have originated", message)[0]
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    if any(line.startswith("Detected at node") for line in lines):
+        lines = lines[-1:]
+    text = " ".join(line for line in lines if line != "Graph execution error:")
+    return (text if len(text) <= most else text[:most].rsplit(" ", 1)[0] + " [...]").rstrip(". ")

@@ -1,0 +1,1 @@
+"""Results into terminal text. No decisions."""

@@ -1,0 +1,194 @@
+"""A report as a person reads it."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.bar import Bar
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from slowpath.results.errors import Failure
+from slowpath.results.findings import Finding
+from slowpath.results.measurements import OpTime
+from slowpath.results.report import Report
+from slowpath.results.wording import count, listed, milliseconds, percent, shape_text
+
+MOST_ROWS, SMALLEST_SHARE, LONGEST_NAME = 6, 0.01, 48
+
+
+def print_report(report: Report, console: Console, flags: Sequence[str] = ()) -> None:
+    """`flags` are repeated in the commands that the report suggests."""
+    sections = [
+        _header(report),
+        _ops(report),
+        _switches(report),
+        *_diagnosis(report, flags),
+        _outcome(report),
+        _caveats(report),
+    ]
+    for number, section in enumerate(filter(None, map(list, sections))):
+        if number:
+            console.print()
+        for part in section:
+            console.print(part, soft_wrap=isinstance(part, Text) and not console.is_terminal)
+
+
+def print_failure(failure: Failure, console: Console) -> None:
+    console.print(
+        _text("error: ", "bold red") + _text(f"{failure.message} {failure.next_step}"), soft_wrap=True
+    )
+
+
+def _text(content: str, style: str = "") -> Text:
+    """Names come from files, so they are never markup and carry no escape codes."""
+    return Text("".join(char if char.isprintable() or char == "\n" else "?" for char in content), style)
+
+
+def _indented(content: str) -> RenderableType:
+    return Padding(_text(content), (0, 0, 0, 2), expand=False)
+
+
+def _header(report: Report) -> Iterator[RenderableType]:
+    env, time = report.environment, report.time
+    facts = ["read, not run"]
+    if env.runtime:
+        device = f"{env.processor} ({env.instruction_set})" if env.device == "cpu" else ""
+        facts = [f"{env.runtime} {env.runtime_version}", f"{(env.device or '').upper()} {device}".strip()]
+        facts.append(count(env.threads or 1, "thread"))
+    inputs = [f"{name} = {env.dtypes[name]}{shape_text(shape)}" for name, shape in env.shapes.items()]
+    if env.signature not in ("serving_default", "default"):
+        facts.append(f"signature {env.signature}")
+    yield _text(report.input, "bold") + _text("   " + ", ".join([*facts, *inputs]))
+    if time:
+        interval = (
+            f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
+        )
+        line = f"{milliseconds(time.ms)} ms a call{interval}"
+        line += f"; first call {milliseconds(time.first_ms)} ms" if time.first_ms else ""
+        line += f"; {milliseconds(time.batch_1_ms)} ms at batch 1" if time.batch_1_ms else ""
+        yield _text(line)
+
+
+def _ops(report: Report) -> Iterator[RenderableType]:
+    if report.command != "check":
+        return
+    if not report.ops:
+        common = sorted(report.op_counts.items(), key=lambda item: -item[1])
+        kinds = listed((f"{number} {kind}" for kind, number in common), most=MOST_ROWS)
+        yield _indented(f"{count(sum(report.op_counts.values()), 'op')}: {kinds}")
+        return
+    by_type: dict[str, list[OpTime]] = defaultdict(list)
+    for op in report.ops:
+        by_type[op.type].append(op)
+    table = Table.grid(padding=(0, 1))
+    for justify in ("left", "right", "right", "right", "left", "left"):
+        table.add_column(justify=justify, no_wrap=True)
+    ranked = sorted(by_type.items(), key=lambda item: -sum(op.ms for op in item[1]))
+    for number, (kind, ops) in enumerate(ranked[:MOST_ROWS]):
+        share = sum(op.share for op in ops)
+        if share >= SMALLEST_SHARE or not number:
+            ms = f"{milliseconds(sum(op.ms for op in ops))} ms"
+            amount = count(report.op_counts.get(kind, len(ops)), "op")
+            table.add_row(_text(kind), amount, ms, percent(share), Bar(1, 0, share, width=12), _rate(ops))
+    yield Padding(table, (0, 0, 0, 2), expand=False)
+
+
+def _rate(ops: list[OpTime]) -> str:
+    rated = [op for op in ops if op.of_ceiling is not None]
+    if not rated:
+        return ""
+    rate = sum((op.of_ceiling or 0) * op.ms for op in rated) / sum(op.ms for op in rated)
+    memory_ms = sum(op.ms if op.bound == "memory" else -op.ms for op in rated)
+    return f"{percent(rate)} of {'memory' if memory_ms > 0 else 'CPU'} peak"
+
+
+def _switches(report: Report) -> Iterator[RenderableType]:
+    engaged = {"yes": "engaged", "partly": "partly engaged", "no": "not engaged", "unknown": "unknown"}
+    effect = {"faster": ", faster", "same": ", no effect", "slower": ", slower", "unknown": ""}
+    for switch in report.switches if report.command == "check" else []:
+        state = f" {engaged[switch.engaged]}{effect[switch.effect]} ({switch.basis}): {switch.reason}"
+        yield _text(switch.name, "bold") + _text(state)
+
+
+def _diagnosis(report: Report, flags: Sequence[str]) -> Iterator[Iterator[RenderableType]]:
+    for finding in report.findings:
+        yield _finding(finding, report, flags, is_note=False)
+    for note in report.notes if report.command == "check" else []:
+        yield _finding(note, report, flags, is_note=True)
+    if report.command == "check" and not report.findings and not report.error:
+        yield iter(
+            [
+                _text(
+                    "Nothing found" + (" that is worth a tenth of the run." if report.notes else "."), "green"
+                )
+            ]
+        )
+
+
+def _finding(
+    finding: Finding, report: Report, flags: Sequence[str], is_note: bool
+) -> Iterator[RenderableType]:
+    title = _text(f"note: {finding.rule}", "bold") if is_note else _text(finding.rule, "bold yellow")
+    yield title + _text(f" ({finding.basis})  {_names(finding.ops)}")
+    yield _indented(finding.message)
+    if report.command == "check" and not is_note:
+        if finding.fixable:
+            yield _text(f"  Fix the file:    {_fix_command(report, flags)}")
+        yield _text(f"  Fix the source:  slowpath explain {finding.rule}")
+
+
+def _names(ops: tuple[str, ...]) -> str:
+    """The converter joins the names of fused ops with semicolons, and scopes make them long."""
+    short = [name.partition(";")[0] for name in ops]
+    return listed(
+        (name if len(name) <= LONGEST_NAME else "..." + name[3 - LONGEST_NAME :] for name in short), most=2
+    )
+
+
+def _fix_command(report: Report, flags: Sequence[str]) -> str:
+    path = Path(report.input)
+    path = path.parent if path.stem == "saved_model" and path.suffix else path
+    path = path if path.name not in ("", "..") else path.resolve()
+    stem, suffix = (path.name, "") if report.environment.format == "savedmodel" else (path.stem, path.suffix)
+    return shlex.join(
+        ["slowpath", "fix", report.input, "-o", str(path.with_name(f"{stem}-fast{suffix}")), *flags]
+    )
+
+
+def _outcome(report: Report) -> Iterator[RenderableType]:
+    if report.command == "check" or report.error:
+        return
+    for rewrite in report.rewrites:
+        if report.command == "fix" or not rewrite.outputs:
+            state = _text("kept     ", "green") if rewrite.kept else _text("dropped  ", "yellow")
+            yield state + _text(rewrite.name, "bold") + _text(f"  {_names(rewrite.ops)}".rstrip())
+            yield _indented(rewrite.reason)
+    if speedup := report.speedup:
+        times = f"{milliseconds(speedup.before_ms)} ms before, {milliseconds(speedup.after_ms)} ms after"
+        yield _text("Speed:    ") + _text(str(speedup), "bold") + _text(f": {times}")
+    if outputs := report.outputs:
+        style = {"equal": "bold green", "unproven": "bold yellow", "different": "bold red"}[outputs.verdict]
+        yield _text("Outputs:  ") + _text(outputs.verdict, style) + _text(f": {outputs.reason}")
+        if outputs.verdict == "unproven":
+            yield _text(
+                "Warning: check the result yourself before you ship it, or give real data with --inputs.",
+                "yellow",
+            )
+    if report.output is None:
+        yield _text(
+            "Nothing was written. Try real data with --inputs, or accept more error with --tolerance."
+        )
+    else:
+        nothing = "Nothing to gain. " if report.command == "fix" and not report.speedup else ""
+        yield _text(f"{nothing}Wrote {report.output}")
+
+
+def _caveats(report: Report) -> Iterator[RenderableType]:
+    for caveat in report.caveats:
+        yield _text(caveat, "dim")

@@ -1,0 +1,1 @@
+"""The plain, typed values that the other packages pass on."""

@@ -1,0 +1,63 @@
+"""The errors that slowpath raises on purpose."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from slowpath.results.report import Report
+
+MISSING_OP = re.compile(
+    r"Op type not registered|No OpKernel|No registered|[Cc]ustom op|Select TensorFlow op|Flex"
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error as a report holds it."""
+
+    message: str
+    next_step: str
+
+
+class SlowpathError(Exception):
+    """The job could not be done. `report` holds whatever was learned before that."""
+
+    def __init__(self, message: str, next_step: str) -> None:
+        super().__init__(message, next_step)
+        self.message = message
+        self.next_step = next_step
+        self.report: Report | None = None
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.next_step}"
+
+
+class CannotRun(SlowpathError):
+    """The model was read, but there is no way to run it here as things stand."""
+
+
+class Rejected(CannotRun):
+    """The runtime raised an error. The worker is still usable."""
+
+    def __init__(self, message: str, next_step: str, cause: str) -> None:
+        super().__init__(message, next_step)
+        self.cause = cause
+
+    @property
+    def lacks_an_op(self) -> bool:
+        return bool(MISSING_OP.search(self.cause))
+
+
+class CannotLoad(Rejected):
+    """The runtime refused the model itself, whatever its inputs."""
+
+
+class WorkerDied(CannotRun):
+    """A worker crashed, hung or ran out of memory, and is gone."""
+
+
+class Refusal(Exception):
+    """A rewrite does not apply. The argument is a sentence that says why."""

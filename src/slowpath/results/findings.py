@@ -1,0 +1,47 @@
+"""What the rules concluded."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from slowpath.results.measurements import Effect, Outputs, Speedup
+
+Basis = Literal["measured", "predicted", "log"]
+Engaged = Literal["yes", "partly", "no", "unknown"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A cause of slowness. A report lists the minor ones as notes."""
+
+    rule: str
+    basis: Basis
+    ops: tuple[str, ...]
+    message: str
+    fixable: bool
+    share: float | None = None
+
+
+@dataclass(frozen=True)
+class Switch:
+    """Whether a speed switch took hold and, separately, whether that helped."""
+
+    name: str
+    engaged: Engaged
+    effect: Effect
+    basis: Basis
+    reason: str
+
+
+@dataclass(frozen=True)
+class RewriteOutcome:
+    """One rewrite that was tried, and why it was kept or dropped."""
+
+    name: str
+    rule: str
+    kept: bool
+    reason: str
+    ops: tuple[str, ...] = ()
+    speedup: Speedup | None = None
+    outputs: Outputs | None = None

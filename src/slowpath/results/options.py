@@ -1,0 +1,48 @@
+"""The options that the verbs share."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from slowpath.results.errors import SlowpathError
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Each field is a keyword argument of the library's verbs, and a flag of the command."""
+
+    python: PathLike | None = None
+    device: str | None = None
+    threads: int | None = None
+    signature: str | None = None
+    shape: Sequence[int] | Mapping[str, Sequence[int]] | None = None
+    inputs: PathLike | None = None
+    ignore: Sequence[str] = ()
+    allow: Sequence[str] = ()
+    budget: float = 30.0
+    runs: int | None = None
+    tolerance: float | None = None
+    trust: bool = False
+    force: bool = False
+    verbose: bool = False
+    progress: Callable[[str], None] | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("threads", "budget", "runs"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise SlowpathError(f"--{name} cannot be {value}.", "Give a number above zero.")
+        if self.tolerance is not None and not 0 <= self.tolerance < 1:
+            raise SlowpathError(
+                f"--tolerance cannot be {self.tolerance}.", "Give a relative error below 1, such as 1e-3."
+            )
+        if self.device not in (None, "cpu", "gpu"):
+            raise SlowpathError(f"There is no device called {self.device!r}.", "Use cpu or gpu.")
+        for name in ("ignore", "allow"):
+            if isinstance(getattr(self, name), str):
+                object.__setattr__(self, name, (getattr(self, name),))

@@ -1,0 +1,31 @@
+"""Small pieces of English that messages share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Iterable[str], most: int = 3) -> str:
+    """'a', 'a and b', or 'a, b, c and 4 more'."""
+    items = list(names)
+    if len(items) > most + 1:
+        items = [*items[:most], f"{len(items) - most} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def shape_text(shape: Iterable[int | None] | None) -> str:
+    if shape is None:
+        return "[unknown rank]"
+    return "[" + ",".join("?" if size is None else str(size) for size in shape) + "]"
+
+
+def milliseconds(ms: float) -> str:
+    return f"{ms:.0f}" if ms >= 100 else f"{ms:#.3g}" if ms >= 0.001 else "0.000"
+
+
+def percent(fraction: float) -> str:
+    return "under 1%" if fraction < 0.005 else f"{fraction:.0%}"

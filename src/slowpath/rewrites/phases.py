@@ -1,0 +1,71 @@
+"""The arithmetic that turns a transposed convolution into a plain one, along one axis at a time.
+
+A transposed convolution gives out[i*stride + k - pad] += x[i] * w[k]. So the outputs of one phase, every
+stride-th of them, are a plain convolution of x with every stride-th tap. All phases are computed at once,
+as extra output channels, and then laid side by side. Taking `step` inputs at a time makes `step` times as
+many phases, which fills the vector lanes when there are few channels.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from slowpath.graph.builder import ArrayOps
+from slowpath.graph.view import Array, Pair
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`pad` is how many outputs the op crops from the front."""
+
+    kernel: int
+    stride: int
+    pad: int
+    step: int = 1
+
+    @property
+    def phases(self) -> int:
+        return self.stride * self.step
+
+    @property
+    def first(self) -> int:
+        """The earliest input that a group of phases reads, counted from its own position."""
+        return min(0, -((self.kernel - 1 - self.pad) // self.stride))
+
+    @property
+    def taps(self) -> int:
+        return (self.phases - 1 + self.pad) // self.stride - self.first + 1
+
+    def sources(self) -> Array:
+        """For each new tap and phase, the original tap, or -1 for a zero."""
+        offsets = self.first + np.arange(self.taps)[:, None]
+        source = np.arange(self.phases)[None, :] + self.pad - self.stride * offsets
+        return np.where((source >= 0) & (source < self.kernel), source, -1)
+
+    def positions(self, outputs: int) -> int:
+        return -(-outputs // self.phases)
+
+    def padding(self, inputs: int, outputs: int) -> Pair:
+        """Zeros around the input, so that a VALID convolution reaches the last output."""
+        needed = (self.positions(outputs) - 1) * self.step + self.taps
+        return -self.first, max(0, needed - inputs + self.first)
+
+
+def phase_filter(ops: ArrayOps, kernel: Any, layout: str, wanted: str, rows: Axis, columns: Axis) -> Any:
+    """The plain convolution's filter, with its output channels ordered (row phase, column phase, channel)."""
+    size = dict(zip(layout, kernel.shape, strict=True))
+    count = rows.kernel * columns.kernel
+    by_tap = ops.reshape(_ordered(ops, kernel, layout, "HWOI"), (count, size["O"], size["I"]))
+    row, column = rows.sources()[:, None, :, None], columns.sources()[None, :, None, :]
+    chosen = np.where((row < 0) | (column < 0), count, row * columns.kernel + column)
+    if (chosen == count).any():
+        by_tap = ops.pad(by_tap, [(0, 1), (0, 0), (0, 0)])
+    shape = (rows.taps, columns.taps, rows.phases * columns.phases * size["O"], size["I"])
+    return _ordered(ops, ops.reshape(ops.take(by_tap, chosen.ravel().tolist()), shape), "HWOI", wanted)
+
+
+def _ordered(ops: ArrayOps, kernel: Any, layout: str, wanted: str) -> Any:
+    return kernel if layout == wanted else ops.transpose(kernel, [layout.index(letter) for letter in wanted])

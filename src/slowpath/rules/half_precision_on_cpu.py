@@ -1,0 +1,104 @@
+from __future__ import annotations
+
+from slowpath.graph.cost import share_of_flops
+from slowpath.graph.view import HALF_TYPES, Graph, Kind, Op
+from slowpath.results.findings import Basis, Engaged, Finding, Switch
+from slowpath.results.measurements import Speedup
+from slowpath.results.wording import count, listed, percent
+from slowpath.rewrites.float32 import to_float32
+from slowpath.rewrites.rewrite import Rewrite
+from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+
+NAME = "half-precision-on-cpu"
+PAGE = """\
+## What it finds
+
+Ops that compute in float16 or bfloat16 in a model that runs on a CPU. Training under `mixed_float16` or
+`mixed_bfloat16` stores those types in the exported graph.
+
+## Why it is slow
+
+Most processors have no 16-bit arithmetic, so TensorFlow converts each number to float32 and back, and old
+releases do that outside their fast matrix kernels. The cost belongs to the stack: one file can be tens of
+times slower on one TensorFlow release and lose nothing on another. So slowpath times a float32 copy instead of
+guessing, and leaves a note even when 16 bits cost nothing. Use `--python` to measure on the stack that serves.
+
+## Fix the file
+
+```
+slowpath cast MODEL -o OUT --dtype float32
+```
+
+`cast` always converts; `fix` does so only if the copy is faster. The outputs move by the rounding that 16 bits
+had added. For a .tflite, cast the SavedModel and convert that again.
+
+## Fix the source
+
+Checkpoints hold float32 weights, so build the model again and load them before exporting:
+
+```python
+keras.mixed_precision.set_global_policy("float32")
+serving_model = build_model()
+serving_model.set_weights(trained_model.get_weights())
+```
+"""
+ONLY_MOVE_DATA = (Kind.CAST, Kind.MOVE, Kind.GATHER, Kind.SHAPE, Kind.STACK, Kind.CONSTANT, Kind.CONTROL)
+ON_OTHER_STACKS = (
+    "Other TensorFlow releases and processors run 16 bits many times slower; --python measures on one."
+)
+
+
+def half_ops(graph: Graph) -> list[Op]:
+    return [op for op in graph.ops if op.dtype in HALF_TYPES and op.kind not in ONLY_MOVE_DATA]
+
+
+def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+    return [to_float32()] if runtime == "tensorflow" and half_ops(graph) else []
+
+
+def detect(evidence: Evidence) -> Diagnosis:
+    ops = half_ops(evidence.graph)
+    if not ops:
+        return Diagnosis()
+    trial, dtypes = evidence.trials.get(NAME), sorted({op.dtype or "" for op in ops})
+    timed = [row.name for row in evidence.times_of(ops)]
+    names = tuple(dict.fromkeys([*timed, *(op.name for op in sorted(ops, key=lambda op: not op.is_heavy))]))
+    what = f"It computes in {listed(dtypes)} ({count(len(ops), 'op')})"
+    fixable = evidence.runtime == "tensorflow"
+    basis: Basis = "measured" if trial else "predicted"
+    saved = max(0.0, 1 - 1 / trial.ratio) if trial else None
+
+    if trial:
+        is_major = trial.effect == "faster" and (saved or 0) >= FINDING_SHARE and evidence.device == "cpu"
+        message = f"{what}. On {evidence.runtime_title}, here, a float32 copy is {trial}."
+        message += "" if is_major else f" {ON_OTHER_STACKS}"
+    else:
+        is_major = evidence.device != "gpu"
+        message = f"{what}, which most processors have to emulate. What that costs was not measured."
+        message += "" if fixable else " Cast its SavedModel to float32, and convert that again."
+    diagnosis = Diagnosis(switches=[_switch(dtype, evidence, trial) for dtype in dtypes])
+    return diagnosis.add(Finding(NAME, basis, names, message, fixable, saved), is_major)
+
+
+def _switch(dtype: str, evidence: Evidence, trial: Speedup | None) -> Switch:
+    heavy = evidence.graph.heavy_ops
+    narrow = [op for op in heavy if op.dtype == dtype]
+    share = share_of_flops(narrow, heavy, evidence.shapes)
+    reason = f"{len(narrow)} of {count(len(heavy), 'heavy op')} in {dtype}"
+    reason += "" if share is None else f", with {percent(share)} of the FLOPs"
+    is_whole = len(narrow) == len(heavy) or (share or 0) >= 1 - FINDING_SHARE
+    name = f"mixed-{dtype}"
+    engaged: Engaged = "yes" if is_whole else "partly"
+    if trial is None:
+        return Switch(name, engaged, "unknown", "predicted", reason)
+    return Switch(name, engaged, trial.reversed().effect, "measured", reason)
+
+
+RULE = Rule(
+    NAME,
+    "A model trained in mixed precision still computes in 16 bits.",
+    PAGE,
+    detect,
+    propose,
+    needs_trial=True,
+)

@@ -1,0 +1,115 @@
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from slowpath.graph.cost import share_of_flops
+from slowpath.graph.view import Op
+from slowpath.results.findings import Basis, Engaged, Finding, Switch
+from slowpath.results.wording import count, milliseconds, percent
+from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.slow_transposed_conv import can_rewrite
+from slowpath.rules.xnnpack_refusals import certain_refusal, explain_refusal
+
+NAME = "outside-xnnpack"
+PAGE = """\
+## What it finds
+
+The ops of a .tflite that XNNPACK refused, what they cost, and why. The runtime itself prints nothing.
+
+## Why it is slow
+
+XNNPACK is LiteRT's fast CPU back end. An op that it refuses falls back to a built-in kernel, which can be
+several times slower. The number of such ops says little, so they are ranked by time.
+
+## Fix the file
+
+`slowpath fix` brings refused transposed convolutions in, by writing them as plain ones. The other causes need
+a new conversion.
+
+## Fix the source
+
+| Reason | Change |
+|---|---|
+| The output shape is computed at run time | Convert with a fixed batch size: `keras.Input(shape, batch_size=1)` |
+| Dynamic-range weights on a depthwise convolution | Quantize fully to int8, or use float16 weights |
+| int16 activations | Use int8 or float32 activations |
+| A filter computed at run time | Make it a constant before converting |
+| No kernel for the op | Write it with ops that XNNPACK has, such as 2-D convolutions for a 3-D one |
+"""
+MOST_REASONS = 4
+
+
+def detect(evidence: Evidence) -> Diagnosis:
+    if evidence.runtime != "litert":
+        return Diagnosis()
+    return _predict(evidence) if evidence.profile is None else _measure(evidence)
+
+
+def _measure(evidence: Evidence) -> Diagnosis:
+    assert evidence.profile is not None
+    rows = [row for row in evidence.profile.ops if row.delegated is not None]
+    outside = [row for row in rows if not row.delegated]
+    if not rows:
+        return Diagnosis()
+    share = sum(row.share for row in outside)
+    engaged: Engaged = "no" if len(outside) == len(rows) else "partly" if outside else "yes"
+    reason = (
+        f"{count(len(outside), 'op')} outside it, with {percent(share)} of the time"
+        if outside
+        else "no op outside it"
+    )
+    reason += f"; {count(len(evidence.partitions), 'partition')}" if evidence.partitions else ""
+    diagnosis = Diagnosis(switches=[Switch("xnnpack", engaged, "unknown", "measured", reason)])
+    if not outside:
+        return diagnosis
+
+    def cost(ops: list[Op]) -> str:
+        times = evidence.times_of(ops)
+        return (
+            f", {milliseconds(sum(row.ms for row in times))} ms, {percent(sum(row.share for row in times))}"
+        )
+
+    ops = [evidence.graph.by_name[row.name] for row in outside]
+    # Old interpreters ship without XNNPACK, and then no op is to blame.
+    is_absent = engaged == "no" and any(op.is_heavy and not certain_refusal(op) for op in ops)
+    reasons = _reasons(
+        ops, (lambda op: "this interpreter does not use XNNPACK") if is_absent else explain_refusal, cost
+    )
+    message = f"{percent(share).capitalize()} of the time is spent outside XNNPACK.\n{reasons}"
+    return diagnosis.add(_finding("measured", ops, message, share), share >= FINDING_SHARE)
+
+
+def _predict(evidence: Evidence) -> Diagnosis:
+    ops = [op for op in evidence.graph.ops if certain_refusal(op)]
+    if not ops:
+        return Diagnosis()
+    share = (
+        share_of_flops(ops, evidence.graph.ops, evidence.shapes) if any(op.is_heavy for op in ops) else None
+    )
+    weight = "" if share is None else f", which hold {percent(share)} of the FLOPs"
+    message = f"XNNPACK is expected to refuse these{weight}.\n{_reasons(ops, explain_refusal, lambda _: '')}"
+    return Diagnosis().add(_finding("predicted", ops, message, share), (share or 0) >= FINDING_SHARE)
+
+
+def _finding(basis: Basis, ops: list[Op], message: str, share: float | None) -> Finding:
+    return Finding(NAME, basis, tuple(op.name for op in ops), message, any(map(can_rewrite, ops)), share)
+
+
+def _reasons(ops: Iterable[Op], explain: Callable[[Op], str], cost: Callable[[list[Op]], str]) -> str:
+    groups: dict[tuple[str, str], list[Op]] = defaultdict(list)
+    for op in ops:
+        groups[op.type, explain(op)].append(op)
+    lines = [
+        f"{kind} ({count(len(members), 'op')}{cost(members)}): {why}."
+        for (kind, why), members in groups.items()
+    ]
+    rest = (
+        [f"And {count(len(lines) - MOST_REASONS, 'more kind')} of op."]
+        if len(lines) > MOST_REASONS + 1
+        else lines[MOST_REASONS:]
+    )
+    return "\n".join(lines[:MOST_REASONS] + rest)
+
+
+RULE = Rule(NAME, "Ops that XNNPACK refused run on slower kernels.", PAGE, detect)

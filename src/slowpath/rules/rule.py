@@ -1,0 +1,60 @@
+"""What a rule is, what it is given, and what it answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from slowpath.graph.shapes import Shapes
+from slowpath.graph.view import Graph, Op
+from slowpath.results.findings import Finding, Switch
+from slowpath.results.measurements import OpTime, Profile, Speedup
+from slowpath.rewrites.rewrite import Rewrite
+
+FINDING_SHARE = 0.10  # a cause worth less of the run than this is a note
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of one model. What was not measured, as under --static, is None or empty."""
+
+    graph: Graph
+    runtime: str
+    shapes: Shapes
+    device: str | None = None
+    runtime_title: str | None = None
+    profile: Profile | None = None
+    partitions: list[list[Op]] | None = None
+    trials: Mapping[str, Speedup] = field(default_factory=dict)  # by rule: what its rewrite gained
+
+    @cached_property
+    def _times(self) -> dict[str, OpTime]:
+        return {row.name: row for row in self.profile.ops} if self.profile else {}
+
+    def times_of(self, ops: Iterable[Op]) -> list[OpTime]:
+        """Slowest first."""
+        return sorted((self._times[op.name] for op in ops if op.name in self._times), key=lambda row: -row.ms)
+
+
+@dataclass
+class Diagnosis:
+    findings: list[Finding] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
+    switches: list[Switch] = field(default_factory=list)
+
+    def add(self, finding: Finding, is_major: bool) -> Diagnosis:
+        (self.findings if is_major else self.notes).append(finding)
+        return self
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`page` is Markdown. With `needs_trial`, `check` times the proposed rewrite before asking `detect`."""
+
+    name: str
+    summary: str
+    page: str
+    detect: Callable[[Evidence], Diagnosis]
+    propose: Callable[[Graph, str], list[Rewrite]] = lambda graph, runtime: []
+    needs_trial: bool = False

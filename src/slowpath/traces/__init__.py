@@ -1,0 +1,1 @@
+"""The runtimes' own profiles, read into time for each of the model's ops."""

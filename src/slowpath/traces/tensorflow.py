@@ -1,0 +1,89 @@
+"""TensorFlow's op events, mapped back through inlining and fusion to the file's own ops."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from slowpath.graph.shapes import Sizes
+from slowpath.graph.view import Graph, Op, Tensor
+from slowpath.traces.events import Spent
+from slowpath.traces.xplane import OpEvent
+
+REWRITTEN_TYPE = re.compile(r"^_+(Mkl|Zen)?(Native)?(PadWith)?(Fused(?!BatchNorm))?|WithBias$")
+HEAVY_TYPE = re.compile(r"Conv[23]D|Depthwise|MatMul")
+PLUMBING = {"NoOp", "Const", "_Arg", "_Retval", "_Send", "_Recv", "_HostSend", "_HostRecv"}
+LONGEST_FUSION = 6
+
+
+class NameIndex:
+    """Finds the op behind a name such as 'StatefulPartitionedCall/lstm/while/body/_1/while/MatMul'."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._ops: dict[str, list[Op]] = defaultdict(list)
+        for op in graph.ops:
+            self._ops[op.ref[1]].append(op)
+
+    def find(self, name: str) -> Op | None:
+        parts = name.split("/")
+        for start in range(len(parts)):
+            if candidates := self._ops.get("/".join(parts[start:])):
+                prefix = "/" + "/".join(parts[:start]) + "/"
+                return max(candidates, key=lambda op: _fit(op, prefix))
+        return None
+
+
+def _fit(op: Op, prefix: str) -> int:
+    return sum(1 if f"/{caller}/" in prefix else -1 for caller in op.attributes["callers"])
+
+
+def step_stats_events(rows: Iterable[tuple[str, str, int]]) -> list[OpEvent]:
+    """Before TensorFlow 2.2 a session's step statistics are the only trace."""
+    events = []
+    for name, label, microseconds in rows:
+        if kind := re.search(r"= (\w+)\(", label):
+            events.append(OpEvent(name, kind[1], microseconds / 1e3))
+    return events
+
+
+def attribute_events(graph: Graph, events: Iterable[OpEvent], calls: int) -> list[Spent]:
+    grouped: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for event in events:
+        if event.type not in PLUMBING:
+            grouped[event.name, event.type].append(event.ms)
+    index = NameIndex(graph)
+    rows: dict[str, Spent] = {}
+    for (name, runtime_type), times in grouped.items():
+        op, kind = index.find(name), REWRITTEN_TYPE.sub("", runtime_type)
+        if op and op.type != kind:
+            op = _heavy_source(op) if HEAVY_TYPE.search(kind) else None
+        name, kind = (
+            (op.name, op.type) if op else (re.sub(r"(Stateful)?PartitionedCall(_\d+)?/", "", name), kind)
+        )
+        row = rows.setdefault(f"{name}:{kind}", Spent(name, kind, 0.0, op, 0))
+        row.ms += sum(times) / calls
+        row.runs += len(times) / calls
+    return list(rows.values())
+
+
+def _heavy_source(last: Op) -> Op | None:
+    """A fused op takes the name of its last part, such as the activation."""
+    frontier = [last]
+    for _ in range(LONGEST_FUSION):
+        if heavy := next((op for op in frontier if op.is_heavy), None):
+            return heavy
+        frontier = [tensor.producer for op in frontier for tensor in op.inputs[:2] if tensor.producer]
+    return None
+
+
+def observed_shapes(
+    graph: Graph, nodes: Mapping[str, Sequence[tuple[int, list[int]]]]
+) -> dict[Tensor, Sizes]:
+    index, shapes = NameIndex(graph), {}
+    for name, outputs in nodes.items():
+        op = None if name.startswith("Func/") else index.find(name)
+        for slot, sizes in outputs:
+            if op and slot < len(op.outputs) and op.outputs[slot].dtype != "resource":
+                shapes[op.outputs[slot]] = tuple(sizes)
+    return shapes

@@ -1,0 +1,90 @@
+"""The op events in a TensorFlow profiler capture (xplane.pb), those inside XLA included."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from slowpath.formats.tensorflow.protos import message
+
+OP_EVENT = re.compile(r"([^\s:]+):(_*[A-Z]\w*)")
+HEAVY_INSTRUCTIONS = ("convolution", "dot")
+
+
+@dataclass
+class OpEvent:
+    """`ms` leaves out the op events nested in this one."""
+
+    name: str
+    type: str
+    ms: float
+    under_xla: bool = False
+
+
+def read_xplane(path: Path) -> list[OpEvent]:
+    space = message("XSpace").FromString(path.read_bytes())
+    origins = dict(_xla_origins(space))
+    return [
+        event
+        for plane in space.planes
+        if plane.name.startswith("/host:CPU")
+        for event in _plane_events(plane, origins)
+    ]
+
+
+def _plane_events(plane: Any, origins: dict[tuple[str, str], tuple[str, str]]) -> Iterator[OpEvent]:
+    names = {number: each.name for number, each in plane.event_metadata.items()}
+    texts = {number: each.name for number, each in plane.stat_metadata.items()}
+    for line in plane.lines:
+        enclosing: list[tuple[int, OpEvent]] = []
+        found = []
+        for stored in sorted(line.events, key=lambda each: (each.offset_ps, -each.duration_ps)):
+            name, ms = names.get(stored.metadata_id, ""), stored.duration_ps / 1e9
+            if match := OP_EVENT.fullmatch(name):
+                event = OpEvent(match[1], match[2], ms)
+            elif origins and (origin := origins.get((_module_of(stored, texts), name))):
+                event = OpEvent(*origin, ms, under_xla=True)
+            else:
+                continue
+            while enclosing and enclosing[-1][0] <= stored.offset_ps:
+                enclosing.pop()
+            if enclosing:
+                enclosing[-1][1].ms = max(0.0, enclosing[-1][1].ms - ms)
+            enclosing.append((stored.offset_ps + stored.duration_ps, event))
+            found.append(event)
+        yield from found
+
+
+def _module_of(event: Any, texts: dict[int, str]) -> str:
+    for stat in event.stats:
+        if texts.get(stat.metadata_id) == "hlo_module":
+            return str(stat.str_value or texts.get(stat.ref_value, ""))
+    return ""
+
+
+def _xla_origins(space: Any) -> Iterator[tuple[tuple[str, str], tuple[str, str]]]:
+    """From (module, instruction) to the name and type of the user's op that it was compiled from."""
+    for plane in space.planes:
+        for described in plane.event_metadata.values():
+            for stat in described.stats:
+                if plane.stat_metadata[stat.metadata_id].name != "Hlo Proto":
+                    continue
+                module = message("HloProto").FromString(stat.bytes_value).hlo_module
+                computations = {each.id: each for each in module.computations}
+                for computation in module.computations:
+                    for instruction in computation.instructions:
+                        yield (module.name, instruction.name), _origin(instruction, computations)
+
+
+def _origin(instruction: Any, computations: dict[int, Any]) -> tuple[str, str]:
+    """A fusion is blamed on the heaviest thing in it, not on the activation that it ends with."""
+    called = instruction.called_computation_ids if instruction.opcode == "fusion" else []
+    fused = [inner for number in called for inner in computations[number].instructions]
+    heavy = [inner for inner in fused if inner.opcode in HEAVY_INSTRUCTIONS]
+    for candidate in [*heavy, instruction, *reversed(fused)]:
+        if candidate.metadata.op_type and not candidate.metadata.op_type.startswith(("XLA_", "_")):
+            return candidate.metadata.op_name, candidate.metadata.op_type
+    return instruction.name, f"XLA {instruction.opcode}"

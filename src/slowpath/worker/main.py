@@ -1,0 +1,72 @@
+"""The worker's entry point: `python main.py PARENT_PID`. Answers requests until its parent goes away."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import importlib.util
+import json
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from typing import Any
+
+PACKAGE = "slowpath_worker"
+PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent(parent: int) -> None:
+    """Leave no worker behind, even when slowpath is killed while native code holds the GIL."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL))
+
+    # That signal follows the direct parent only, which a wrapper script may be.
+    def watch() -> None:
+        while True:
+            try:
+                os.kill(parent, 0)
+            except OSError:
+                os._exit(1)
+            time.sleep(1)
+
+    if os.name == "posix" and os.path.exists(f"/proc/{parent}" if sys.platform == "linux" else "/"):
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def import_own_package() -> None:
+    """Make this folder importable without exposing slowpath's environment to the user's."""
+    folder = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != folder]
+    spec = importlib.util.spec_from_file_location(
+        PACKAGE, os.path.join(folder, "__init__.py"), submodule_search_locations=[folder]
+    )
+    assert spec is not None
+    sys.modules[PACKAGE] = importlib.util.module_from_spec(spec)
+
+
+def answer(service: Any, request: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {"result": getattr(service, request.pop("do"))(**request)}
+    except Exception as error:
+        traceback.print_exc()
+        return {"error": str(error), "kind": type(error).__name__}
+
+
+def main() -> None:
+    die_with_parent(int(sys.argv[1]))
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever the runtime prints must not mix with the replies
+    import_own_package()
+    marker = importlib.import_module(PACKAGE + ".protocol").MARKER
+    service = importlib.import_module(PACKAGE + ".service").Service()
+    for line in sys.stdin:
+        replies.write(b"\n" + marker + json.dumps(answer(service, json.loads(line))).encode() + b"\n")
+        replies.flush()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

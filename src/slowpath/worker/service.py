@@ -1,0 +1,105 @@
+"""The requests that a worker answers. Each public method is one."""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import platform
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Callable
+
+import numpy as np
+
+from .protocol import load_arrays, save_arrays
+
+COPY_BYTES = 48 * 2**20
+
+
+class Service:
+    def __init__(self) -> None:
+        self._runtime: Any = None
+        self._models: dict[str, Any] = {}
+        self._calls: dict[str, Callable[[], Any]] = {}
+
+    def start(self, runtime: str, threads: int | None, device: str | None) -> dict[str, Any]:
+        module = importlib.import_module(f".{runtime}_runtime", __package__)
+        self._runtime = module.Runtime(threads, device)
+        return {"python": platform.python_version(), **self._runtime.describe()}
+
+    def load(self, slot: str, source: dict[str, Any]) -> None:
+        self.unload(slot)
+        self._models[slot] = self._runtime.load(source)
+
+    def unload(self, slot: str) -> None:
+        self._calls.pop(slot, None)
+        self._models.pop(slot, None)
+
+    def call(self, slot: str, signature: str, inputs: str, outputs: str | None) -> float:
+        """Call once and return the milliseconds. Later `time` requests repeat this call."""
+        self._calls.pop(slot, None)
+        call = self._models[slot].bind(signature, load_arrays(inputs))
+        start = time.perf_counter()
+        results = call()
+        elapsed = time.perf_counter() - start
+        self._calls[slot] = call
+        if outputs:
+            save_arrays(outputs, results)
+        return elapsed * 1e3
+
+    def time(self, slot: str, calls: int) -> list[float]:
+        call, times = self._calls[slot], []
+        gc.disable()
+        try:
+            for _ in range(calls):
+                start = time.perf_counter()
+                call()
+                times.append((time.perf_counter() - start) * 1e3)
+        finally:
+            gc.enable()
+        _wait_until_idle()
+        return times
+
+    def trace(self, slot: str, calls: int, folder: str) -> Any:
+        return self._models[slot].trace(self._calls[slot], calls, folder)
+
+    def inspect(self, slot: str, question: str, arguments: dict[str, Any]) -> Any:
+        """Ask a loaded model something that only its runtime can answer."""
+        return getattr(self._models[slot], question)(**arguments)
+
+    def task(self, name: str, arguments: dict[str, Any]) -> Any:
+        """Run one of the runtime's jobs that needs no loaded model."""
+        return getattr(self._runtime, name)(**arguments)
+
+    def copy_rate(self, threads: int) -> float:
+        """Gigabytes a second, read plus written, for a copy too large for the caches."""
+        source = np.ones(COPY_BYTES, dtype=np.uint8)
+        parts = list(zip(np.array_split(np.ones_like(source), threads), np.array_split(source, threads)))
+        best = float("inf")
+        with ThreadPoolExecutor(threads) as pool:
+            for _ in range(8):
+                start = time.perf_counter()
+                list(pool.map(lambda part: np.copyto(*part), parts))
+                best = min(best, time.perf_counter() - start)
+        return 2 * COPY_BYTES / best / 1e9
+
+    def peak_mb(self) -> float | None:
+        if sys.platform == "linux":
+            # Not getrusage, whose peak starts from the parent's.
+            with open("/proc/self/status") as status:
+                return next((int(row.split()[1]) / 1024 for row in status if row.startswith("VmHWM")), None)
+        if sys.platform == "darwin":
+            import resource
+
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        return None
+
+
+def _wait_until_idle() -> None:
+    """Thread pools spin after a call, and would take a core from the other side of a race."""
+    for _ in range(25):
+        used = time.process_time()
+        time.sleep(0.002)
+        if time.process_time() - used < 0.0005:
+            return

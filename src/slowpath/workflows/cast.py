@@ -1,0 +1,111 @@
+"""`cast`: change a model's compute type, faster or not, and verify the outputs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from slowpath.formats.model import Model
+from slowpath.formats.output import Destination
+from slowpath.measure.bench import Bench
+from slowpath.measure.runner import Runner
+from slowpath.measure.subject import Whole, run_whole
+from slowpath.measure.verify import interface_mismatch
+from slowpath.results.errors import CannotLoad, CannotRun, Refusal, SlowpathError
+from slowpath.results.findings import RewriteOutcome
+from slowpath.results.measurements import Outputs
+from slowpath.results.options import Options, PathLike
+from slowpath.results.report import Report
+from slowpath.rewrites.float32 import NOTHING_TO_WIDEN, to_float32
+from slowpath.rules import half_precision_on_cpu
+from slowpath.workflows.job import Job
+from slowpath.workflows.shipping import note_batch_1, note_unverified_signatures, publish
+
+DTYPES = ("float32",)
+
+
+def cast(
+    model: PathLike, dtype: str = "float32", *, output: PathLike, cast_io: bool = False, **options: Any
+) -> Report:
+    """Write a SavedModel or GraphDef that computes in `dtype`. Nothing is written if its outputs differ.
+
+    16-bit inputs and outputs keep their type unless `cast_io` is set. `options` are the fields of
+    `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
+    """
+    if dtype not in DTYPES:
+        raise SlowpathError(f"slowpath cannot cast to {dtype}.", f"Use --dtype {' or '.join(DTYPES)}.")
+    job = Job("cast", model, Options(**options))
+    destination = Destination(output, job.model.path, job.options.force)
+    if job.model.runtime != "tensorflow":
+        raise SlowpathError(
+            f"{model} is a .tflite file, which cannot be retyped.",
+            "Cast its SavedModel, and convert that again.",
+        )
+    rewrite, report = to_float32(keep_io=not cast_io), job.report
+    with job.bench() as bench:
+        bench.start_spares(2)
+        bench.say("Converting the model")
+        try:
+            result = rewrite.apply(job.model, bench)
+        except Refusal as refusal:
+            if str(refusal) != NOTHING_TO_WIDEN:
+                raise SlowpathError(
+                    str(refusal), "Rebuild the model under the float32 policy instead."
+                ) from None
+            report.rewrites = [RewriteOutcome(rewrite.name, half_precision_on_cpu.NAME, False, str(refusal))]
+            publish(job, bench, job.model, destination)
+            return report
+        outputs = report.outputs = _verify(job, bench, result, job.tolerance_for(rewrite), cast_io)
+        is_kept = outputs.verdict != "different"
+        reason = "Asked for." if is_kept else "Its outputs differ."
+        report.rewrites = [
+            RewriteOutcome(
+                rewrite.name, half_precision_on_cpu.NAME, is_kept, reason, (), report.speedup, outputs
+            )
+        ]
+        if is_kept:
+            publish(job, bench, result, destination)
+    return report
+
+
+def _verify(job: Job, bench: Bench, result: Model, tolerance: float, cast_io: bool) -> Outputs:
+    if mismatch := interface_mismatch(job.model, result, cast_io):
+        return Outputs("different", None, tolerance, mismatch)
+    try:
+        original = run_whole(bench, job.model, job.graph, job.request)
+        job.describe(original)
+        reference = original.reference
+    except CannotRun as error:
+        return _without_reference(job, bench, result, tolerance, error)
+    bench.say("Verifying the outputs")
+    try:
+        runner = Runner(bench, result)
+    except CannotRun as error:
+        return Outputs("different", None, tolerance, f"the result does not load. {error.message.rstrip('.')}")
+    outputs = reference.check(runner, tolerance, types_may_change=cast_io)
+    note_unverified_signatures(job, reference)
+    if outputs.verdict != "different":
+        converted = Whole(runner, original.workload)
+        job.report.speedup = original.speedup_of(converted)
+        note_batch_1(job, original, converted)
+        job.report.time = original.timing
+    return outputs
+
+
+def _without_reference(job: Job, bench: Bench, result: Model, tolerance: float, cause: CannotRun) -> Outputs:
+    """16-bit kernels are often what is missing, so the original not running is no reason to stop."""
+    if job.model.side_effects and not job.options.trust:
+        return Outputs("unproven", None, tolerance, str(cause).rstrip("."))
+    try:
+        job.describe(run_whole(bench, result, result.graph(job.graph.signature), job.request))
+        fate = "The result does run"
+    except CannotLoad as error:
+        if not isinstance(cause, CannotLoad):
+            return Outputs(
+                "different", None, tolerance, f"the result does not load. {error.message.rstrip('.')}"
+            )
+        if not error.lacks_an_op:  # damaged files would only be passed on
+            raise cause from None
+        fate = "Nor does the result"
+    except CannotRun:
+        fate = "Nor does the result"
+    return Outputs("unproven", None, tolerance, f"the original does not run here. {cause} {fate}")

@@ -1,0 +1,59 @@
+"""`check`: where the time goes, and why."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from slowpath.measure.runner import Runner
+from slowpath.measure.subject import Whole, open_subject
+from slowpath.results.errors import CannotRun, Refusal
+from slowpath.results.measurements import Speedup
+from slowpath.results.options import Options, PathLike
+from slowpath.results.report import Report
+from slowpath.rewrites.rewrite import ModelRewrite
+from slowpath.workflows.job import Job
+
+
+def check(model: PathLike, *, static: bool = False, **options: Any) -> Report:
+    """Time a model, find its hot ops and run the rules on it. With `static`, nothing is run.
+
+    `options` are the fields of `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
+    """
+    job = Job("check", model, Options(**options))
+    if static:
+        job.diagnose(job.static_evidence())
+        return job.report
+    to_try = {
+        rule.name: rewrite
+        for rule in job.rules
+        if rule.needs_trial
+        for rewrite in rule.propose(job.graph, job.model.runtime)[:1]
+        if isinstance(rewrite, ModelRewrite)
+    }
+    with job.bench() as bench:
+        bench.start_spares(1 + len(to_try))
+        subject = open_subject(bench, job.model, job.graph, job.request)
+        job.describe(subject)
+        trials = {}
+        if isinstance(subject, Whole):
+            trials = {
+                name: gain for name, rewrite in to_try.items() if (gain := _trial(job, subject, rewrite))
+            }
+        job.diagnose_measured(subject, trials)
+    return job.report
+
+
+def _trial(job: Job, subject: Whole, rewrite: ModelRewrite) -> Speedup | None:
+    """What the rewrite would gain. Its outputs are not checked, as nothing is written."""
+    bench = subject.bench
+    bench.say(f"Trying {rewrite.name}")
+    try:
+        runner = Runner(bench, rewrite.apply(subject.model, bench))
+        runner.select(subject.workload.call)
+    except (Refusal, CannotRun) as error:
+        job.caveat(f"{rewrite.name} could not be timed. {error.args[0]}")
+        return None
+    try:
+        return subject.speedup_of(Whole(runner, subject.workload))
+    finally:
+        runner.close()

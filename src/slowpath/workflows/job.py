@@ -1,0 +1,162 @@
+"""What every verb does first and last: read the model, describe the run, and fail with what is known."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+
+from slowpath.formats.recognise import read_model
+from slowpath.graph.shapes import Shapes
+from slowpath.hardware.processor import this_processor
+from slowpath.measure.bench import Bench
+from slowpath.measure.subject import InPieces, Subject, Whole
+from slowpath.measure.workload import Request
+from slowpath.results.errors import CannotRun, Failure, SlowpathError
+from slowpath.results.measurements import Speedup
+from slowpath.results.options import Options, PathLike
+from slowpath.results.report import Report
+from slowpath.rewrites.rewrite import Rewrite
+from slowpath.rules import find_rule, rules_except
+from slowpath.rules.rule import Evidence
+
+SPEED_VARIABLES = (
+    "TF_ENABLE_ONEDNN_OPTS",
+    "TF_NUM_INTRAOP_THREADS",
+    "TF_XLA_FLAGS",
+    "XLA_FLAGS",
+    "RUY_PATHS",
+)
+PHONE_CAVEAT = "A verdict from this processor tells little about a phone: time the file there too."
+
+
+class Job:
+    """One verb on one model, and the report that it fills in."""
+
+    def __init__(self, command: str, path: PathLike, options: Options) -> None:
+        self.options = options
+        self.rules = rules_except(options.ignore)
+        self.allowed = {find_rule(name).name for name in options.allow}
+        self.model = read_model(path)
+        self.graph = self.model.graph(options.signature)
+        self.request = Request.read(self.graph, options)
+        self.report = Report(
+            command, os.fspath(path), op_counts=dict(Counter(op.type for op in self.graph.ops))
+        )
+        environment = self.report.environment
+        environment.slowpath, environment.format = version("slowpath"), self.model.format
+        environment.saved_by, environment.signature = self.model.saved_by, self.graph.signature
+        for name, tensor in self.graph.inputs.items():
+            shape = self.request.shapes.get(name, tensor.shape)
+            environment.shapes[name] = None if shape is None else list(shape)
+            environment.dtypes[name] = tensor.dtype
+        if self.model.path.name.isdecimal() and self.model.path.name not in os.fspath(path):
+            self.caveat(f"Version {self.model.path.name}, the highest in the folder, was used.")
+
+    def tolerance_for(self, rewrite: Rewrite) -> float:
+        return rewrite.tolerance if self.options.tolerance is None else self.options.tolerance
+
+    def caveat(self, sentence: str) -> None:
+        if sentence not in self.report.caveats:
+            self.report.caveats.append(sentence)
+
+    @contextmanager
+    def bench(self) -> Iterator[Bench]:
+        """A model that was read but cannot run still gets its static report, on the error."""
+        try:
+            with Bench(self.options, self.model.runtime) as bench:
+                yield bench
+        except OSError as error:
+            raise SlowpathError(
+                f"A working file could not be written: {error.strerror or error}.",
+                "Free some space, or point TMPDIR at a larger disk.",
+            ) from None
+        except CannotRun as error:
+            if (
+                self.model.saved_by
+                and (measuring := bench.known_version)
+                and _release(measuring) < _release(self.model.saved_by)
+            ):
+                error.next_step = (
+                    f"TensorFlow {self.model.saved_by} saved it, and {measuring} is older. {error.next_step}"
+                )
+            if self.report.time is None:
+                self.diagnose(self.static_evidence())
+            self.report.error = Failure(error.message, error.next_step)
+            error.report = self.report
+            raise
+
+    def static_evidence(self) -> Evidence:
+        return Evidence(self.graph, self.model.runtime, Shapes(assumed_batch=1), device=self.options.device)
+
+    def diagnose(self, evidence: Evidence) -> None:
+        diagnoses = [rule.detect(evidence) for rule in self.rules]
+        report = self.report
+        report.findings = sorted(
+            (each for d in diagnoses for each in d.findings), key=lambda each: -(each.share or 0)
+        )
+        report.notes = [each for diagnosis in diagnoses for each in diagnosis.notes]
+        report.switches = [each for diagnosis in diagnoses for each in diagnosis.switches]
+
+    def diagnose_measured(self, subject: Subject, trials: Mapping[str, Speedup]) -> None:
+        profile = subject.profile
+        if isinstance(subject, Whole):
+            self.report.time = subject.timing
+        if profile:
+            self.report.ops = list(profile.ops)
+            self.report.environment.ceilings, self.report.environment.op_timing = (
+                profile.ceilings,
+                profile.method,
+            )
+        if isinstance(subject, Whole) and profile and profile.method == "cut-out":
+            self.caveat(
+                "The runtime's profiler could not be used, so the ops listed were timed cut out alone."
+            )
+        evidence = Evidence(
+            self.graph,
+            self.model.runtime,
+            subject.shapes,
+            device=subject.facts["device"],
+            runtime_title=f"{subject.facts['runtime']} {subject.facts['version']}",
+            profile=profile,
+            partitions=subject.partitions if isinstance(subject, Whole) else None,
+            trials=trials,
+        )
+        self.diagnose(evidence)
+
+    def describe(self, subject: Subject) -> None:
+        """Where and on what the model is measured."""
+        environment, facts, processor = self.report.environment, subject.facts, this_processor()
+        environment.runtime, environment.runtime_version = facts["runtime"], facts["version"]
+        environment.python, environment.interpreter = facts["python"], subject.bench.settings.interpreter
+        environment.device, environment.threads = facts["device"], facts["threads"]
+        environment.processor, environment.instruction_set = processor.name, processor.instruction_set
+        environment.platform = f"{platform.system()} {platform.machine()}"
+        environment.variables = {name: os.environ[name] for name in SPEED_VARIABLES if name in os.environ}
+        if isinstance(subject, InPieces):
+            environment.inputs = "generated"
+            self.caveat(
+                f"The whole model cannot run here: {subject.cause}. "
+                "Its heavy ops were run cut out alone, and times and shares cover only those."
+            )
+        else:
+            environment.inputs = os.fspath(self.options.inputs or "generated")
+            environment.shapes = {name: list(shape) for name, shape in subject.workload.shapes.items()}
+            for sentence in subject.workload.caveats:
+                self.caveat(sentence)
+        saved_by = self.model.saved_by
+        if saved_by and _release(saved_by) != _release(facts["version"]):
+            self.caveat(
+                f"TensorFlow {saved_by} saved this model, and {facts['version']} measured it. "
+                "A slowdown belongs to a version: --python measures on yours."
+            )
+        if self.model.runtime == "litert":
+            self.caveat(PHONE_CAVEAT)
+
+
+def _release(text: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text)[:2]))
