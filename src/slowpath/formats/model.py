@@ -89,7 +89,7 @@ class Model(ABC):
 
     @abstractmethod
     def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
-        """Write `op` alone, or what replaces it, at the given shapes. Raises Refusal if that can't be done."""
+        """Write `op` alone, or what replaces it, at the given shapes. Raises Refusal if it cannot."""
 
 
 def shape_or_refuse(tensor: Tensor, shapes: Shapes) -> Sizes:

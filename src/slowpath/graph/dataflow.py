@@ -34,3 +34,13 @@ def outputs_fed_by_inputs(graph: Graph) -> set[str]:
     """The outputs whose values, and not just shapes, depend on the inputs."""
     reached = set(downstream(graph.inputs.values(), lambda op, _: op.kind is not Kind.SHAPE))
     return {name for name, tensor in graph.outputs.items() if tensor in reached}
+
+
+def is_classifier(graph: Graph) -> bool:
+    """Whether the only output is scores: it comes from a softmax, or from a matrix product and its bias."""
+    if len(graph.outputs) != 1:
+        return False
+    op = next(iter(graph.outputs.values())).producer
+    while op and op.inputs and (op.kind in (Kind.MOVE, Kind.CAST) or op.type in ("BiasAdd", "Add", "AddV2")):
+        op = op.inputs[0].producer if op.type != "Merge" else None
+    return op is not None and (op.kind is Kind.MATMUL or "softmax" in op.type.lower())

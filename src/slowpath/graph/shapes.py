@@ -15,9 +15,10 @@ DEFAULT_SIZE = 128
 def transposed_output_shape(op: Op) -> Shape:
     """A transposed convolution's output shape, with None where it is decided at run time."""
     assert op.conv is not None and op.conv.output_shape is not None
-    declared = op.outputs[0].shape or (None,) * 4
+    declared = op.outputs[0].shape or ()
+    declared = declared if len(declared) == 4 else (None,) * 4
     requested = _known_items(op.conv.output_shape)
-    if requested is None or len(requested) != 4 or len(declared) != 4:
+    if requested is None or len(requested) != 4:
         return declared
     return tuple(
         second if first is None else first for first, second in zip(requested, declared, strict=True)
@@ -34,7 +35,7 @@ def _known_items(vector: Tensor) -> Shape | None:
 
 @dataclass(frozen=True)
 class Shapes:
-    """The shape of each tensor in one call. With `assumed_batch`, free sizes that no run showed are guessed."""
+    """Each tensor's shape in one call. With `assumed_batch`, the free sizes are guessed."""
 
     observed: Mapping[Tensor, Sizes] = field(default_factory=dict)
     assumed_batch: int | None = None

@@ -46,7 +46,7 @@ class Quantization:
 
 @dataclass(eq=False, repr=False)
 class Tensor:
-    """`shape` is None for an unknown rank and holds None for a free size; `ref` is the format's own handle."""
+    """`shape` is None for an unknown rank, and holds None for a free size. `ref` is the format's handle."""
 
     name: str
     dtype: str

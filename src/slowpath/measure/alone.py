@@ -1,4 +1,4 @@
-"""Ops cut out alone: to time them without a profiler, to run what a broken model holds, and to try rewrites."""
+"""Ops cut out alone: to time them without a profiler or without the whole model, and to try rewrites."""
 
 from __future__ import annotations
 

@@ -119,7 +119,7 @@ def _calls(name: str, array: Array, shape: Shape | None) -> list[Array]:
         return [array[None]]
     if array.size and array.ndim and fits(array.shape[1:], shape):
         return [array[index, ...] for index in range(min(len(array), MOST_SAMPLES))]
-    if shape and shape[0] and array.ndim and len(array) > shape[0] and fits(array.shape[1:], shape[1:]):
+    if shape and shape[0] and array.ndim > 1 and len(array) > shape[0] and fits(array.shape[1:], shape[1:]):
         batch = shape[0]
         return [array[at * batch : (at + 1) * batch] for at in range(min(len(array) // batch, MOST_SAMPLES))]
     raise SlowpathError(

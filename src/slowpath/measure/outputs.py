@@ -25,6 +25,7 @@ class Expectation:
     inputs: str  # as in "on 3 generated inputs"
     must_vary: frozenset[str] = frozenset()
     zero_points: Mapping[str, int] = field(default_factory=dict)
+    is_classifier: bool = False
     types_may_change: bool = False
 
 
@@ -45,7 +46,7 @@ def compare_outputs(
     }
     worst = max(errors.values(), default=0.0)
     on = f"on {count(len(expected), terms.inputs + ' input')}"
-    top1 = _top1_agreement(expected, actual)
+    top1 = _top1_agreement(expected, actual) if terms.is_classifier else None
     if worst > terms.tolerance:
         name = max(errors, key=lambda each: errors[each])
         reason = f"output {name} is off by {worst:.1e} {on}, past the tolerance of {terms.tolerance:g}"
@@ -132,9 +133,6 @@ def _signal(arrays: Sequence[Array], zero_point: int | None) -> float:
 def _top1_agreement(
     expected: Sequence[Mapping[str, Array]], actual: Sequence[Mapping[str, Array]]
 ) -> float | None:
-    """For a model whose one output is a row of scores for each example."""
-    if len(expected[0]) != 1:
-        return None
     [name] = expected[0]
     if any(
         each[name].ndim != 2 or each[name].shape[1] < 2 or each[name].dtype.kind != "f" for each in expected

@@ -70,7 +70,7 @@ def trace_call(
         worth_timing = worth_timing + [op for op in graph.ops if op not in inside and not op.is_heavy]
     else:
         spent = _trace_tensorflow(runner, graph, calls)
-    if spent:
+    if spent is not None:
         return spent, "profiler"
     return time_ops_alone(runner.bench, model, costliest_first(worth_timing, shapes), shapes), "cut-out"
 
@@ -102,16 +102,16 @@ def _trace_litert(
     calls: int,
     partitions: list[list[Op]],
 ) -> list[Spent] | None:
-    worker, path, inputs = bench.take_worker(), model.path.absolute(), str(bench.new_path("profiled.npz"))
+    worker, path, inputs = (
+        bench.take_worker(),
+        bench.new_path("profiled.tflite"),
+        bench.new_path("inputs.npz"),
+    )
     try:
-        if any(tensor.fixed_shape is None for tensor in (*graph.inputs.values(), *graph.outputs.values())):
-            path = bench.new_path("fixed.tflite")
-            model.write_at_shapes(graph, shapes, path)
-        save_arrays(inputs, {name: call.feeds[name] for name in model.input_order(graph.signature)})
-        request = {"path": str(path), "signature": model.signatures.index(graph.signature), "inputs": inputs}
-        return litert.read_events(
-            graph, worker.task("profile", "profiling", calls=calls, **request), partitions
-        )
+        order = model.write_for_profiler(graph, shapes, path)
+        save_arrays(str(inputs), {name: call.feeds[name] for name in order})
+        events = worker.task("profile", "profiling", path=str(path), inputs=str(inputs), calls=calls)
+        return litert.read_events(graph, events, partitions)
     except (CannotRun, Refusal):
         return None
     finally:

@@ -63,7 +63,7 @@ def effect_of(ratio: float, low: float | None, high: float | None) -> Effect:
 
 
 def combine(repeats: Sequence[Speedup]) -> Speedup:
-    """Races in separate pairs of processes. The interval covers them all, so one lucky pair decides nothing."""
+    """Races in separate pairs of processes. The interval covers all, so one lucky pair decides nothing."""
     ratio = float(np.exp(np.mean([math.log(each.ratio) for each in repeats])))
     before_ms = float(np.exp(np.mean([math.log(each.before_ms) for each in repeats])))
     lows = [each.low for each in repeats if each.low is not None]

@@ -20,6 +20,8 @@ from slowpath.results.errors import CannotLoad, Rejected
 from slowpath.results.measurements import Profile, Speedup, Timing
 from slowpath.results.wording import listed
 
+SHORT_CALL_MS = 0.1
+
 
 class Whole:
     """A model that runs."""
@@ -90,7 +92,10 @@ class Whole:
         ms = self.steady.ms
         self.bench.say("Profiling the ops")
         spent, method = profile.trace_call(self.runner, self.graph, self.workload.call, self.shapes, ms)
-        return profile.build_profile(self.bench, spent, method, self.shapes, ms, self.facts["threads"])
+        # LiteRT's events cover the call, unless its ops are too short for their clock.
+        is_covered = self.model.runtime == "litert" and method == "profiler" and ms > SHORT_CALL_MS
+        whole_ms = None if is_covered else ms
+        return profile.build_profile(self.bench, spent, method, self.shapes, whole_ms, self.facts["threads"])
 
 
 class InPieces:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from slowpath.formats.model import Model
-from slowpath.graph.dataflow import outputs_fed_by_inputs
+from slowpath.graph.dataflow import is_classifier, outputs_fed_by_inputs
 from slowpath.graph.view import HALF_TYPES, Graph, Tensor, is_float
 from slowpath.measure import input_shapes
 from slowpath.measure.outputs import Expectation, compare_outputs
@@ -92,7 +92,8 @@ def expectation(graph: Graph, tolerance: float, inputs: str) -> Expectation:
         name: each.quantization.zero_point for name, each in graph.outputs.items() if each.quantization
     }
     amounts = {name for name, each in graph.outputs.items() if is_float(each.dtype) or name in quantized}
-    return Expectation(tolerance, inputs, frozenset(amounts & outputs_fed_by_inputs(graph)), quantized)
+    must_vary = frozenset(amounts & outputs_fed_by_inputs(graph))
+    return Expectation(tolerance, inputs, must_vary, quantized, is_classifier(graph))
 
 
 def worst_of(verdicts: list[Outputs]) -> Outputs:

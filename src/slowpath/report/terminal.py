@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.bar import Bar
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
@@ -19,7 +19,8 @@ from slowpath.results.measurements import OpTime
 from slowpath.results.report import Report
 from slowpath.results.wording import count, listed, milliseconds, percent, shape_text
 
-MOST_ROWS, SMALLEST_SHARE, LONGEST_NAME = 6, 0.01, 48
+MOST_ROWS, SMALLEST_SHARE, LONGEST_NAME = 6, 0.01, 40
+UNWRAPPED = 4000
 
 
 def print_report(report: Report, console: Console, flags: Sequence[str] = ()) -> None:
@@ -32,11 +33,15 @@ def print_report(report: Report, console: Console, flags: Sequence[str] = ()) ->
         _outcome(report),
         _caveats(report),
     ]
-    for number, section in enumerate(filter(None, map(list, sections))):
-        if number:
-            console.print()
-        for part in section:
-            console.print(part, soft_wrap=isinstance(part, Text) and not console.is_terminal)
+    parts: list[RenderableType] = []
+    for section in filter(None, map(list, sections)):
+        parts += [Text(), *section] if parts else section
+    if console.is_terminal:
+        console.print(Group(*parts))
+        return
+    # In a pipe or a log nothing is wrapped or padded, so that grep finds whole sentences.
+    for line in console.render_lines(Group(*parts), console.options.update(width=UNWRAPPED), pad=False):
+        print("".join(segment.text for segment in line).rstrip(), file=console.file, flush=True)
 
 
 def print_failure(failure: Failure, console: Console) -> None:
@@ -95,7 +100,7 @@ def _ops(report: Report) -> Iterator[RenderableType]:
         if share >= SMALLEST_SHARE or not number:
             ms = f"{milliseconds(sum(op.ms for op in ops))} ms"
             amount = count(report.op_counts.get(kind, len(ops)), "op")
-            table.add_row(_text(kind), amount, ms, percent(share), Bar(1, 0, share, width=12), _rate(ops))
+            table.add_row(_text(kind), amount, ms, percent(share), Bar(1, 0, share, width=10), _rate(ops))
     yield Padding(table, (0, 0, 0, 2), expand=False)
 
 
@@ -169,6 +174,8 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
             state = _text("kept     ", "green") if rewrite.kept else _text("dropped  ", "yellow")
             yield state + _text(rewrite.name, "bold") + _text(f"  {_names(rewrite.ops)}".rstrip())
             yield _indented(rewrite.reason)
+    if report.command == "fix" and report.rewrites:
+        yield Text()
     if speedup := report.speedup:
         times = f"{milliseconds(speedup.before_ms)} ms before, {milliseconds(speedup.after_ms)} ms after"
         yield _text("Speed:    ") + _text(str(speedup), "bold") + _text(f": {times}")

@@ -13,7 +13,7 @@ from slowpath.results.errors import Refusal
 from slowpath.rewrites.phases import Axis, phase_filter
 from slowpath.rewrites.rewrite import OpRewrite
 
-# How many output channels matrix kernels compute at once, from AVX2 to AVX-512. Fewer output channels leave lanes idle.
+# How many output channels matrix kernels compute at once, from AVX2 to AVX-512. Fewer leave lanes idle.
 LANE_WIDTHS = (16, 32, 64)
 
 

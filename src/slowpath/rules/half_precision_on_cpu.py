@@ -20,8 +20,8 @@ Ops that compute in float16 or bfloat16 in a model that runs on a CPU. Training 
 
 Most processors have no 16-bit arithmetic, so TensorFlow converts each number to float32 and back, and old
 releases do that outside their fast matrix kernels. The cost belongs to the stack: one file can be tens of
-times slower on one TensorFlow release and lose nothing on another. So slowpath times a float32 copy instead of
-guessing, and leaves a note even when 16 bits cost nothing. Use `--python` to measure on the stack that serves.
+times slower on one TensorFlow release and lose nothing on another. So slowpath times a float32 copy, and
+leaves a note even when 16 bits cost nothing. Use `--python` to measure on the stack that serves the model.
 
 ## Fix the file
 
@@ -29,8 +29,8 @@ guessing, and leaves a note even when 16 bits cost nothing. Use `--python` to me
 slowpath cast MODEL -o OUT --dtype float32
 ```
 
-`cast` always converts; `fix` does so only if the copy is faster. The outputs move by the rounding that 16 bits
-had added. For a .tflite, cast the SavedModel and convert that again.
+`cast` always converts; `fix` does so only if the copy is faster. The outputs move by the rounding that
+16 bits had added. For a .tflite, cast the SavedModel and convert that again.
 
 ## Fix the source
 

@@ -31,13 +31,14 @@ a new conversion.
 
 | Reason | Change |
 |---|---|
-| The output shape is computed at run time | Convert with a fixed batch size: `keras.Input(shape, batch_size=1)` |
+| The output shape is computed at run time | Fix the batch size: `keras.Input(shape, batch_size=1)` |
 | Dynamic-range weights on a depthwise convolution | Quantize fully to int8, or use float16 weights |
 | int16 activations | Use int8 or float32 activations |
 | A filter computed at run time | Make it a constant before converting |
 | No kernel for the op | Write it with ops that XNNPACK has, such as 2-D convolutions for a 3-D one |
 """
-MOST_REASONS = 4
+RESOLUTION_MS = 0.004  # below this, most of an op's time is that of measuring it
+MOST_REASONS, WORTH_A_REASON = 4, 0.01
 
 
 def detect(evidence: Evidence) -> Diagnosis:
@@ -60,24 +61,28 @@ def _measure(evidence: Evidence) -> Diagnosis:
         else "no op outside it"
     )
     reason += f"; {count(len(evidence.partitions), 'partition')}" if evidence.partitions else ""
+    if evidence.profile.method == "cut-out":
+        reason = f"of those timed alone, {reason}"
+        engaged = "unknown" if engaged == "yes" and evidence.partitions is None else engaged
     diagnosis = Diagnosis(switches=[Switch("xnnpack", engaged, "unknown", "measured", reason)])
     if not outside:
         return diagnosis
 
-    def cost(ops: list[Op]) -> str:
-        times = evidence.times_of(ops)
-        return (
-            f", {milliseconds(sum(row.ms for row in times))} ms, {percent(sum(row.share for row in times))}"
-        )
-
     ops = [evidence.graph.by_name[row.name] for row in outside]
     # Old interpreters ship without XNNPACK, and then no op is to blame.
     is_absent = engaged == "no" and any(op.is_heavy and not certain_refusal(op) for op in ops)
-    reasons = _reasons(
-        ops, (lambda op: "this interpreter does not use XNNPACK") if is_absent else explain_refusal, cost
+    groups = _by_reason(
+        ops, (lambda _: "this interpreter does not use XNNPACK") if is_absent else explain_refusal
     )
-    message = f"{percent(share).capitalize()} of the time is spent outside XNNPACK.\n{reasons}"
-    return diagnosis.add(_finding("measured", ops, message, share), share >= FINDING_SHARE)
+    costs = {key: evidence.times_of(members) for key, members in groups.items()}
+    lines = [f"{percent(share).capitalize()} of the time is spent outside XNNPACK."]
+    for (kind, why), rows in sorted(costs.items(), key=lambda item: -sum(row.ms for row in item[1])):
+        ms, part = sum(row.ms for row in rows), sum(row.share for row in rows)
+        if len(lines) == 1 or (part >= WORTH_A_REASON and len(lines) <= MOST_REASONS):
+            lines.append(f"{kind} ({count(len(rows), 'op')}, {milliseconds(ms)} ms, {percent(part)}): {why}.")
+    message = "\n".join(lines)
+    sure_share = sum(row.share for row in outside if row.ms >= RESOLUTION_MS)
+    return diagnosis.add(_finding("measured", ops, message, share), sure_share >= FINDING_SHARE)
 
 
 def _predict(evidence: Evidence) -> Diagnosis:
@@ -88,7 +93,9 @@ def _predict(evidence: Evidence) -> Diagnosis:
         share_of_flops(ops, evidence.graph.ops, evidence.shapes) if any(op.is_heavy for op in ops) else None
     )
     weight = "" if share is None else f", which hold {percent(share)} of the FLOPs"
-    message = f"XNNPACK is expected to refuse these{weight}.\n{_reasons(ops, explain_refusal, lambda _: '')}"
+    message = f"XNNPACK is expected to refuse these{weight}."
+    for (kind, why), members in _by_reason(ops, explain_refusal).items():
+        message += f"\n{kind} ({count(len(members), 'op')}): {why}."
     return Diagnosis().add(_finding("predicted", ops, message, share), (share or 0) >= FINDING_SHARE)
 
 
@@ -96,20 +103,11 @@ def _finding(basis: Basis, ops: list[Op], message: str, share: float | None) -> 
     return Finding(NAME, basis, tuple(op.name for op in ops), message, any(map(can_rewrite, ops)), share)
 
 
-def _reasons(ops: Iterable[Op], explain: Callable[[Op], str], cost: Callable[[list[Op]], str]) -> str:
+def _by_reason(ops: Iterable[Op], explain: Callable[[Op], str]) -> dict[tuple[str, str], list[Op]]:
     groups: dict[tuple[str, str], list[Op]] = defaultdict(list)
     for op in ops:
         groups[op.type, explain(op)].append(op)
-    lines = [
-        f"{kind} ({count(len(members), 'op')}{cost(members)}): {why}."
-        for (kind, why), members in groups.items()
-    ]
-    rest = (
-        [f"And {count(len(lines) - MOST_REASONS, 'more kind')} of op."]
-        if len(lines) > MOST_REASONS + 1
-        else lines[MOST_REASONS:]
-    )
-    return "\n".join(lines[:MOST_REASONS] + rest)
+    return groups
 
 
 RULE = Rule(NAME, "Ops that XNNPACK refused run on slower kernels.", PAGE, detect)

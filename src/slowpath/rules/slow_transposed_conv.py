@@ -13,8 +13,8 @@ NAME = "slow-transposed-conv"
 PAGE = """\
 ## What it finds
 
-Transposed convolutions (`TRANSPOSE_CONV`, `Conv2DBackpropInput`) that run at under half of what this processor
-can do for their FLOPs and bytes.
+Transposed convolutions (`TRANSPOSE_CONV`, `Conv2DBackpropInput`) that run at under half of what this
+processor can do for their FLOPs and bytes.
 
 ## Why it is slow
 
@@ -29,8 +29,8 @@ slowpath fix MODEL -o OUT
 
 With stride s, every s-th output is a plain convolution with every s-th tap. `fix` writes the op as one such
 convolution with s times the channels, and a reshape. That is the same sum in another order, so only rounding
-differs. Each op is timed both ways, and the faster is kept. One difference: an infinite input spreads to a few
-more outputs, as it also meets the zeros that pad the new filter.
+differs. Each op is timed both ways, and the faster is kept. One difference: an infinite input spreads to
+a few more outputs, as it also meets the zeros that pad the new filter.
 
 ## Fix the source
 

@@ -43,8 +43,9 @@ def explain_refusal(op: Op) -> str:
         return "it is a custom op"
     if op.kind is Kind.SHAPE or op.dtype in ("int32", "int64", "bool", "string"):
         return "it works on sizes, indices or flags, not on activations"
-    if op.dtype not in (*ACCEPTED_TYPES, None):
-        return f"its activations are {op.dtype}"
+    for dtype in (op.dtype, *(each.dtype for each in op.inputs[:1])):
+        if dtype in ("int16", "float16", "float64", "complex64"):
+            return f"its activations are {dtype}"
     if op.kind is Kind.MOVE and any(each.dtype == "int32" and not each.is_constant for each in op.inputs[1:]):
         return "its sizes are computed at run time"
     return f"this XNNPACK does not take it in {op.dtype} with these options"

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from statistics import median
+from statistics import mean, median
 
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.traces.events import Spent
 
 Event = tuple[bool, str, int, int, int]  # inside the delegate, tag, subgraph, node, microseconds
+
+COARSE_MS = 0.005
 
 # XNNPACK names a kernel, not an op, and runs a 1x1 convolution as a matrix product.
 HEAVY_KERNELS = {
@@ -66,7 +68,9 @@ def read_events(
         for each in spent:
             samples[each.name].append(each)
     for rows in samples.values():
-        rows[0].ms = median(row.ms for row in rows)
+        times = [row.ms for row in rows]
+        # Events are whole microseconds, and only a mean sees between those.
+        rows[0].ms = median(times) if median(times) > COARSE_MS else mean(times)
     return [rows[0] for rows in samples.values()]
 
 

@@ -54,20 +54,20 @@ class Api:
         return result
 
 
-def profile(
-    package: Any, path: str, signature: int, feeds: dict[str, Any], calls: int, threads: int
-) -> list[Any]:
+def profile(package: Any, path: str, feeds: dict[str, Any], calls: int, threads: int) -> list[Any]:
     """For each call, its events in order: (inside the delegate, tag, subgraph, node, microseconds).
 
-    `feeds` are in the order of the signature's inputs, and the file's shapes must be theirs.
+    `feeds` are in the order of the first signature's inputs, and the file's shapes must be theirs.
     """
-    api, index = Api(package), c_size_t(signature)
+    api, index = Api(package), c_size_t(0)
     environment = api.get("CreateEnvironment", 0, None)
     model = api.get("CreateModelFromFile", environment, os.fsencode(path))
     options = api.get("CreateOptions")
     api.call("SetOptionsHardwareAccelerators", options, CPU_ACCELERATOR)
     payloads = {
         b"runtime_options_string": ctypes.create_string_buffer(b"enable_profiling = true\n"),
+        # Releases differ in what they call these options.
+        b"cpu_options": ctypes.create_string_buffer(b"num_threads = %d\n" % threads),
         b"xnnpack": ctypes.create_string_buffer(b"num_threads = %d\n" % threads),
     }
     for name, payload in payloads.items():

@@ -41,10 +41,8 @@ class Runtime:
     def load(self, source: dict[str, Any]) -> LoadedModel:
         return LoadedModel(self, source)
 
-    def profile(self, path: str, signature: int, inputs: str, calls: int) -> list[Any]:
-        return litert_profiler.profile(
-            self.package, path, signature, load_arrays(inputs), calls, self.threads
-        )
+    def profile(self, path: str, inputs: str, calls: int) -> list[Any]:
+        return litert_profiler.profile(self.package, path, load_arrays(inputs), calls, self.threads)
 
 
 class LoadedModel:

@@ -14,7 +14,7 @@ import numpy as np
 
 from .protocol import load_arrays, save_arrays
 
-COPY_BYTES = 48 * 2**20
+COPY_BYTES = 40 * 2**20
 
 
 class Service:
@@ -78,7 +78,7 @@ class Service:
         parts = list(zip(np.array_split(np.ones_like(source), threads), np.array_split(source, threads)))
         best = float("inf")
         with ThreadPoolExecutor(threads) as pool:
-            for _ in range(8):
+            for _ in range(6):
                 start = time.perf_counter()
                 list(pool.map(lambda part: np.copyto(*part), parts))
                 best = min(best, time.perf_counter() - start)

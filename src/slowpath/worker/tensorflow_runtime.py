@@ -126,7 +126,7 @@ class InSession(Loaded):
         fed = {
             layout["inputs"][name]["tensor"]: value for name, value in self._typed(signature, feeds).items()
         }
-        self._run = lambda **options: self._session.run(layout["outputs"], fed, **options)
+        self._run: Callable[..., Any] = lambda **options: self._session.run(layout["outputs"], fed, **options)
         return self._run
 
     def trace(self, call: Call, calls: int, folder: str) -> dict[str, Any]:

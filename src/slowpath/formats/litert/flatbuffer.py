@@ -112,7 +112,7 @@ def _refuse_what_would_be_lost(model: Any) -> None:
 
 
 def _append_zip(original: Path, path: Path) -> None:
-    """Label files and the like ride in a zip after the flatbuffer, whose offsets count from the file's start."""
+    """Labels ride in a zip after the flatbuffer, whose offsets count from the file's start."""
     if not zipfile.is_zipfile(original):
         return
     try:

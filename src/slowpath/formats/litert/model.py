@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from slowpath.formats.litert import editor, flatbuffer, reader, versions
-from slowpath.formats.litert.flatbuffer import items
+from slowpath.formats.litert import editor, flatbuffer, profiled, reader, versions
 from slowpath.formats.model import CutOut, Model
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
@@ -67,17 +66,11 @@ class LiteRTModel(Model):
         flatbuffer.write(tree, path)
         return CutOut(LiteRTModel(path), fixed)
 
-    def write_at_shapes(self, graph: Graph, shapes: Shapes, path: Path) -> None:
-        """Write the model with the shapes of one call stored in it, as the profiler cannot resize."""
+    def write_for_profiler(self, graph: Graph, shapes: Shapes, path: Path) -> list[str]:
+        """Write a copy that the profiler can run. Returns the order in which it takes its inputs."""
         tree = flatbuffer.parse(self.path)
-        for tensor in {*graph.inputs.values(), *(output for op in graph.ops for output in op.outputs)}:
-            if (sizes := shapes.of(tensor)) is not None:
-                stored = tree.subgraphs[tensor.ref[0]].tensors[tensor.ref[1]]
-                stored.shape, stored.shapeSignature = list(sizes), None
+        entry = self.entries[graph.signature]
+        profiled.fix_shapes(tree, graph, shapes)
+        profiled.hide_outputs(tree, entry)
         flatbuffer.write(tree, path)
-
-    def input_order(self, signature: str) -> list[str]:
-        """The signature's inputs as its subgraph lists them."""
-        entry = self.entries[signature]
-        order = items(self._tree.subgraphs[entry.subgraph].inputs)
-        return sorted(entry.inputs, key=lambda name: order.index(entry.inputs[name]))
+        return list(entry.inputs)

@@ -108,6 +108,8 @@ def _tensor(model: Any, stored: Any, ref: tuple[int, int]) -> Tensor:
     tensor = Tensor(text(stored.name), TYPE_NAMES.get(stored.type, "unknown"), shape, ref, tuple(sizes))
     if has_data(model, stored):
         tensor.read = partial(stored_values, model, stored)
+        if tensor.dtype == "int32" and not stored.sparsity:
+            tensor.read()  # the rules read sizes from these, so a damaged one has to fail here
     scales = items(stored.quantization.scale) if stored.quantization else []
     if scales:
         zero_points = items(stored.quantization.zeroPoint) or [0]
@@ -134,7 +136,7 @@ def _op(model: Any, stored: Any, ref: tuple[int, int], tensors: list[Tensor]) ->
         op.conv = _convolution(op, options)
     elif op.kind is Kind.MATMUL:
         op.attributes = {
-            "contracted_axis": -1 if name == "FULLY_CONNECTED" or getattr(options, "adjY", 0) else -2
+            "contracted_axis": -1 if name == "FULLY_CONNECTED" or getattr(options, "adjY", False) else -2
         }
     elif op.kind is Kind.GATHER:
         op.attributes = {"indices": int(name == "GATHER"), "axis": getattr(options, "axis", 0)}
@@ -143,6 +145,8 @@ def _op(model: Any, stored: Any, ref: tuple[int, int], tensors: list[Tensor]) ->
 
 def _convolution(op: Op, options: Any) -> Convolution:
     transposed = op.kind is Kind.TRANSPOSED_CONV
+    if len(op.outputs) != 1 or min(options.strideH, options.strideW) < 1 or 0 in (op.inputs[1].shape or ()):
+        raise ValueError("not a convolution")
     bias = op.inputs[3:] if transposed else op.inputs[2:]
     return Convolution(
         data=op.inputs[2 if transposed else 0],

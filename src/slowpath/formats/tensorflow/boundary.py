@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from slowpath.formats.tensorflow.nodes import FLOAT, output_types
-from slowpath.formats.tensorflow.scope import Scope, graph_port, is_control, node_name
+from slowpath.formats.tensorflow.scope import Scope, graph_port, node_name
 from slowpath.formats.tensorflow.widen import HALVES
 
 KERAS_MODELS = ("_tf_keras_model", "_tf_keras_network", "_tf_keras_sequential")
@@ -40,18 +40,14 @@ class GraphBoundary:
                 continue
             readers = list(scope.nodes)
             inner = self._narrow(scope, scope.by_name[name], types, halves)
-            sources = {
-                port: scope.add_cast(f"{name}/to_float32", f"{name}:{port}", types[port], FLOAT)
-                if port in halves and (name, port) in self._fed
-                else f"{name if (name, port) in self._fed else inner}:{port}"
-                for port in range(len(types))
-            }
-            scope.rewire(
-                lambda edge: (
-                    sources[graph_port(edge)] if node_name(edge) == name and not is_control(edge) else edge
-                ),
-                readers,
-            )
+            moves = {}
+            for port, code in enumerate(types):
+                edge = f"{name}:{port}"
+                if (name, port) not in self._fed:
+                    moves[edge] = f"{inner}:{port}"
+                elif port in halves:
+                    moves[edge] = scope.add_cast(f"{name}/to_float32", edge, code, FLOAT)
+            scope.redirect(moves, readers)
 
     def _narrow(self, scope: Scope, node: Any, types: list[int], halves: set[int]) -> str:
         """Make the node's name give 16 bits again. Returns the name that now gives float32."""
@@ -145,7 +141,7 @@ class FunctionBoundary:
 
 
 def exposed_functions(meta_graph: Any) -> list[FunctionBoundary]:
-    """Those with a 16-bit input or output, on the root and the models that it holds, but not on their layers."""
+    """Those with a 16-bit input or output, on the root and on models, but not on their layers."""
     objects = meta_graph.object_graph_def.nodes
     holders: dict[str, list[Any]] = {}
     pending, seen = [0] if objects else [], {0}

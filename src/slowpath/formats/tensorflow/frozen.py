@@ -1,4 +1,4 @@
-"""A frozen GraphDef. It has no signature: its placeholders are its inputs, and what nothing reads its outputs."""
+"""A frozen GraphDef. Its placeholders are its inputs, and the nodes that nothing reads its outputs."""
 
 from __future__ import annotations
 

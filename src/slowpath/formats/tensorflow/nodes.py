@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from slowpath.graph.view import Array, Shape
@@ -34,7 +33,14 @@ TYPE_NAMES = {
     23: "uint64",
 }
 TYPE_CODES = {name: code for code, name in TYPE_NAMES.items()}
-VALUE_FIELDS = {"float32": "float_val", "float64": "double_val", "int64": "int64_val", "bool": "bool_val"}
+VALUE_FIELDS = {
+    "uint32": "uint32_val",
+    "uint64": "uint64_val",
+    "float32": "float_val",
+    "float64": "double_val",
+    "int64": "int64_val",
+    "bool": "bool_val",
+}
 COMPARISONS = {
     "Equal",
     "NotEqual",
@@ -106,25 +112,26 @@ def output_types(node: Any, op_defs: Mapping[str, Any]) -> list[int]:
 
 
 def tensor_values(proto: Any) -> Array:
-    """A numeric TensorProto as an array."""
+    """A TensorProto of a type that NumPy has, as an array."""
     name, shape = type_name(proto.dtype), [dim.size for dim in proto.tensor_shape.dim]
-    dtype = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
     content = proto.tensor_content
     if content:
-        return np.frombuffer(content, dtype).reshape(shape)
-    return _repeat_last(listed_values(proto, dtype), prod(shape)).reshape(shape)
+        values: Array = np.frombuffer(content, name)
+    elif proto.dtype == HALF:
+        values = half_bits(proto).view(name)
+    else:
+        values = np.array(getattr(proto, VALUE_FIELDS.get(name, "int_val")), name)
+    return _repeat_last(values, prod(shape)).reshape(shape)
 
 
-def listed_values(proto: Any, dtype: Any) -> Array:
-    if proto.dtype in (HALF, BFLOAT16):
-        return np.array(proto.half_val, np.int64).astype(np.uint16).view(dtype)
-    return np.array(getattr(proto, VALUE_FIELDS.get(type_name(proto.dtype), "int_val")), dtype)
+def half_bits(proto: Any) -> Array:
+    return np.array(proto.half_val, np.int64).astype(np.uint16)
 
 
 def _repeat_last(values: Array, size: int) -> Array:
     if not values.size:
         return np.zeros(size, values.dtype)
-    return np.pad(values, (0, size - values.size), mode="edge")
+    return values if values.size == size else np.pad(values, (0, size - values.size), mode="edge")
 
 
 def new_node(nodes: Any, name: str, op: str, inputs: list[str], **types: int) -> Any:

@@ -32,9 +32,9 @@ KINDS = {
         Kind.TRANSPOSED_CONV: "Conv2DBackpropInput",
         Kind.MATMUL: "MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum",
         Kind.CAST: "Cast",
-        Kind.MOVE: "Identity IdentityN Enter Exit Switch Merge NextIteration StopGradient ReadVariableOp Reshape "
-        "Squeeze ExpandDims Transpose Slice StridedSlice ConcatV2 Pad PadV2 Split SplitV Unpack Tile Select "
-        "SelectV2 ReverseV2 EnsureShape PlaceholderWithDefault TensorListFromTensor TensorListGetItem",
+        Kind.MOVE: "Identity IdentityN Enter Exit Switch Merge NextIteration StopGradient ReadVariableOp "
+        "Reshape Squeeze ExpandDims Transpose Slice StridedSlice ConcatV2 Pad PadV2 Split SplitV Unpack Tile "
+        "Select SelectV2 ReverseV2 EnsureShape PlaceholderWithDefault TensorListFromTensor TensorListGetItem",
         Kind.GATHER: "Gather GatherV2 ResourceGather",
         Kind.ONE_HOT: "OneHot",
         Kind.SHAPE: "Shape ShapeN Size Rank",
@@ -78,7 +78,7 @@ def _describe_source(tensor: Tensor, node: Any) -> None:
     if node.op == "Const":
         proto = attribute(node, "value")
         tensor.shape = shape_of(proto.tensor_shape)
-        if "int" in tensor.dtype or "float" in tensor.dtype:
+        if tensor.dtype.startswith(("int", "uint", "float")):
             tensor.read = partial(tensor_values, proto)
     elif "shape" in node.attr:
         tensor.shape = shape_of(node.attr["shape"].shape)

@@ -22,7 +22,9 @@ FILES = {
     "tensorflow.SavedModel": "tensorflow/core/protobuf/saved_model.proto",
     "tensorflow.Example": "tensorflow/core/example/example.proto",
     "tensorflow.profiler.XSpace": "tsl/profiler/protobuf/xplane.proto",
-    "third_party.tensorflow.python.keras.protobuf.SavedMetadata": "python/keras/protobuf/saved_metadata.proto",
+    "third_party.tensorflow.python.keras.protobuf.SavedMetadata": (
+        "tensorflow/python/keras/protobuf/saved_metadata.proto"
+    ),
     "xla.HloProto": "xla/service/hlo.proto",
 }
 _pool = descriptor_pool.DescriptorPool()

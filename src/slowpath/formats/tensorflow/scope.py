@@ -54,14 +54,15 @@ class Scope:
         node.name = self.fresh_name(wanted)
         self.by_name[node.name] = node
 
-    def rewire(self, change: Callable[[str], str], nodes: Iterable[Any] | None = None) -> None:
-        for node in self.nodes if nodes is None else nodes:
-            changed = [change(edge) for edge in node.input]
-            if changed != list(node.input):
-                node.input[:] = changed
+    def redirect(self, moves: Mapping[str, str], readers: Iterable[Any]) -> None:
+        """Make `readers`, and a function's results, read other tensors. Keys are spelled with their port."""
+        for node in readers:
+            for index, edge in enumerate(node.input):
+                if moved := moves.get(edge) or moves.get(f"{edge}:0"):
+                    node.input[index] = moved
         if self.function:
             for key, edge in list(self.function.ret.items()):
-                self.function.ret[key] = change(edge)
+                self.function.ret[key] = moves.get(edge, edge)
 
     def drop_unread(self, suspects: Iterable[str], droppable: Callable[[Any], bool]) -> None:
         """Remove the suspects that nothing reads, and then what only they read."""

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from google.protobuf.message import Message
 
-from slowpath.formats.tensorflow.nodes import BFLOAT16, FLOAT, HALF, REF_OFFSET, attribute, listed_values
-from slowpath.formats.tensorflow.scope import Scope, is_control, node_name, scopes_of
+from slowpath.formats.tensorflow.nodes import BFLOAT16, FLOAT, HALF, REF_OFFSET, attribute, half_bits
+from slowpath.formats.tensorflow.scope import Scope, scopes_of
 
 HALVES = (HALF, BFLOAT16)
 WIDER = {
@@ -83,12 +82,16 @@ def widen_types(proto: Any) -> bool:
 def _widen_tensor(tensor: Any) -> bool:
     if tensor.dtype not in HALVES:
         return False
-    dtype = np.float16 if tensor.dtype == HALF else ml_dtypes.bfloat16
+    bits = half_bits(tensor) if tensor.half_val else np.frombuffer(tensor.tensor_content, np.uint16)
+    if tensor.dtype == HALF:
+        values = bits.view(np.float16).astype(np.float32)
+    else:  # bfloat16 is the upper half of a float32
+        values = (bits.astype(np.uint32) << 16).view(np.float32)
     if tensor.half_val:  # the short form, where the last value repeats, stays short
-        tensor.float_val.extend(listed_values(tensor, dtype).astype(np.float32).tolist())
+        tensor.float_val.extend(values.tolist())
         tensor.ClearField("half_val")
     else:
-        tensor.tensor_content = np.frombuffer(tensor.tensor_content, dtype).astype(np.float32).tobytes()
+        tensor.tensor_content = values.tobytes()
     tensor.dtype = FLOAT
     return True
 
@@ -116,8 +119,7 @@ def _casts_to_identities(scope: Scope, casts: list[Any]) -> None:
         for key in {"SrcT", "DstT", "Truncate"} & set(node.attr):
             del node.attr[key]
     if scope.function and casts:
-        renamed = {scope.edge(node.name, "y"): scope.edge(node.name) for node in casts}
-        scope.rewire(lambda edge: renamed.get(edge, edge))
+        scope.redirect({scope.edge(node.name, "y"): scope.edge(node.name) for node in casts}, scope.nodes)
 
 
 def _surround_with_casts(scope: Scope, node: Any) -> None:
@@ -128,11 +130,7 @@ def _surround_with_casts(scope: Scope, node: Any) -> None:
         if code in HALVES:
             edge = f"{node.name}:{output_name}:{port}" if scope.function else f"{node.name}:{port}"
             widened[edge] = scope.add_cast(f"{node.name}/to_float32", edge, code, FLOAT)
-
-    def spelled_out(edge: str) -> str:
-        return f"{edge}:0" if edge == node_name(edge) and not is_control(edge) else edge
-
-    scope.rewire(lambda edge: widened.get(spelled_out(edge), edge), readers)
+    scope.redirect(widened, readers)
     for index, code in enumerate(_types(node, input_types)):
         if code in HALVES:
             node.input[index] = scope.add_cast(f"{node.name}/to_16_bits", node.input[index], FLOAT, code)
