@@ -42,7 +42,9 @@ class Runner:
         self._current: Call | None = None
         self._is_fresh = True
         try:
-            self.worker.ask("load", "loading the model", slot=self._slot, source=self._source)
+            self.loader: str = self.worker.ask(
+                "load", "loading the model", slot=self._slot, source=self._source
+            )
         except Rejected as error:
             raise CannotLoad(error.message, error.next_step, error.cause) from None
 

@@ -57,6 +57,8 @@ class Reference:
     def check(self, candidate: Runner, tolerance: float, types_may_change: bool = False) -> Outputs:
         if mismatch := interface_mismatch(self._runner.model, candidate.model, types_may_change):
             return Outputs("different", None, tolerance, mismatch)
+        if candidate.loader != self._runner.loader:
+            return Outputs("different", None, tolerance, f"{self._runner.loader} no longer loads it")
         main, *others = (self._check(each, candidate, tolerance, types_may_change) for each in self._answers)
         for answers, verdict in zip(self._answers[1:], others, strict=True):
             if verdict.verdict == "different":

@@ -14,6 +14,7 @@ from slowpath.traces.xplane import OpEvent
 REWRITTEN_TYPE = re.compile(r"^_+(Mkl|Zen)?(Native)?(PadWith)?(Fused(?!BatchNorm))?|WithBias$")
 HEAVY_TYPE = re.compile(r"Conv[23]D|Depthwise|MatMul")
 PLUMBING = {"NoOp", "Const", "_Arg", "_Retval", "_Send", "_Recv", "_HostSend", "_HostRecv"}
+FUSED_ON = re.compile(r"BiasAdd|Add(V2)?|Relu6?|Elu|LeakyRelu|Tanh|Sigmoid|FusedBatchNorm\w*")
 LONGEST_FUSION = 6
 
 
@@ -86,4 +87,7 @@ def observed_shapes(
         for slot, sizes in outputs:
             if op and slot < len(op.outputs) and op.outputs[slot].dtype != "resource":
                 shapes[op.outputs[slot]] = tuple(sizes)
+    for op in reversed(graph.ops):  # inside functions ops are fused all the same, and only the last is seen
+        if FUSED_ON.fullmatch(op.type) and op.outputs[0] in shapes and op.inputs[0].fixed_shape is None:
+            shapes.setdefault(op.inputs[0], shapes[op.outputs[0]])
     return shapes

@@ -46,6 +46,8 @@ class Runtime:
 
 
 class LoadedModel:
+    loader = "Interpreter"
+
     def __init__(self, runtime: Runtime, source: dict[str, Any]) -> None:
         self._runtime, self._source = runtime, source
         self._interpreter = runtime.interpreter(source["path"])

@@ -28,9 +28,11 @@ class Service:
         self._runtime = module.Runtime(threads, device)
         return {"python": platform.python_version(), **self._runtime.describe()}
 
-    def load(self, slot: str, source: dict[str, Any]) -> None:
+    def load(self, slot: str, source: dict[str, Any]) -> str:
+        """Returns the name of the loader that took the model."""
         self.unload(slot)
         self._models[slot] = self._runtime.load(source)
+        return str(self._models[slot].loader)
 
     def unload(self, slot: str) -> None:
         self._calls.pop(slot, None)

@@ -69,7 +69,7 @@ class Loaded:
         return {"xplane": glob.glob(pattern, recursive=True)[0]}
 
     def shapes(self, signature: str, inputs: str) -> dict[str, list[Any]]:
-        """Each node's output shapes, from a run of the graph as stored, with no op fused away."""
+        """Each node's output shapes, from a run with as little optimized away as possible."""
         plain = InSession(self._runtime, self._source, optimize=False)
         plain.bind(signature, load_arrays(inputs))
         return {
@@ -90,6 +90,8 @@ class Loaded:
 class Eager(Loaded):
     """A TF2 SavedModel, called as Python users call it."""
 
+    loader = "tf.saved_model.load"
+
     def __init__(self, runtime: Runtime, source: dict[str, Any]) -> None:
         super().__init__(runtime, source)
         self._root = tf.saved_model.load(source["path"], tags=source["tags"])
@@ -102,6 +104,8 @@ class Eager(Loaded):
 
 class InSession(Loaded):
     """A GraphDef or a SavedModel, called as TF1 and TF Serving call it."""
+
+    loader = "Session"
 
     def __init__(self, runtime: Runtime, source: dict[str, Any], optimize: bool = True) -> None:
         super().__init__(runtime, source)

@@ -76,6 +76,7 @@ class FunctionBoundary:
 
     def __init__(self, meta_graph: Any, function: Any, holders: list[Any]) -> None:
         self._meta_graph, self._function, self._holders = meta_graph, function, holders
+        self._specs = [copy.deepcopy(_callable(holder).function_spec) for holder in holders]
         self._saved = copy.deepcopy(meta_graph.object_graph_def.concrete_functions[function.signature.name])
         explicit = len(function.signature.input_arg) - len(self._saved.bound_inputs)
         self._inputs = [each.type for each in function.signature.input_arg[:explicit]]
@@ -94,7 +95,9 @@ class FunctionBoundary:
         )
         self._add_wrapper(name)
         self._meta_graph.object_graph_def.concrete_functions[name].CopyFrom(self._saved)
-        for holder in self._holders:
+        for holder, spec in zip(self._holders, self._specs, strict=True):
+            if _callable(holder).HasField("function_spec"):
+                _callable(holder).function_spec.CopyFrom(spec)
             if holder.HasField("function"):
                 listed = holder.function.concrete_functions
                 listed[:] = [name if each == inner else each for each in listed]
@@ -138,6 +141,10 @@ class FunctionBoundary:
             shape = call.attr["_output_shapes"].list.shape.add(unknown_rank=True)
             if source is not None and source.op == "Identity" and "_output_shapes" in source.attr:
                 shape.CopyFrom(source.attr["_output_shapes"].list.shape[0])
+
+
+def _callable(holder: Any) -> Any:
+    return holder.function if holder.HasField("function") else holder.bare_concrete_function
 
 
 def exposed_functions(meta_graph: Any) -> list[FunctionBoundary]:

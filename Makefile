@@ -1,0 +1,51 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+# The pins hold for the Python that they were resolved on; on another, pip picks the versions.
+PINS = $$($(BIN)/python -c 'import sys; print("-c constraints.txt" * (sys.version_info[:2] == (3, 11)))')
+OLD := .venv-tf2.15
+
+.PHONY: demo test test-quick lint bench clean
+
+demo: .venv/.base
+	$(BIN)/slowpath demo
+
+test: .venv/.full $(OLD)/.tried
+	$(BIN)/pytest
+
+test-quick: .venv/.full
+	$(BIN)/pytest tests/plain tests/litert/test_transposed_conv_rewrite.py
+
+lint: .venv/.full
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.full $(OLD)/.tried
+	$(BIN)/python benchmarks/run.py $(wildcard $(OLD)/bin/python) $(STACKS)
+
+clean:
+	rm -rf .venv $(OLD) build
+
+.venv/.base: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) $(PINS) -e .
+	touch $@
+
+.venv/.full: .venv/.base
+	$(PIP) $(PINS) -e '.[tensorflow,dev]'
+	touch $@
+
+# An environment without slowpath, for --python. With no Python that TensorFlow 2.15 supports, its test skips.
+$(OLD)/.tried:
+	mkdir -p $(OLD)
+	for python in $(PYTHON) python3.11 python3.10 python3.9; do \
+		if $$python -c 'import sys; sys.exit(not (3, 9) <= sys.version_info[:2] <= (3, 11))' 2>/dev/null; then \
+			$$python -m venv $(OLD) && $(OLD)/bin/python -m pip install --quiet \
+				'tensorflow-cpu==2.15.1; platform_machine == "x86_64"' \
+				'tensorflow==2.15.1; platform_machine != "x86_64"' || exit 1; \
+			break; \
+		fi; \
+	done
+	touch $@

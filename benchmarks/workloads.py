@@ -1,0 +1,130 @@
+"""Builds the benchmark models, on the TensorFlow that runs it: python workloads.py FOLDER NAME..."""
+
+import os
+import sys
+
+import numpy as np
+import tensorflow as tf
+
+keras, layers = tf.keras, tf.keras.layers
+
+
+def save(function, shape, path, variables):
+    module = tf.Module()
+    module.held = [getattr(each, "_value", each) for each in variables]  # Keras 3 wraps its variables
+    serve = tf.function(lambda x: {"y": function(x)}).get_concrete_function(tf.TensorSpec(shape, name="x"))
+    tf.saved_model.save(module, path, {"serving_default": serve})
+
+
+def with_twin(stack):
+    """A mixed_float16 model, and beside it the float32 model with the same weights."""
+
+    def build(path):
+        precision = keras.mixed_precision
+        set_policy = getattr(precision, "set_global_policy", None) or precision.experimental.set_policy
+        weights = None
+        for policy, suffix in (("mixed_float16", ""), ("float32", "_twin")):
+            set_policy(policy)
+            inputs, features = stack()
+            model = keras.Model(inputs, layers.Dense(10, dtype="float32")(features))
+            weights = weights or model.get_weights()
+            model.set_weights(weights)
+            save(model, inputs.shape, path + suffix, model.weights)
+
+    return build
+
+
+def mlp():
+    x = keras.Input((784,))
+    return x, layers.Dense(128, activation="relu")(x)
+
+
+def cnn():
+    x = keras.Input((64, 64, 3))
+    y = layers.ReLU()(layers.BatchNormalization()(layers.Conv2D(32, 3, padding="same")(x)))
+    y = layers.Conv2D(64, 3, 2, activation="relu")(layers.DepthwiseConv2D(3, padding="same")(y))
+    return x, layers.Flatten()(layers.MaxPool2D(8)(y))
+
+
+def recurrent():
+    x = keras.Input((32, 64))
+    return x, layers.GRU(128)(layers.LSTM(128, return_sequences=True)(x))
+
+
+def attention():
+    x = keras.Input((32, 64))
+    y = layers.Dense(128)(x)
+    for _ in range(2):
+        query, key, value = (layers.Dense(128)(y) for _ in range(3))
+        scores = layers.Softmax()(layers.Lambda(lambda s: s * 128**-0.5)(layers.Dot(2)([query, key])))
+        y = layers.LayerNormalization()(layers.Add()([y, layers.Dot((2, 1))([scores, value])]))
+        y = layers.Dense(128, activation="relu")(y)
+    return x, layers.GlobalAveragePooling1D()(y)
+
+
+def large(hold):
+    """200 MB of weights, as variables or as constants."""
+
+    def build(path):
+        weights = [hold(np.random.randn(2048, 2048).astype("float32") / 45) for _ in range(12)]
+
+        def run(x):
+            y = tf.cast(x, tf.float16)
+            for each in weights:
+                y = tf.tanh(y @ tf.cast(each, tf.float16))
+            return tf.cast(y, tf.float32)
+
+        save(run, (1, 2048), path, [each for each in weights if isinstance(each, tf.Variable)])
+
+    return build
+
+
+def as_tflite(make):
+    def build(path):
+        with open(path + ".tflite", "wb") as file:
+            file.write(tf.lite.TFLiteConverter.from_keras_model(make()).convert())
+
+    return build
+
+
+def speech_unet():
+    """After tensorflow#42941: eleven strided convolutions down and eleven transposed ones up, with skips."""
+    x = y = keras.Input((16384, 1, 1), batch_size=1)
+    skips = []
+    for channels in (8, 16, 16, 32, 32, 64, 64, 128, 128, 256, 512):
+        skips.append(layers.Conv2D(channels, (31, 1), (2, 1), "same", use_bias=False)(y))
+        y = layers.LeakyReLU()(skips[-1])
+    for skip in skips[-2::-1]:
+        y = layers.Conv2DTranspose(skip.shape[-1], (31, 1), (2, 1), "same", use_bias=False)(y)
+        y = layers.Concatenate()([layers.LeakyReLU()(y), skip])
+    return keras.Model(x, layers.Conv2DTranspose(1, (31, 1), (2, 1), "same", activation="tanh")(y))
+
+
+def vocoder():
+    ups = [layers.Conv1DTranspose(c, 25, 4, "same", activation="relu") for c in (128, 64, 32, 16)]
+    return keras.Sequential([keras.Input((16, 256), 1), *ups, layers.Conv1DTranspose(1, 25, 4, "same")])
+
+
+def image_decoder(batch):
+    ups = [layers.Conv2DTranspose(c, 4, 2, "same", activation="relu") for c in (128, 64, 32)]
+    return keras.Sequential([keras.Input((8, 8, 256), batch), *ups, layers.Conv2DTranspose(3, 4, 2, "same")])
+
+
+WORKLOADS = {
+    "mlp": with_twin(mlp),
+    "cnn": with_twin(cnn),
+    "recurrent": with_twin(recurrent),
+    "attention": with_twin(attention),
+    "large_variables": large(tf.Variable),
+    "large_constants": large(np.asarray),
+    "speech_unet": as_tflite(speech_unet),
+    "vocoder": as_tflite(vocoder),
+    "image_decoder": as_tflite(lambda: image_decoder(1)),
+    "image_decoder_free_batch": as_tflite(lambda: image_decoder(None)),
+}
+
+if __name__ == "__main__":
+    for name in sys.argv[2:]:
+        np.random.seed(0)
+        getattr(keras.utils, "set_random_seed", tf.random.set_seed)(0)
+        WORKLOADS[name](os.path.join(sys.argv[1], name))

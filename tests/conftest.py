@@ -1,0 +1,23 @@
+"""Tests are grouped by what they need: nothing (plain), LiteRT (litert), or TensorFlow (tensorflow_models)."""
+
+import os
+
+import pytest
+from hypothesis import settings
+from support.litert import upsampler
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def slow_tflite(tmp_path_factory):
+    """One output channel: a case that the rewrite speeds up several times over on any processor."""
+    return upsampler(tmp_path_factory.mktemp("slow") / "slow.tflite")
+
+
+@pytest.fixture(autouse=True)
+def measure_in_this_environment(monkeypatch):
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    monkeypatch.delenv("CONDA_PREFIX", raising=False)

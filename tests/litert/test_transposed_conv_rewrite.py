@@ -1,0 +1,136 @@
+import zipfile
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.command import noise, relative_error
+from support.litert import integers, op_types, rewrite_all, run, transposed_conv, upsampler
+
+from slowpath.formats.litert import flatbuffer
+from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.recognise import read_model
+from slowpath.results.errors import Refusal
+
+
+@st.composite
+def layers(draw):
+    flat_axis = draw(st.sampled_from([None, 0, 1]))
+
+    def pair(most):
+        return tuple(1 if axis == flat_axis else draw(st.integers(1, most)) for axis in (0, 1))
+
+    lengths, kernel, strides = pair(7), pair(9), pair(5)
+    channels = draw(st.integers(1, 4))
+    return {
+        "sizes": (draw(st.integers(1, 3)), *lengths, channels),
+        "kernel": (draw(st.integers(1, 5)), *kernel, channels),
+        "strides": strides,
+        "extra": tuple(draw(st.integers(0, stride - 1)) for stride in strides),
+        "padding": draw(st.sampled_from(["SAME", "VALID"])),
+        "bias": draw(st.booleans()),
+        "activation": draw(st.sampled_from(["NONE", "RELU", "RELU6"])),
+    }
+
+
+@settings(max_examples=400)
+@given(layer=layers(), free=st.sets(st.integers(0, 2)), form=st.integers(0, 3))
+def test_equals_the_untouched_op(tmp_path_factory, layer, free, form):
+    folder, sizes = tmp_path_factory.mktemp("layer"), layer.pop("sizes")
+    shape = tuple(None if axis in free else size for axis, size in enumerate(sizes))
+    original = upsampler(folder / "a.tflite", shape, **layer)
+    rewrite_all(original, folder / "b.tflite", form)
+    assert "TRANSPOSE_CONV" not in op_types(folder / "b.tflite")
+    for grow in (0, 3):
+        x = noise(*(size + grow * (axis in free) for axis, size in enumerate(sizes)))
+        expected = run(original, x, xnnpack=False)
+        for xnnpack in (True, False):
+            np.testing.assert_allclose(run(folder / "b.tflite", x, xnnpack), expected, atol=1e-5, strict=True)
+
+
+def test_a_free_batch_leaves_no_shape_arithmetic_behind(tmp_path):
+    original = upsampler(tmp_path / "a.tflite", (None, 8, 8, 4), (3, 4, 4, 4), (2, 2))
+    rewrite_all(original, tmp_path / "b.tflite")
+    assert not {"SHAPE", "MUL", "ADD"} & set(op_types(tmp_path / "b.tflite"))
+    assert read_model(tmp_path / "b.tflite").graph().outputs["up"].shape == (None, 16, 16, 3)
+
+
+def test_a_filter_shared_with_an_untouched_op_survives(tmp_path):
+    sketch, shape = Sketch(), (1, 6, 6, 2)
+    x = sketch.tensor("x", shape)
+    y = transposed_conv(sketch, x, shape, noise(2, 3, 3, 2), (2, 2))
+    shared = sketch.tree.subgraphs[0].operators[0].inputs[1]
+    z = sketch.convolution(
+        "CONV_2D", [y, shared, sketch.constant(noise(2))], sketch.tensor("z", (1, 12, 12, 2))
+    )
+    original = sketch.write(tmp_path / "a.tflite", [x], [z])
+    rewrite_all(original, tmp_path / "b.tflite")
+    assert relative_error(run(original, noise(*shape)), run(tmp_path / "b.tflite", noise(*shape))) < 1e-5
+
+
+def test_metadata_labels_indices_and_alignment_carry_over(tmp_path):
+    original = upsampler(tmp_path / "a.tflite", (1, 8, 1, 32), kernel=(64, 4, 1, 32))
+    tree = flatbuffer.parse(original)
+    tree.buffers.append(schema.BufferT(np.frombuffer(b"about this model", np.uint8)))
+    tree.metadata = [schema.MetadataT("TFLITE_METADATA", len(tree.buffers) - 1)]
+    labelled = tmp_path / "labelled.tflite"
+    flatbuffer.write(tree, labelled)
+    with zipfile.ZipFile(labelled, "a") as archive:
+        archive.writestr("labels.txt", "cat\ndog\n")
+
+    rewrite_all(labelled, tmp_path / "b.tflite")
+    result = flatbuffer.parse(tmp_path / "b.tflite")
+    assert zipfile.ZipFile(tmp_path / "b.tflite").read("labels.txt") == b"cat\ndog\n"
+    assert bytes(result.buffers[result.metadata[0].buffer].data) == b"about this model"
+    assert list(result.subgraphs[0].outputs) == list(tree.subgraphs[0].outputs)
+    assert all(each.data.ctypes.data % 16 == 0 for each in result.buffers if each.data is not None)
+    assert (tmp_path / "b.tflite").stat().st_size < 2 * labelled.stat().st_size  # the old filter is gone
+
+
+@pytest.mark.parametrize("strides", [(2, 1), (2, 2), (3, 2)])
+def test_the_oldest_runtime_with_this_op_runs_the_result(tmp_path, strides):
+    original = upsampler(tmp_path / "a.tflite", (1, 5, 5, 2), (3, 4, 4, 2), strides, padding="VALID")
+    assert rewrite_all(original, tmp_path / "b.tflite") is None
+    assert {code.version for code in flatbuffer.parse(tmp_path / "b.tflite").operatorCodes} == {1}
+
+
+def odd_layer(path, output=(1, 8, 8, 2), weights=None):
+    sketch = Sketch()
+    x, y = sketch.tensor("x", (1, 4, 4, 2)), sketch.tensor("y", output)
+    kernel = weights(sketch) if weights else sketch.constant(noise(2, 3, 3, 2))
+    sketch.convolution("TRANSPOSE_CONV", [sketch.constant(integers(*output)), kernel, x], y, (2, 2))
+    return sketch.write(path, [x], [y])
+
+
+def quantized_by_input_channel(sketch):
+    index = sketch.constant(np.ones((2, 3, 3, 2), np.int8))
+    parameters = schema.QuantizationParametersT(scale=[1.0, 2.0], zeroPoint=[0, 0], quantizedDimension=3)
+    sketch.tree.subgraphs[0].tensors[index].quantization = parameters
+    return index
+
+
+@pytest.mark.parametrize(
+    ("oddity", "sentence"),
+    [
+        ({"output": (1, 11, 8, 2)}, "does not follow from its input"),
+        ({"output": (1, 8, 8, 4)}, "grouped"),
+        ({"weights": lambda sketch: sketch.tensor("w", (2, 3, 3, 2))}, "computed at run time"),
+        ({"weights": lambda sketch: sketch.tensor("w", (2, None, 3, 2))}, "only known at run time"),
+        ({"weights": quantized_by_input_channel}, "not quantized by output channel"),
+    ],
+)
+def test_refusals(tmp_path, oddity, sentence):
+    with pytest.raises(Refusal, match=sentence):
+        rewrite_all(odd_layer(tmp_path / "a.tflite", **oddity), tmp_path / "b.tflite")
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "sentence"),
+    [("largeCustomOptionsOffset", 64, "outside the flatbuffer"), ("builtinOptionsType", 250, "newer")],
+)
+def test_what_cannot_be_written_back_whole_is_refused(tmp_path, slow_tflite, field, value, sentence):
+    tree = flatbuffer.parse(slow_tflite)
+    setattr(tree.subgraphs[0].operators[0], field, value)
+    with pytest.raises(Refusal, match=sentence):
+        flatbuffer.write(tree, tmp_path / "b.tflite")
