@@ -1,4 +1,4 @@
-"""Tests are grouped by what they need: nothing (plain), LiteRT (litert), or TensorFlow (tensorflow_models)."""
+"""Tests are grouped by what they need: nothing, LiteRT or TensorFlow."""
 
 import os
 

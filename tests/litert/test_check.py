@@ -27,9 +27,8 @@ def test_json_follows_the_contract(slow_tflite):
     assert (op["name"], op["type"], op["delegated"]) == ("up", "TRANSPOSE_CONV", True)
     assert op["gflops"] * op["ms"] == pytest.approx(2 * 2048 * 32 * 25 / 1e6)
     [finding] = report["findings"]
-    assert finding | {"message": "", "share": 0} == {
-        "rule": "slow-transposed-conv", "basis": "measured", "ops": ["up"], "fixable": True, "message": "", "share": 0,
-    }  # fmt: skip
+    assert (finding["rule"], finding["basis"]) == ("slow-transposed-conv", "measured")
+    assert (finding["ops"], finding["fixable"]) == (["up"], True)
     assert [(each["name"], each["engaged"]) for each in report["switches"]] == [("xnnpack", "yes")]
 
 

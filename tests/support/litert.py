@@ -18,7 +18,7 @@ def integers(*values):
 def transposed_conv(
     sketch, x, shape, kernel, strides, padding="SAME", bias=True, activation="NONE", extra=(0, 0), name="up"
 ):
-    """`shape` is x's, with None for free sizes. `extra` moves the output's size within what its input allows."""
+    """`shape` is x's, with None for free sizes. `extra` picks among the output sizes that x allows."""
     batch, *lengths, _ = shape
     added = [
         (kernel.shape[1 + axis] - strides[axis] + extra[axis]) if padding == "VALID" else -extra[axis]
@@ -99,7 +99,7 @@ def run(path, x, xnnpack=True):
 def rewrite_all(path, target, form=0):
     """Rewrite every transposed convolution, faster or not. Returns what that gave up."""
     model = read_model(path)
-    ways = {op: list(forms(op).values()) for op in model.graph().of_kind(Kind.TRANSPOSED_CONV)}
+    ways = {op: forms(op) for op in model.graph().of_kind(Kind.TRANSPOSED_CONV)}
     assert ways
     return model.write_replaced({op: each[form % len(each)] for op, each in ways.items()}, target)
 

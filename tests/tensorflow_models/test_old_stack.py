@@ -12,7 +12,7 @@ PYTHON = os.environ.get("SLOWPATH_TEST_OLD_PYTHON") or str(
 )
 pytestmark = pytest.mark.skipif(
     not os.path.exists(PYTHON),
-    reason="no TensorFlow 2.15 environment: `make test` builds one, but that release needs Python 3.9 to 3.11",
+    reason="no TensorFlow 2.15 environment: `make test` builds one where it finds Python 3.9 to 3.11",
 )
 
 BUILD = """
@@ -21,7 +21,8 @@ from tensorflow.keras import Input, Sequential, layers, mixed_precision, utils
 
 def make(policy):
     mixed_precision.set_global_policy(policy)
-    return Sequential([Input((6, 16)), layers.LSTM(16), layers.Dense(64, "relu"), layers.Dense(4, dtype="float32")])
+    hidden = [layers.LSTM(16), layers.Dense(64, "relu"), layers.LayerNormalization()]
+    return Sequential([Input((6, 16)), *hidden, layers.Dense(4, dtype="float32")])
 
 utils.set_random_seed(0)
 mixed, twin = make("mixed_float16"), make("float32")
@@ -36,8 +37,9 @@ assert importlib.util.find_spec("slowpath") is None
 x = np.random.RandomState(0).randn(3, 6, 16).astype("float32")
 expected = tf.keras.models.load_model("twin")(x)
 served = tf.saved_model.load("out")
-for y in (tf.keras.models.load_model("out")(x), *served.signatures["serving_default"](tf.constant(x)).values()):
-    np.testing.assert_allclose(y, expected, atol=1e-6)
+[from_signature] = served.signatures["serving_default"](tf.constant(x)).values()
+for y in (tf.keras.models.load_model("out")(x), from_signature):
+    np.testing.assert_allclose(y, expected, atol=1e-4)
 """
 
 

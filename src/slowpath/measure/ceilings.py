@@ -20,7 +20,7 @@ CALLS = 25
 
 def measure_ceilings(bench: Bench, threads: int, with_int8: bool) -> Ceilings:
     """In slowpath's own LiteRT, so that an old or slow runtime is held to what the processor can do."""
-    worker = bench.own_litert_worker(threads)
+    worker = bench.with_own_litert(threads).take_worker()
     try:
         return Ceilings(
             gflops=_arithmetic_rate(bench, worker, "float32", threads),

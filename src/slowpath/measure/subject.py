@@ -21,6 +21,7 @@ from slowpath.results.measurements import Profile, Speedup, Timing
 from slowpath.results.wording import listed
 
 SHORT_CALL_MS = 0.1
+ONEDNN_FAILS = "The model fails with oneDNN on, so everything was measured with TF_ENABLE_ONEDNN_OPTS=0."
 
 
 class Whole:
@@ -127,7 +128,16 @@ Subject = Whole | InPieces
 def run_whole(bench: Bench, model: Model, graph: Graph, request: Request) -> Whole:
     bench.say("Loading the model")
     runner = Runner(bench, model)
-    return Whole(runner, establish(runner, graph, request))
+    try:
+        return Whole(runner, establish(runner, graph, request))
+    except Rejected as error:
+        if "_Mkl" not in error.cause or bench.settings.onednn is not None:
+            raise
+        runner.close()
+    # Some releases fuse 16-bit ops into oneDNN kernels that do not take 16 bits.
+    whole = run_whole(bench.variant(onednn=False), model, graph, request)
+    whole.workload = replace(whole.workload, caveats=(ONEDNN_FAILS, *whole.workload.caveats))
+    return whole
 
 
 def open_subject(bench: Bench, model: Model, graph: Graph, request: Request) -> Subject:

@@ -36,6 +36,11 @@ class Settings:
     device: str | None = None
     patience: float = 600.0
     verbose: bool = False
+    onednn: bool | None = None  # None leaves it to TensorFlow
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {} if self.onednn is None else {"TF_ENABLE_ONEDNN_OPTS": str(int(self.onednn))}
 
 
 class Worker:
@@ -48,6 +53,7 @@ class Worker:
         try:
             self._process = subprocess.Popen(
                 [settings.interpreter, str(Path(main.__file__)), str(os.getpid())],
+                env={**os.environ, **settings.variables},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -66,6 +72,10 @@ class Worker:
     @property
     def alive(self) -> bool:
         return self._process.returncode is None
+
+    @property
+    def is_ready(self) -> bool:
+        return "facts" in vars(self)
 
     @cached_property
     def facts(self) -> dict[str, Any]:
@@ -171,9 +181,10 @@ class Worker:
 
 def _essence(message: str, most: int = 260) -> str:
     """The cause, out of an error that may hold stack traces and whole node definitions."""
+    message = re.sub(r"\{\{function_node [^}]*\}\} ?", "", message)
     message = re.split(r"\[\[|Original stack trace|Errors may have originated", message)[0]
     lines = [line.strip() for line in message.splitlines() if line.strip()]
     if any(line.startswith("Detected at node") for line in lines):
         lines = lines[-1:]
     text = " ".join(line for line in lines if line != "Graph execution error:")
-    return (text if len(text) <= most else text[:most].rsplit(" ", 1)[0] + " [...]").rstrip(". ")
+    return (text if len(text) <= most else text[:most].rsplit(" ", 1)[0] + " [...]").strip(".; ")

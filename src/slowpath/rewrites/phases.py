@@ -8,7 +8,7 @@ many phases, which fills the vector lanes when there are few channels.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,13 @@ from slowpath.graph.view import Array, Pair
 
 @dataclass(frozen=True)
 class Axis:
-    """`pad` is how many outputs the op crops from the front."""
+    """The op crops `pad + skip` outputs from the front. `skip` of them are computed, and cropped after."""
 
     kernel: int
     stride: int
     pad: int
     step: int = 1
+    skip: int = 0
 
     @property
     def phases(self) -> int:
@@ -46,7 +47,15 @@ class Axis:
         return np.where((source >= 0) & (source < self.kernel), source, -1)
 
     def positions(self, outputs: int) -> int:
-        return -(-outputs // self.phases)
+        return -(-(outputs + self.skip) // self.phases)
+
+    def multiplies(self, outputs: int) -> int:
+        return self.positions(outputs) * self.taps * self.phases
+
+    def shifted(self) -> Axis:
+        """Phases that start on a whole input share their taps, which leaves fewer zeros in the filter."""
+        skip = self.pad % self.stride
+        return replace(self, pad=self.pad - skip, skip=self.skip + skip)
 
     def padding(self, inputs: int, outputs: int) -> Pair:
         """Zeros around the input, so that a VALID convolution reaches the last output."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,12 +30,12 @@ class ModelRewrite:
 
 @dataclass(frozen=True)
 class OpRewrite:
-    """Replaces single ops. `forms` gives the ways to write one op, by description, or raises Refusal."""
+    """Replaces single ops. `forms` gives the ways to write one op, or raises Refusal."""
 
     name: str
     tolerance: float
     ops: tuple[Op, ...]
-    forms: Callable[[Op], Mapping[str, Lowering]]
+    forms: Callable[[Op], Sequence[Lowering]]
 
 
 Rewrite = ModelRewrite | OpRewrite

@@ -15,6 +15,7 @@ from slowpath.rewrites.rewrite import OpRewrite
 
 # How many output channels matrix kernels compute at once, from AVX2 to AVX-512. Fewer leave lanes idle.
 LANE_WIDTHS = (16, 32, 64)
+WORTH_A_CROP = 0.88  # of the multiplications
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,23 @@ def as_plain_convolutions(graph: Graph) -> OpRewrite:
     return OpRewrite("transposed-conv-as-conv", EXACT, tuple(graph.of_kind(Kind.TRANSPOSED_CONV)), forms)
 
 
-def forms(op: Op) -> dict[str, Lowering]:
+def forms(op: Op) -> list[Lowering]:
     plan = _plan(op)
-    plans = {"one position at a time": plan}
-    is_one_column = transposed_output_shape(op)[2] == 1
+    along = "rows" if transposed_output_shape(op)[2] == 1 else "columns"
     width = plan.rows.phases * plan.columns.phases * plan.channels[1]
-    for step in sorted({lanes // width for lanes in LANE_WIDTHS if lanes >= 2 * width}):
-        plans[f"{step} positions at a time"] = replace(
-            plan,
-            rows=replace(plan.rows, step=step if is_one_column else 1),
-            columns=replace(plan.columns, step=1 if is_one_column else step),
-        )
-    return {name: partial(_lower, each) for name, each in plans.items()}
+    steps = sorted({max(1, lanes // width) for lanes in (1, *LANE_WIDTHS)})
+    plans = [replace(plan, **{along: replace(getattr(plan, along), step=step)}) for step in steps]
+    return [partial(_lower, _with_fewer_zeros(each)) for each in plans]
+
+
+def _with_fewer_zeros(plan: Plan) -> Plan:
+    if plan.outputs is None:
+        return plan
+    rows, columns = (
+        axis.shifted() if axis.shifted().multiplies(size) < WORTH_A_CROP * axis.multiplies(size) else axis
+        for axis, size in zip((plan.rows, plan.columns), plan.outputs, strict=True)
+    )
+    return replace(plan, rows=rows, columns=columns)
 
 
 def _plan(op: Op) -> Plan:
@@ -135,7 +141,9 @@ def _lower_fixed(
     wanted: Shape = (plan.batch, *plan.outputs, channels)
     if laid_out == wanted:
         return y
-    return build.crop(y, build.vector([0] * 4), build.vector([size or 0 for size in wanted]), wanted)
+    begin = [0, rows.skip, columns.skip, 0]
+    end = [start + (size or 0) for start, size in zip(begin, wanted, strict=True)]
+    return build.crop(y, build.vector(begin), build.vector(end), wanted)
 
 
 def _lower_free(

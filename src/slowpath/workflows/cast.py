@@ -78,7 +78,7 @@ def _verify(job: Job, bench: Bench, result: Model, tolerance: float, cast_io: bo
         return _without_reference(job, bench, result, tolerance, error)
     bench.say("Verifying the outputs")
     try:
-        runner = Runner(bench, result)
+        runner = Runner(original.bench, result)
     except CannotRun as error:
         return Outputs("different", None, tolerance, f"the result does not load. {error.message.rstrip('.')}")
     outputs = reference.check(runner, tolerance, types_may_change=cast_io)

@@ -45,7 +45,7 @@ def choose_forms(subject: Subject, rewrite: OpRewrite, tolerance: float, keep_sl
             continue
         bench.say(f"Trying {rewrite.name} on op {number} of {len(ops)}")
         try:
-            choices.append(_choose(subject, op, rewrite.forms(op).values(), tolerance, keep_slower))
+            choices.append(_choose(subject, op, rewrite.forms(op), tolerance, keep_slower))
         except (Refusal, CannotRun) as error:
             choices.append(Choice(op, error.args[0]))
     return choices

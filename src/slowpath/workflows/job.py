@@ -13,7 +13,7 @@ from importlib.metadata import version
 from slowpath.formats.recognise import read_model
 from slowpath.graph.shapes import Shapes
 from slowpath.hardware.processor import this_processor
-from slowpath.measure.bench import Bench
+from slowpath.measure.bench import Bench, open_bench
 from slowpath.measure.subject import InPieces, Subject, Whole
 from slowpath.measure.workload import Request
 from slowpath.results.errors import CannotRun, Failure, SlowpathError
@@ -68,7 +68,7 @@ class Job:
     def bench(self) -> Iterator[Bench]:
         """A model that was read but cannot run still gets its static report, on the error."""
         try:
-            with Bench(self.options, self.model.runtime) as bench:
+            with open_bench(self.options, self.model.runtime) as bench:
                 yield bench
         except OSError as error:
             raise SlowpathError(
@@ -78,7 +78,7 @@ class Job:
         except CannotRun as error:
             if (
                 self.model.saved_by
-                and (measuring := bench.known_version)
+                and (measuring := bench.runtime_version)
                 and _release(measuring) < _release(self.model.saved_by)
             ):
                 error.next_step = (
@@ -137,6 +137,7 @@ class Job:
         environment.processor, environment.instruction_set = processor.name, processor.instruction_set
         environment.platform = f"{platform.system()} {platform.machine()}"
         environment.variables = {name: os.environ[name] for name in SPEED_VARIABLES if name in os.environ}
+        environment.variables |= subject.bench.settings.variables
         if isinstance(subject, InPieces):
             environment.inputs = "generated"
             self.caveat(
