@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from slowpath.results.report import Report
     from slowpath.workflows.cast import cast
     from slowpath.workflows.check import check
+    from slowpath.workflows.compare import compare
     from slowpath.workflows.fix import fix
 
-__all__ = ["Options", "Report", "SlowpathError", "cast", "check", "fix"]
+__all__ = ["Options", "Report", "SlowpathError", "cast", "check", "compare", "fix"]
 
 # Imported on first use, so that `slowpath --help` does not wait for NumPy.
 _HOMES = {
@@ -22,6 +23,7 @@ _HOMES = {
     "SlowpathError": "results.errors",
     "cast": "workflows.cast",
     "check": "workflows.check",
+    "compare": "workflows.compare",
     "fix": "workflows.fix",
 }
 

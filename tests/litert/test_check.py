@@ -24,7 +24,7 @@ def test_json_follows_the_contract(slow_tflite):
     assert environment["shapes"] == {"x": [1, 2048, 1, 32]}
     assert environment["op_timing"] == "profiler"
     [op] = report["ops"]
-    assert (op["name"], op["type"], op["delegated"]) == ("up", "TRANSPOSE_CONV", True)
+    assert (op["name"], op["type"], op["backend"]) == ("up", "TRANSPOSE_CONV", "xnnpack")
     assert op["gflops"] * op["ms"] == pytest.approx(2 * 2048 * 32 * 25 / 1e6)
     [finding] = report["findings"]
     assert (finding["rule"], finding["basis"]) == ("slow-transposed-conv", "measured")
@@ -69,10 +69,10 @@ def test_heavy_ops_inside_xnnpack_get_their_own_names(tmp_path):
     outside = sketch.op("ZEROS_LIKE", [small], sketch.tensor("outside", shape))
     up = transposed_conv(sketch, outside, shape, noise(128, 9, 9, 8), (2, 2), name="large")
     report = slowpath.check(sketch.write(tmp_path / "m.tflite", [x], [up]), runs=6)
-    assert {op.name: (op.type, op.delegated) for op in report.ops} == {
-        "large": ("TRANSPOSE_CONV", True),
-        "small": ("CONV_2D", True),
-        "outside": ("ZEROS_LIKE", False),
+    assert {op.name: (op.type, op.backend) for op in report.ops} == {
+        "large": ("TRANSPOSE_CONV", "xnnpack"),
+        "small": ("CONV_2D", "xnnpack"),
+        "outside": ("ZEROS_LIKE", "builtin"),
     }
 
 
@@ -95,7 +95,7 @@ def test_refused_ops_are_named_with_cost_and_reason(tmp_path, layer, reason):
 def test_without_the_profiler_ops_are_timed_alone(slow_tflite, monkeypatch):
     monkeypatch.setattr(profile, "_trace_litert", lambda *_: None)
     report = slowpath.check(slow_tflite, budget=8)
-    assert [(op.name, op.delegated) for op in report.ops] == [("up", True)]
+    assert [(op.name, op.backend) for op in report.ops] == [("up", "xnnpack")]
     assert report.environment.op_timing == "cut-out"
     assert any("cut out alone" in caveat for caveat in report.caveats)
 

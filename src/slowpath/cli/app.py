@@ -60,11 +60,15 @@ def check(
     budget: flag.Budget = None,
     runs: flag.Runs = None,
     trust: flag.Trust = False,
+    repro: flag.Repro = None,
+    force: flag.Force = False,
     json: flag.Json = False,
     exit_zero: flag.ExitZero = False,
     verbose: flag.Verbose = False,
 ) -> None:
     """Time a model, and name its hot ops and why they are slow."""
+    if repro and len(paths) > 1:
+        raise typer.BadParameter("it takes one model at a time.", param_hint="--repro")
     _run("check", locals())
 
 
@@ -119,6 +123,47 @@ def cast(
 ) -> None:
     """Save a mixed-precision model as float32, without its source."""
     _run("cast", locals())
+
+
+@app.command()
+def compare(
+    model: flag.Model,
+    other: Annotated[
+        str | None, typer.Argument(metavar="[OTHER]", help="A second model, of any format.")
+    ] = None,
+    switch: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Off against on: xla, onednn, xnnpack, litert, quantization, mixed-float16, mixed-bfloat16.",
+        ),
+    ] = None,
+    python: Annotated[
+        list[str] | None,
+        typer.Option(metavar="INTERPRETER", help="Where to measure. Twice: old against new."),
+    ] = None,
+    fail_if_slower: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", help="Exit with 1 if the second side is this much slower."),
+    ] = None,
+    verify: Annotated[bool, typer.Option(help="Compare the outputs too.")] = True,
+    device: flag.Device = None,
+    threads: flag.Threads = None,
+    signature: flag.Signature = None,
+    shape: flag.Shape = None,
+    inputs: flag.Inputs = None,
+    budget: flag.Budget = None,
+    runs: flag.Runs = None,
+    tolerance: flag.Tolerance = None,
+    trust: flag.Trust = False,
+    repro: flag.Repro = None,
+    force: flag.Force = False,
+    json: flag.Json = False,
+    exit_zero: flag.ExitZero = False,
+    verbose: flag.Verbose = False,
+) -> None:
+    """Race two models, settings or stacks, and blame the gap on ops."""
+    _run("compare", locals())
 
 
 @app.command()

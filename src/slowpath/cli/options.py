@@ -8,7 +8,8 @@ from typer import Argument, Option
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A SavedModel, frozen GraphDef or .tflite.")]
 Output = Annotated[str, Option("-o", "--output", metavar="OUT", help="Where to write the new model.")]
-Force = Annotated[bool, Option("--force", help="Replace OUT if it exists.")]
+Repro = Annotated[str | None, Option(metavar="DIR", help="Write a script and a report for a bug tracker.")]
+Force = Annotated[bool, Option("--force", help="Replace the output if it exists.")]
 Python = Annotated[
     str | None,
     Option(

@@ -5,22 +5,23 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import PathLike
 
-ANOTHER_PATH = "Give another path with -o."
+ANOTHER_PATH = "Give another path."
 
 
 class Destination:
     """Checks the path at once, so that a bad one is refused before the long work."""
 
-    def __init__(self, path: PathLike, source: Path, force: bool) -> None:
+    def __init__(self, path: PathLike, sources: Sequence[Path], force: bool) -> None:
         self.name, self._force = os.fspath(path), force
         self._path = Path(os.path.abspath(path))
-        target, original = Path(os.path.realpath(path)), Path(os.path.realpath(source))
-        if target.is_relative_to(original) or original.is_relative_to(target):
+        target, *originals = (Path(os.path.realpath(each)) for each in (path, *sources))
+        if any(target.is_relative_to(each) or each.is_relative_to(target) for each in originals):
             raise SlowpathError(
                 f"Writing {path} would change the input, which slowpath never does.", ANOTHER_PATH
             )
@@ -45,7 +46,7 @@ class Destination:
         except OSError as error:
             raise SlowpathError(
                 f"{self.name} could not be written: {error.strerror or error}.",
-                "Free some space, or give another path with -o.",
+                "Free some space, or give another path.",
             ) from None
 
     def _swap_in(self, new: Path, old: Path) -> None:

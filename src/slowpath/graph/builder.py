@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slowpath.graph.view import Array, Op, Pair, Shape, Tensor
 
@@ -69,21 +70,22 @@ class Builder(ABC):
         """A convolution with the replaced op's fused activation and output quantization."""
 
     @abstractmethod
-    def vector(self, items: Sequence[int]) -> Value: ...
+    def integers(self, values: ArrayLike) -> Value:
+        """An int32 constant."""
 
     @abstractmethod
     def emit(self, operation: str, inputs: Sequence[Value], shape: Shape) -> Value:
-        """One op, by the name that the methods below give it."""
+        """One op, by its name in the format's table of operations."""
 
     def pad(self, x: Value, amounts: Sequence[Pair]) -> Value:
         if not any(map(any, amounts)):
             return x
         grown = zip(x.shape, amounts, strict=True)
         shape = tuple(None if size is None else size + sum(amount) for size, amount in grown)
-        return self.emit("pad", [x, self.matrix(amounts)], shape)
+        return self.emit("pad", [x, self.integers(amounts)], shape)
 
-    @abstractmethod
-    def matrix(self, rows: Sequence[Pair]) -> Value: ...
+    def vector(self, items: Sequence[int]) -> Value:
+        return self.integers(items)
 
     def reshape(self, x: Value, shape: Shape, sizes: Value | None = None) -> Value:
         """`sizes` is needed when more than one size is free."""
@@ -93,9 +95,13 @@ class Builder(ABC):
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
         return self.emit("transpose", [x, self.vector(order)], tuple(x.shape[axis] for axis in order))
 
-    def crop(self, x: Value, begin: Value, end: Value, shape: Shape) -> Value:
-        """x[begin:end] on every axis but the first, which is kept whole."""
-        return self.emit("crop", [x, begin, end, self.vector([1] * len(shape))], shape)
+    def crop(self, x: Value, begin: Value, end: Value, shape: Shape, strides: Sequence[int] = ()) -> Value:
+        """x[begin:end:strides] on every axis but the first, which is kept whole."""
+        return self.emit("crop", [x, begin, end, self.vector(strides or [1] * len(shape))], shape)
+
+    def take(self, x: Value, rows: Sequence[int], axis: int = 0) -> Value:
+        shape = tuple(len(rows) if each == axis else size for each, size in enumerate(x.shape))
+        return self.emit("take", [x, self.vector(rows), self.integers(axis)], shape)
 
     def reverse(self, vector: Value) -> Value:
         return self.emit("reverse", [vector, *(self.vector([value]) for value in (0, 0, -1))], vector.shape)

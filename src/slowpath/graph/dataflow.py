@@ -44,3 +44,14 @@ def is_classifier(graph: Graph) -> bool:
     while op and op.inputs and (op.kind in (Kind.MOVE, Kind.CAST) or op.type in ("BiasAdd", "Add", "AddV2")):
         op = op.inputs[0].producer if op.type != "Merge" else None
     return op is not None and (op.kind is Kind.MATMUL or "softmax" in op.type.lower())
+
+
+def compiled_with_free_shapes(graph: Graph) -> list[Op]:
+    """For each function that XLA compiles, an op in it whose shapes follow those of a free input."""
+    free = [tensor for tensor in graph.inputs.values() if tensor.fixed_shape is None]
+    reached = set(downstream(free, lambda op, tensor: True))
+    found: dict[str, Op] = {}
+    for op in sorted(graph.compiled_ops, key=lambda op: not op.is_heavy):
+        if any(tensor in reached and tensor.fixed_shape is None for tensor in op.inputs):
+            found.setdefault(op.compiled_in[0], op)
+    return list(found.values())

@@ -103,6 +103,7 @@ class Op:
     conv: Convolution | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
     custom: bool = False
+    compiled_in: tuple[str, ...] = ()  # the functions around it that XLA compiles, outermost first
 
     @property
     def is_heavy(self) -> bool:
@@ -129,6 +130,10 @@ class Graph:
     @property
     def heavy_ops(self) -> list[Op]:
         return [op for op in self.ops if op.is_heavy]
+
+    @property
+    def compiled_ops(self) -> list[Op]:
+        return [op for op in self.ops if op.compiled_in]
 
     def of_kind(self, kind: Kind) -> list[Op]:
         return [op for op in self.ops if op.kind is kind]

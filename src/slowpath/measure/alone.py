@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from slowpath.measure.generate import generate
 from slowpath.measure.runner import Call, Runner
 from slowpath.measure.timing import Effort, time_alone
 from slowpath.results.errors import Refusal, Rejected
+from slowpath.results.measurements import Backend
 from slowpath.traces.events import Spent
 
 BRIEF = Effort(seconds=0.0, at_most=0.2, block_ms=1.0)
@@ -38,6 +40,7 @@ def alone(
 ) -> Iterator[Alone]:
     path = bench.new_path("op.pb" if model.runtime == "tensorflow" else "op.tflite")
     cut = model.cut_out(op, shapes, path, lowering)
+    bench = bench.variant(xla=True) if op.compiled_in else bench
     runner = Runner(bench, cut.model, shared=bench.spare_worker())
     try:
         yield Alone(runner, cut.fixed)
@@ -47,19 +50,24 @@ def alone(
 
 
 def time_ops_alone(bench: Bench, model: Model, ops: list[Op], shapes: Shapes) -> list[Spent]:
-    """The ops that can run alone, in the order given, for as long as half the budget lasts."""
+    """The ops that can run alone, in the order given, for up to half the budget."""
     spent: list[Spent] = []
+    give_up = time.monotonic() + bench.options.budget / 2
     for number, op in enumerate(ops, 1):
-        if spent and bench.seconds_left < bench.options.budget / 2:
+        if spent and time.monotonic() > give_up:
             break
         bench.say(f"Timing op {number} of {len(ops)} alone")
         try:
             with alone(bench, model, op, shapes) as piece:
                 ms = time_alone(piece.runner, piece.call(0), BRIEF).ms
-                partitions = piece.runner.partitions() if model.runtime == "litert" else None
+                spent.append(Spent(op.name, op.type, ms, op, backend=_backend(piece.runner)))
         except (Refusal, Rejected):
             continue
-        spent.append(
-            Spent(op.name, op.type, ms, op, delegated=None if partitions is None else bool(partitions))
-        )
     return spent
+
+
+def _backend(runner: Runner) -> Backend | None:
+    if runner.model.runtime != "litert":
+        return "xla" if runner.bench.settings.xla else None
+    partitions = runner.partitions()
+    return None if partitions is None else "xnnpack" if partitions else "builtin"

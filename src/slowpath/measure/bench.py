@@ -6,7 +6,7 @@ import itertools
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any
 from slowpath.processes.interpreters import choose_interpreter
 from slowpath.processes.worker import Settings, Worker
 from slowpath.results.errors import SlowpathError
-from slowpath.results.options import Options
+from slowpath.results.options import Options, PathLike
 
 
 @dataclass
@@ -59,6 +59,13 @@ class Bench:
         """The same job, with workers of other settings."""
         return replace(self, settings=replace(self.settings, **changes))
 
+    def on_python(self, python: PathLike | None) -> Bench:
+        moved = replace(self, options=replace(self.options, python=python))
+        return moved.for_runtime(self.settings.runtime)
+
+    def for_runtime(self, runtime: str) -> Bench:
+        return self.variant(runtime=runtime, interpreter=choose_interpreter(self.options.python, runtime))
+
     @property
     def seconds_left(self) -> float:
         return self._shared.deadline - time.monotonic()
@@ -66,8 +73,16 @@ class Bench:
     @property
     def runtime_version(self) -> str | None:
         """None until a worker has started."""
-        started = (each for each in self._shared.workers if each.settings == self.settings and each.is_ready)
-        return next((str(each.facts["version"]) for each in started), None)
+        return next((str(each.facts["version"]) for each in self._own_workers if each.is_ready), None)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        started = next((each for each in self._own_workers if each.is_ready), None)
+        return (started or self.spare_worker()).facts
+
+    @property
+    def _own_workers(self) -> list[Worker]:
+        return [each for each in self._shared.workers if each.settings == self.settings]
 
     def say(self, doing: str) -> None:
         if self.options.progress:
@@ -96,7 +111,7 @@ class Bench:
 
     def any_worker(self) -> Worker:
         """For a job on files, which disturbs nothing that a worker holds."""
-        running = [each for each in self._shared.workers if each.alive and each.settings == self.settings]
+        running = [each for each in self._own_workers if each.alive]
         return running[0] if running else self.spare_worker()
 
     def with_own_litert(self, threads: int) -> Bench:
@@ -113,3 +128,9 @@ class Bench:
                     "Leave out --device, or use --device cpu.",
                 )
         self._shared.deadline += time.monotonic() - since
+
+
+def start_spares_for(benches: Sequence[Bench]) -> None:
+    """One worker for each, all starting at once."""
+    for bench in benches:
+        bench.start_spares(sum(each.settings == bench.settings for each in benches))

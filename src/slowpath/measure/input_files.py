@@ -88,11 +88,7 @@ def _typed(name: str, array: Array, tensor: Tensor) -> Array:
         return array
     if not is_text and tensor.dtype != "string":
         if tensor.quantization and array.dtype.kind == "f" and not is_float(tensor.dtype):
-            levels, limits = (
-                array / tensor.quantization.scale + tensor.quantization.zero_point,
-                np.iinfo(tensor.dtype),
-            )
-            return np.asarray(np.clip(np.round(levels), limits.min, limits.max), tensor.dtype)
+            return quantized(array, tensor)
         with np.errstate(all="ignore"):
             converted = array.astype("float32" if tensor.dtype == "bfloat16" else tensor.dtype)
         if is_float(tensor.dtype) or np.array_equal(converted, array):
@@ -101,6 +97,12 @@ def _typed(name: str, array: Array, tensor: Tensor) -> Array:
         f"Input {name} is {tensor.dtype}, which cannot hold the {array.dtype} values given for it.",
         f"Save that array as {tensor.dtype}.",
     )
+
+
+def quantized(amounts: Array, tensor: Tensor) -> Array:
+    assert tensor.quantization is not None
+    levels = np.round(amounts / tensor.quantization.scale + tensor.quantization.zero_point)
+    return np.asarray(np.clip(levels, np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max), tensor.dtype)
 
 
 def fits(sizes: tuple[int, ...], shape: Shape | None) -> bool:

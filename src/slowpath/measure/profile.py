@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -24,7 +24,7 @@ from slowpath.traces.xplane import read_xplane
 from slowpath.worker.protocol import save_arrays
 
 Method = Literal["profiler", "cut-out"]
-TRACE_MS = 250
+TRACE_MS, SHORT_CALL_MS = 400, 0.1
 
 
 def observe_shapes(runner: Runner, graph: Graph, call: Call) -> Shapes:
@@ -57,40 +57,56 @@ def delegated_partitions(runner: Runner, graph: Graph) -> list[list[Op]] | None:
     return None if partitions is None else litert.partition_members(graph, partitions)
 
 
-def trace_call(
-    runner: Runner, graph: Graph, call: Call, shapes: Shapes, call_ms: float
-) -> tuple[list[Spent], Method]:
+@dataclass(frozen=True)
+class Trace:
+    """`call_ms` is the time that the rows are shares of, or None if they cover the whole call."""
+
+    rows: list[Spent]
+    method: Method
+    call_ms: float | None = None
+    ran_xla: bool = False
+
+
+def trace_call(runner: Runner, graph: Graph, call: Call, shapes: Shapes, call_ms: float) -> Trace:
     runner.select(call)
     calls = int(np.clip(TRACE_MS / call_ms, 1, 15))
-    model, worth_timing = runner.model, graph.heavy_ops
+    bench, model, unseen = runner.bench, runner.model, graph.heavy_ops
     if isinstance(model, LiteRTModel):
         partitions = delegated_partitions(runner, graph)
-        spent = _trace_litert(runner.bench, model, graph, call, shapes, calls, partitions or [])
+        rows = _trace_litert(bench, model, graph, call, shapes, calls, partitions or [])
+        if rows is not None:  # LiteRT's events cover the call, unless its ops are too short for their clock
+            return Trace(rows, "profiler", call_ms if call_ms < SHORT_CALL_MS else None)
         inside = {op for members in partitions or [graph.ops] for op in members}
-        worth_timing = worth_timing + [op for op in graph.ops if op not in inside and not op.is_heavy]
-    else:
-        spent = _trace_tensorflow(runner, graph, calls)
-    if spent is not None:
-        return spent, "profiler"
-    return time_ops_alone(runner.bench, model, costliest_first(worth_timing, shapes), shapes), "cut-out"
+        trace, unseen = None, unseen + [op for op in graph.ops if op not in inside and not op.is_heavy]
+    elif trace := _trace_tensorflow(runner, graph, calls, call_ms):
+        is_opaque = trace.ran_xla and not any(row.backend == "xla" for row in trace.rows)
+        unseen = [op for op in unseen if is_opaque and (op.compiled_in or bench.settings.xla)]
+        if not unseen:
+            return trace
+    rows = time_ops_alone(bench, model, costliest_first(unseen, shapes), shapes)
+    return Trace([*(trace.rows if trace else []), *rows], "cut-out", call_ms, bool(trace and trace.ran_xla))
 
 
 def costliest_first(ops: list[Op], shapes: Shapes) -> list[Op]:
     return sorted(ops, key=lambda op: -cost.flops if (cost := cost_of(op, shapes)) else 0)
 
 
-def _trace_tensorflow(runner: Runner, graph: Graph, calls: int) -> list[Spent] | None:
+def _trace_tensorflow(runner: Runner, graph: Graph, calls: int, call_ms: float) -> Trace | None:
     try:
         trace = runner.trace(calls)
     except Rejected:
         return None
-    has_xplane = "xplane" in trace
-    events = (
-        read_xplane(Path(trace["xplane"]))
-        if has_xplane
-        else tensorflow.step_stats_events(trace["step_stats"])
+    if "xplane" in trace:
+        events, ran_xla = read_xplane(Path(trace["xplane"]))
+    else:
+        events, ran_xla = tensorflow.step_stats_events(trace["step_stats"]), False
+    # Tracing adds time between ops, so a traced call counts only if it was the quicker one.
+    return Trace(
+        tensorflow.attribute_events(graph, events, calls),
+        "profiler",
+        min(call_ms, trace.get("ms", call_ms)),
+        ran_xla,
     )
-    return tensorflow.attribute_events(graph, events, calls)
 
 
 def _trace_litert(
@@ -111,6 +127,8 @@ def _trace_litert(
         order = model.write_for_profiler(graph, shapes, path)
         save_arrays(str(inputs), {name: call.feeds[name] for name in order})
         events = worker.task("profile", "profiling", path=str(path), inputs=str(inputs), calls=calls)
+        if bench.settings.xnnpack is False and any(event[0] for event in events[0]):
+            return None  # this release's profiler cannot turn XNNPACK off
         return litert.read_events(graph, events, partitions)
     except (CannotRun, Refusal):
         return None
@@ -118,23 +136,24 @@ def _trace_litert(
         worker.close()
 
 
-def build_profile(
-    bench: Bench, spent: list[Spent], method: Method, shapes: Shapes, call_ms: float | None, threads: int
-) -> Profile:
-    heavy = [row.op for row in spent if row.op and cost_of(row.op, shapes)]
+def build_profile(bench: Bench, trace: Trace, shapes: Shapes, threads: int) -> Profile:
+    heavy = [row.op for row in trace.rows if row.op and cost_of(row.op, shapes)]
     ceilings = measure_ceilings(bench, threads, any(map(_is_int8, heavy))) if heavy else None
     # Ops on parallel threads can add up to more than the call, and the runtime's own overhead is in no op.
-    whole = max(sum(row.ms for row in spent), call_ms or 0.0, 1e-9)
-    rows = [_rated(row, whole, shapes, ceilings) for row in sorted(spent, key=lambda row: -row.ms)]
-    return Profile(tuple(rows), method, ceilings)
+    whole = max(sum(row.ms for row in trace.rows), trace.call_ms or 0.0, 1e-9)
+    rows = [_rated(row, whole, shapes, ceilings) for row in sorted(trace.rows, key=lambda row: -row.ms)]
+    return Profile(tuple(rows), trace.method, ceilings, trace.ran_xla)
 
 
 def _rated(row: Spent, whole_ms: float, shapes: Shapes, ceilings: Ceilings | None) -> OpTime:
-    plain = OpTime(row.name, row.type, row.ms, row.ms / whole_ms, delegated=row.delegated)
+    plain = OpTime(row.name, row.type, row.ms, row.ms / whole_ms, backend=row.backend)
     cost = cost_of(row.op, shapes) if row.op else None
     if not (row.op and cost and ceilings and row.ms > 0):
         return plain
-    gflops, gbytes = (amount * row.runs / row.ms / 1e6 for amount in (cost.flops, cost.bytes))
+    runs = (
+        1 if row.backend == "xla" and not row.op.attributes.get("in_loop") else row.runs
+    )  # XLA splits an op
+    gflops, gbytes = (amount * runs / row.ms / 1e6 for amount in (cost.flops, cost.bytes))
     peak = ceilings.int8_gops if _is_int8(row.op) and ceilings.int8_gops else ceilings.gflops
     arithmetic, memory = gflops / peak, gbytes / ceilings.gbytes_per_second
     return replace(

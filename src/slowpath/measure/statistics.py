@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -60,6 +61,18 @@ def effect_of(ratio: float, low: float | None, high: float | None) -> Effect:
         return "slower"
     is_close = 1 / SAME_WITHIN <= ratio <= SAME_WITHIN
     return "same" if is_close and low > 1 / SAME_WITHIN**2 and high < SAME_WITHIN**2 else "unknown"
+
+
+def is_decided(speedup: Speedup) -> bool:
+    return speedup.effect != "unknown"
+
+
+def gate_verdict(speedup: Speedup, percent: float) -> Literal["pass", "fail", "inconclusive"]:
+    """Whether the second side is more than `percent` slower. It takes the whole interval to say either."""
+    least_ratio = 1 / max(1 + percent / 100, SAME_WITHIN)
+    if speedup.low is None or speedup.high is None:
+        return "inconclusive"
+    return "pass" if speedup.low >= least_ratio else "fail" if speedup.high < least_ratio else "inconclusive"
 
 
 def combine(repeats: Sequence[Speedup]) -> Speedup:

@@ -17,10 +17,9 @@ from slowpath.measure.timing import GLANCE, confirmed_race, full_effort, race, t
 from slowpath.measure.verify import Reference
 from slowpath.measure.workload import Request, Workload, establish
 from slowpath.results.errors import CannotLoad, Rejected
-from slowpath.results.measurements import Profile, Speedup, Timing
+from slowpath.results.measurements import Profile, Speedup, Timing, UnseenShape
 from slowpath.results.wording import listed
 
-SHORT_CALL_MS = 0.1
 ONEDNN_FAILS = "The model fails with oneDNN on, so everything was measured with TF_ENABLE_ONEDNN_OPTS=0."
 
 
@@ -42,11 +41,11 @@ class Whole:
     def steady(self) -> Timing:
         if self._steady is None:
             self.bench.say("Timing the model")
-            self._note_time(time_alone(*self.side, full_effort(self.runner)))
+            self.note_time(time_alone(*self.side, full_effort(self.runner)))
         assert self._steady is not None
         return self._steady
 
-    def _note_time(self, timing: Timing) -> None:
+    def note_time(self, timing: Timing) -> None:
         self._steady = self._steady or replace(timing, peak_mb=self.runner.peak_mb())
 
     @cached_property
@@ -61,14 +60,18 @@ class Whole:
 
     def speedup_of(self, other: Whole) -> Speedup:
         self.bench.say("Timing both models")
-        timing, speedup = confirmed_race(self.side, other.side)
-        self._note_time(timing)
+        (timing, _), [speedup] = confirmed_race([self.side, other.side], [(0, 1)], full_effort(self.runner))
+        self.note_time(timing)
         return speedup
 
     def speedup_at_batch_1(self, other: Whole) -> Speedup | None:
         single = self.workload.at_batch_1()
         try:
-            return race([(self.runner, single), (other.runner, single)], GLANCE)[1][0] if single else None
+            return (
+                race([(self.runner, single), (other.runner, single)], [(0, 1)], GLANCE)[1][0]
+                if single
+                else None
+            )
         except Rejected:
             return None
 
@@ -92,11 +95,24 @@ class Whole:
             return None
         ms = self.steady.ms
         self.bench.say("Profiling the ops")
-        spent, method = profile.trace_call(self.runner, self.graph, self.workload.call, self.shapes, ms)
-        # LiteRT's events cover the call, unless its ops are too short for their clock.
-        is_covered = self.model.runtime == "litert" and method == "profiler" and ms > SHORT_CALL_MS
-        whole_ms = None if is_covered else ms
-        return profile.build_profile(self.bench, spent, method, self.shapes, whole_ms, self.facts["threads"])
+        trace = profile.trace_call(self.runner, self.graph, self.workload.call, self.shapes, ms)
+        return profile.build_profile(self.bench, trace, self.shapes, self.facts["threads"])
+
+    def try_unseen_shape(self) -> UnseenShape | None:
+        """At sizes that no other measurement uses."""
+        shapes = self.workload.shapes
+        batch, _ = input_shapes.free_sizes_in(self.graph, shapes)
+        for scale in (0.8, 0.25):
+            other = input_shapes.resized(self.graph, shapes, 6 if batch == 5 else 5, scale)
+            if other == shapes:
+                continue
+            try:
+                return UnseenShape(
+                    self.runner.run(self.workload.generated(other, 0))[1], self.runner.time(1)[0]
+                )
+            except Rejected:
+                continue
+        return None
 
 
 class InPieces:
@@ -119,7 +135,9 @@ class InPieces:
     def profile(self) -> Profile:
         ops = profile.costliest_first(self.graph.heavy_ops, self.shapes)
         spent = time_ops_alone(self.bench, self.model, ops, self.shapes)
-        return profile.build_profile(self.bench, spent, "cut-out", self.shapes, None, self.facts["threads"])
+        return profile.build_profile(
+            self.bench, profile.Trace(spent, "cut-out"), self.shapes, self.facts["threads"]
+        )
 
 
 Subject = Whole | InPieces

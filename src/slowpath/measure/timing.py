@@ -10,10 +10,13 @@ from dataclasses import dataclass
 from statistics import median
 
 from slowpath.measure import statistics
+from slowpath.measure.bench import start_spares_for
 from slowpath.measure.runner import Call, Runner
 from slowpath.results.measurements import Speedup, Timing
 
 Blocks = list[list[float]]
+Sides = Sequence[tuple[Runner, Call]]
+Pair = tuple[int, int]
 
 STEADY_WITHIN = 1.1
 FEWEST_ROUNDS = 5
@@ -28,6 +31,7 @@ class Effort:
     at_most: float
     block_ms: float = 20.0
     runs: int | None = None
+    is_settled: Callable[[Speedup], bool] = statistics.is_decided
 
 
 def full_effort(runner: Runner) -> Effort:
@@ -43,34 +47,32 @@ def time_alone(runner: Runner, call: Call, effort: Effort) -> Timing:
     return statistics.timing_of(blocks)
 
 
-def race(sides: Sequence[tuple[Runner, Call]], effort: Effort) -> tuple[Timing, list[Speedup]]:
-    """The first side's time, and each other side's speed-up over it."""
+def race(sides: Sides, pairs: Sequence[Pair], effort: Effort) -> tuple[list[Timing], list[Speedup]]:
+    """Each side's time, and the speed-up within each pair of sides, given as (before, after)."""
 
     def speedups(blocks: list[Blocks]) -> list[Speedup]:
-        return [statistics.speedup_of(blocks[0], other) for other in blocks[1:]]
+        return [statistics.speedup_of(blocks[before], blocks[after]) for before, after in pairs]
 
-    blocks = _collect(
-        sides, effort, lambda so_far: all(each.effect != "unknown" for each in speedups(so_far))
-    )
-    return statistics.timing_of(blocks[0]), speedups(blocks)
+    blocks = _collect(sides, effort, lambda so_far: all(map(effort.is_settled, speedups(so_far))))
+    return [statistics.timing_of(each) for each in blocks], speedups(blocks)
 
 
-def confirmed_race(before: tuple[Runner, Call], after: tuple[Runner, Call]) -> tuple[Timing, Speedup]:
+def confirmed_race(sides: Sides, pairs: Sequence[Pair], effort: Effort) -> tuple[list[Timing], list[Speedup]]:
     """Two processes of one model can differ by a few percent, so a narrow win is raced again in new ones."""
-    bench, effort = before[0].bench, full_effort(before[0])
-    timing, [speedup] = race([before, after], effort)
-    if speedup.effect in ("faster", "slower") and 1 / CLOSE_CALL < speedup.ratio < CLOSE_CALL:
-        bench.say("Repeating a close race in new processes")
-        bench.start_spares(2)
-        before[0].restart()
-        after[0].restart()
-        speedup = statistics.combine([speedup, *race([before, after], effort)[1]])
-    return timing, speedup
+    timings, speedups = race(sides, pairs, effort)
+    if any(
+        each.effect in ("faster", "slower") and 1 / CLOSE_CALL < each.ratio < CLOSE_CALL for each in speedups
+    ):
+        runners = [runner for runner, _ in sides]
+        runners[0].bench.say("Repeating a close race in new processes")
+        start_spares_for([runner.bench for runner in runners])
+        for runner in runners:
+            runner.restart()
+        speedups = list(map(statistics.combine, zip(speedups, race(sides, pairs, effort)[1], strict=True)))
+    return timings, speedups
 
 
-def _collect(
-    sides: Sequence[tuple[Runner, Call]], effort: Effort, is_clear: Callable[[list[Blocks]], bool]
-) -> list[Blocks]:
+def _collect(sides: Sides, effort: Effort, is_clear: Callable[[list[Blocks]], bool]) -> list[Blocks]:
     sizes = [_warm_up(runner, call, effort) for runner, call in sides]
     blocks: list[Blocks] = [[] for _ in sides]
     order, shuffler = list(range(len(sides))), random.Random()

@@ -9,6 +9,7 @@ from slowpath.formats.model import Model
 from slowpath.graph.dataflow import is_classifier, outputs_fed_by_inputs
 from slowpath.graph.view import HALF_TYPES, Graph, Tensor, is_float
 from slowpath.measure import input_shapes
+from slowpath.measure.matching import Match
 from slowpath.measure.outputs import Expectation, compare_outputs
 from slowpath.measure.runner import Arrays, Call, Runner
 from slowpath.measure.workload import Request, Workload, establish
@@ -29,13 +30,16 @@ class Answers:
 
 
 class Reference:
-    """What the original answers. `skipped` says, by signature, why one could not be called."""
+    """What the original answers. `skipped` says, by signature, why one could not be called.
 
-    def __init__(self, runner: Runner, workload: Workload) -> None:
+    With a `match`, it is for another model and not a rewritten one: one signature, at shapes that both take.
+    """
+
+    def __init__(self, runner: Runner, workload: Workload, match: Match | None = None) -> None:
         self._runner = runner
-        self._answers = [_answer(runner, workload)]
+        self._answers = [_answer(runner, workload, match)]
         self.skipped: dict[str, str] = {}
-        for name in runner.model.signatures:
+        for name in [] if match else runner.model.signatures:
             if name != workload.graph.signature:
                 self._add_signature(runner.model.graph(name), workload)
 
@@ -59,7 +63,17 @@ class Reference:
             return Outputs("different", None, tolerance, mismatch)
         if candidate.loader != self._runner.loader:
             return Outputs("different", None, tolerance, f"{self._runner.loader} no longer loads it")
-        main, *others = (self._check(each, candidate, tolerance, types_may_change) for each in self._answers)
+        try:
+            main, *others = (
+                self._judge(each, _replay(candidate, each.calls), tolerance, types_may_change)
+                for each in self._answers
+            )
+        except CannotRun as error:
+            if not self._runner.worker.alive:
+                raise
+            return Outputs(
+                "different", None, tolerance, f"the rewritten model does not run. {error.message.rstrip('.')}"
+            )
         for answers, verdict in zip(self._answers[1:], others, strict=True):
             if verdict.verdict == "different":
                 return replace(verdict, reason=f"in signature {answers.graph.signature}, {verdict.reason}")
@@ -67,18 +81,22 @@ class Reference:
                 self.skipped[answers.graph.signature] = verdict.reason + "."
         return main
 
-    def _check(
-        self, answers: Answers, candidate: Runner, tolerance: float, types_may_change: bool
+    def check_matched(self, other: Runner, match: Match, tolerance: float) -> Outputs:
+        [answers] = self._answers
+        try:
+            actual = _replay(other, [match.for_second(call) for call in answers.calls])
+        except Rejected as error:
+            return Outputs(
+                "different", None, tolerance, f"only the first takes every input. {error.message.rstrip('.')}"
+            )
+        return self._judge(answers, list(map(match.from_second, actual)), tolerance, types_may_change=True)
+
+    def _judge(
+        self, answers: Answers, actual: list[Arrays], tolerance: float, types_may_change: bool
     ) -> Outputs:
         terms = replace(
             expectation(answers.graph, tolerance, answers.inputs), types_may_change=types_may_change
         )
-        try:
-            actual = _replay(candidate, answers.calls)
-        except CannotRun as error:
-            return Outputs(
-                "different", None, tolerance, f"the rewritten model does not run. {error.message.rstrip('.')}"
-            )
         verdict = compare_outputs(answers.outputs, actual, terms)
         if verdict.verdict == "different" and verdict.error is not None:
             again = compare_outputs(answers.outputs, _replay(self._runner, answers.calls), terms)
@@ -127,10 +145,12 @@ def _replay(runner: Runner, calls: list[Call]) -> list[Arrays]:
     return [runner.run(call)[0] for call in calls]
 
 
-def _answer(runner: Runner, workload: Workload) -> Answers:
+def _answer(runner: Runner, workload: Workload, match: Match | None = None) -> Answers:
     """Keeps the first group of further inputs that the original accepts."""
     for further, inputs in _further_inputs(workload):
         calls = [workload.call, *further]
+        if match and not all(map(match.accepts, further)):
+            continue
         try:
             return Answers(workload.graph, calls, _replay(runner, calls), inputs)
         except Rejected:

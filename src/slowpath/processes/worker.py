@@ -12,7 +12,7 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -36,7 +36,9 @@ class Settings:
     device: str | None = None
     patience: float = 600.0
     verbose: bool = False
-    onednn: bool | None = None  # None leaves it to TensorFlow
+    onednn: bool | None = None  # None leaves a switch to the runtime
+    xnnpack: bool | None = None
+    xla: bool = False
 
     @property
     def variables(self) -> dict[str, str]:
@@ -67,7 +69,7 @@ class Worker:
         self._log_reader = threading.Thread(target=self._read_log, args=[self._process.stderr], daemon=True)
         self._log_reader.start()
         threading.Thread(target=self._read_replies, args=[self._process.stdout], daemon=True).start()
-        self._send("start", runtime=settings.runtime, threads=settings.threads, device=settings.device)
+        self._send("start", **asdict(settings))
 
     @property
     def alive(self) -> bool:
@@ -104,12 +106,7 @@ class Worker:
 
     def close(self) -> None:
         if self.alive:
-            with contextlib.suppress(OSError):
-                if sys.platform == "win32":
-                    self._process.kill()
-                else:
-                    os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+            end_group(self._process)
         with contextlib.suppress(OSError):
             assert self._process.stdin is not None
             self._process.stdin.close()
@@ -177,6 +174,16 @@ class Worker:
                     self._last_words.append(text)
                 if self.settings.verbose:
                     print(text, file=sys.stderr)
+
+
+def end_group(process: subprocess.Popen[bytes]) -> None:
+    """Kill a process that leads its own session, with all that it started."""
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
 
 
 def _essence(message: str, most: int = 260) -> str:

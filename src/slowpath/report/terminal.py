@@ -9,30 +9,34 @@ from pathlib import Path
 
 from rich.bar import Bar
 from rich.console import Console, Group, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from slowpath.report.comparison import comparison_sections
+from slowpath.report.pieces import indented, op_names, outputs_line, plain
 from slowpath.results.errors import Failure
 from slowpath.results.findings import Finding
 from slowpath.results.measurements import OpTime
 from slowpath.results.report import Report
 from slowpath.results.wording import count, listed, milliseconds, percent, shape_text
 
-MOST_ROWS, SMALLEST_SHARE, LONGEST_NAME = 6, 0.01, 40
+MOST_ROWS, SMALLEST_SHARE = 6, 0.01
 UNWRAPPED = 4000
 
 
 def print_report(report: Report, console: Console, flags: Sequence[str] = ()) -> None:
     """`flags` are repeated in the commands that the report suggests."""
-    sections = [
-        _header(report),
-        _ops(report),
-        _switches(report),
-        *_diagnosis(report, flags),
-        _outcome(report),
-        _caveats(report),
-    ]
+    if report.command == "compare":
+        sections = [_header(report), *comparison_sections(report), _switches(report), _caveats(report)]
+    else:
+        sections = [
+            _header(report),
+            _ops(report),
+            _switches(report),
+            *_diagnosis(report, flags),
+            _outcome(report),
+            _caveats(report),
+        ]
     parts: list[RenderableType] = []
     for section in filter(None, map(list, sections)):
         parts += [Text(), *section] if parts else section
@@ -46,17 +50,8 @@ def print_report(report: Report, console: Console, flags: Sequence[str] = ()) ->
 
 def print_failure(failure: Failure, console: Console) -> None:
     console.print(
-        _text("error: ", "bold red") + _text(f"{failure.message} {failure.next_step}"), soft_wrap=True
+        plain("error: ", "bold red") + plain(f"{failure.message} {failure.next_step}"), soft_wrap=True
     )
-
-
-def _text(content: str, style: str = "") -> Text:
-    """Names come from files, so they are never markup and carry no escape codes."""
-    return Text("".join(char if char.isprintable() or char == "\n" else "?" for char in content), style)
-
-
-def _indented(content: str) -> RenderableType:
-    return Padding(_text(content), (0, 0, 0, 2), expand=False)
 
 
 def _header(report: Report) -> Iterator[RenderableType]:
@@ -65,19 +60,19 @@ def _header(report: Report) -> Iterator[RenderableType]:
     if env.runtime:
         device = f"{env.processor} ({env.instruction_set})" if env.device == "cpu" else ""
         facts = [f"{env.runtime} {env.runtime_version}", f"{(env.device or '').upper()} {device}".strip()]
-        facts.append(count(env.threads or 1, "thread"))
+        facts = facts[1:] if report.sides else [*facts, count(env.threads or 1, "thread")]
     inputs = [f"{name} = {env.dtypes[name]}{shape_text(shape)}" for name, shape in env.shapes.items()]
     if env.signature not in ("serving_default", "default"):
         facts.append(f"signature {env.signature}")
-    yield _text(report.input, "bold") + _text("   " + ", ".join([*facts, *inputs]))
-    if time:
+    yield plain(report.input, "bold") + plain("   " + ", ".join([*facts, *inputs]))
+    if time and not report.sides:
         interval = (
             f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
         )
         line = f"{milliseconds(time.ms)} ms a call{interval}"
         line += f"; first call {milliseconds(time.first_ms)} ms" if time.first_ms else ""
         line += f"; {milliseconds(time.batch_1_ms)} ms at batch 1" if time.batch_1_ms else ""
-        yield _text(line)
+        yield plain(line)
 
 
 def _ops(report: Report) -> Iterator[RenderableType]:
@@ -86,7 +81,7 @@ def _ops(report: Report) -> Iterator[RenderableType]:
     if not report.ops:
         common = sorted(report.op_counts.items(), key=lambda item: -item[1])
         kinds = listed((f"{number} {kind}" for kind, number in common), most=MOST_ROWS)
-        yield _indented(f"{count(sum(report.op_counts.values()), 'op')}: {kinds}")
+        yield indented(f"{count(sum(report.op_counts.values()), 'op')}: {kinds}")
         return
     by_type: dict[str, list[OpTime]] = defaultdict(list)
     for op in report.ops:
@@ -100,8 +95,8 @@ def _ops(report: Report) -> Iterator[RenderableType]:
         if share >= SMALLEST_SHARE or not number:
             ms = f"{milliseconds(sum(op.ms for op in ops))} ms"
             amount = count(report.op_counts.get(kind, len(ops)), "op")
-            table.add_row(_text(kind), amount, ms, percent(share), Bar(1, 0, share, width=10), _rate(ops))
-    yield Padding(table, (0, 0, 0, 2), expand=False)
+            table.add_row(plain(kind), amount, ms, percent(share), Bar(1, 0, share, width=10), _rate(ops))
+    yield indented(table)
 
 
 def _rate(ops: list[OpTime]) -> str:
@@ -116,9 +111,9 @@ def _rate(ops: list[OpTime]) -> str:
 def _switches(report: Report) -> Iterator[RenderableType]:
     engaged = {"yes": "engaged", "partly": "partly engaged", "no": "not engaged", "unknown": "unknown"}
     effect = {"faster": ", faster", "same": ", no effect", "slower": ", slower", "unknown": ""}
-    for switch in report.switches if report.command == "check" else []:
+    for switch in report.switches if report.command in ("check", "compare") else []:
         state = f" {engaged[switch.engaged]}{effect[switch.effect]} ({switch.basis}): {switch.reason}"
-        yield _text(switch.name, "bold") + _text(state)
+        yield plain(switch.name, "bold") + plain(state)
 
 
 def _diagnosis(report: Report, flags: Sequence[str]) -> Iterator[Iterator[RenderableType]]:
@@ -129,7 +124,7 @@ def _diagnosis(report: Report, flags: Sequence[str]) -> Iterator[Iterator[Render
     if report.command == "check" and not report.findings and not report.error:
         yield iter(
             [
-                _text(
+                plain(
                     "Nothing found" + (" that is worth a tenth of the run." if report.notes else "."), "green"
                 )
             ]
@@ -139,21 +134,13 @@ def _diagnosis(report: Report, flags: Sequence[str]) -> Iterator[Iterator[Render
 def _finding(
     finding: Finding, report: Report, flags: Sequence[str], is_note: bool
 ) -> Iterator[RenderableType]:
-    title = _text(f"note: {finding.rule}", "bold") if is_note else _text(finding.rule, "bold yellow")
-    yield title + _text(f" ({finding.basis})  {_names(finding.ops)}")
-    yield _indented(finding.message)
+    title = plain(f"note: {finding.rule}", "bold") if is_note else plain(finding.rule, "bold yellow")
+    yield title + plain(f" ({finding.basis})  {op_names(finding.ops)}")
+    yield indented(finding.message)
     if report.command == "check" and not is_note:
         if finding.fixable:
-            yield _text(f"  Fix the file:    {_fix_command(report, flags)}")
-        yield _text(f"  Fix the source:  slowpath explain {finding.rule}")
-
-
-def _names(ops: tuple[str, ...]) -> str:
-    """The converter joins the names of fused ops with semicolons, and scopes make them long."""
-    short = [name.partition(";")[0] for name in ops]
-    return listed(
-        (name if len(name) <= LONGEST_NAME else "..." + name[3 - LONGEST_NAME :] for name in short), most=2
-    )
+            yield plain(f"  Fix the file:    {_fix_command(report, flags)}")
+        yield plain(f"  Fix the source:  slowpath explain {finding.rule}")
 
 
 def _fix_command(report: Report, flags: Sequence[str]) -> str:
@@ -171,31 +158,32 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
         return
     for rewrite in report.rewrites:
         if report.command == "fix" or not rewrite.outputs:
-            state = _text("kept     ", "green") if rewrite.kept else _text("dropped  ", "yellow")
-            yield state + _text(rewrite.name, "bold") + _text(f"  {_names(rewrite.ops)}".rstrip())
-            yield _indented(rewrite.reason)
+            state = plain("kept     ", "green") if rewrite.kept else plain("dropped  ", "yellow")
+            yield state + plain(rewrite.name, "bold") + plain(f"  {op_names(rewrite.ops)}".rstrip())
+            yield indented(rewrite.reason)
     if report.command == "fix" and report.rewrites:
         yield Text()
     if speedup := report.speedup:
         times = f"{milliseconds(speedup.before_ms)} ms before, {milliseconds(speedup.after_ms)} ms after"
-        yield _text("Speed:    ") + _text(str(speedup), "bold") + _text(f": {times}")
+        yield plain("Speed:    ") + plain(str(speedup), "bold") + plain(f": {times}")
     if outputs := report.outputs:
-        style = {"equal": "bold green", "unproven": "bold yellow", "different": "bold red"}[outputs.verdict]
-        yield _text("Outputs:  ") + _text(outputs.verdict, style) + _text(f": {outputs.reason}")
+        yield outputs_line(outputs)
         if outputs.verdict == "unproven":
-            yield _text(
+            yield plain(
                 "Warning: check the result yourself before you ship it, or give real data with --inputs.",
                 "yellow",
             )
     if report.output is None:
-        yield _text(
+        yield plain(
             "Nothing was written. Try real data with --inputs, or accept more error with --tolerance."
         )
     else:
         nothing = "Nothing to gain. " if report.command == "fix" and not report.speedup else ""
-        yield _text(f"{nothing}Wrote {report.output}")
+        yield plain(f"{nothing}Wrote {report.output}")
 
 
 def _caveats(report: Report) -> Iterator[RenderableType]:
+    if report.repro:
+        yield plain(f"Wrote a reproduction to {report.repro}; its report.md is ready for a bug tracker.")
     for caveat in report.caveats:
-        yield _text(caveat, "dim")
+        yield plain(caveat, "dim")

@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from slowpath.results.measurements import Effect, Outputs, Speedup
+from slowpath.results.measurements import Effect, Engaged, Outputs, Speedup
 
 Basis = Literal["measured", "predicted", "log"]
-Engaged = Literal["yes", "partly", "no", "unknown"]
 
 
 @dataclass(frozen=True)

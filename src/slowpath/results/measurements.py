@@ -5,7 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from slowpath.results.wording import count, percent
+
 Effect = Literal["faster", "same", "slower", "unknown"]
+Engaged = Literal["yes", "partly", "no", "unknown"]
+Backend = Literal["xnnpack", "builtin", "xla", "onednn", "tensorflow"]
 Verdict = Literal["equal", "different", "unproven"]
 
 
@@ -77,7 +81,7 @@ class OpTime:
     gbytes_per_second: float | None = None
     of_ceiling: float | None = None
     bound: Literal["arithmetic", "memory"] | None = None
-    delegated: bool | None = None
+    backend: Backend | None = None
 
 
 @dataclass(frozen=True)
@@ -96,3 +100,32 @@ class Profile:
     ops: tuple[OpTime, ...]
     method: Literal["profiler", "cut-out"]
     ceilings: Ceilings | None = None
+    ran_xla: bool = False
+
+    def engagement(self, backend: str) -> tuple[Engaged, str]:
+        """How much of the ops' time was spent in one back end, and the evidence in words."""
+        # oneDNN is only meant to take the convolutions and matrix products.
+        rows = [op for op in self.ops if op.gflops or backend != "onednn"] or list(self.ops)
+        inside = [op for op in rows if op.backend == backend]
+        if not inside and backend == "xla" and self.ran_xla:
+            return "yes", "the trace shows a compiled function running"
+        if not any(op.backend for op in rows):
+            return "unknown", "the trace shows no ops"
+        share = sum(op.ms for op in inside) / max(sum(op.ms for op in rows), 1e-9)
+        how = "in the trace" if self.method == "profiler" else "timed alone"
+        outside = count(len(rows) - len(inside), "op")
+        reason = f"{percent(share)} of the ops' time {how} is in it, with {outside} outside"
+        return (engaged_by_share(share), reason) if inside else ("no", f"no op {how} ran in it")
+
+
+@dataclass(frozen=True)
+class UnseenShape:
+    """The first and the second call at a shape that the model had not been given before."""
+
+    first_ms: float
+    next_ms: float
+
+
+def engaged_by_share(share: float) -> Engaged:
+    """For a switch that took hold somewhere, with this share of the work."""
+    return "yes" if share >= 0.9 else "partly"

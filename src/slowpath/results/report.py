@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from slowpath.results.comparison import Blame, Comparison, Gate, Side
 from slowpath.results.errors import Failure
 from slowpath.results.findings import Finding, RewriteOutcome, Switch
 from slowpath.results.measurements import Ceilings, OpTime, Outputs, Speedup, Timing
@@ -56,6 +57,11 @@ class Report:
     speedup: Speedup | None = None
     outputs: Outputs | None = None
     rewrites: list[RewriteOutcome] = field(default_factory=list)
+    blame: list[Blame] = field(default_factory=list)
+    sides: list[Side] = field(default_factory=list)
+    comparisons: list[Comparison] = field(default_factory=list)
+    gate: Gate | None = None
+    repro: str | None = None
 
     @property
     def exit_code(self) -> int:
@@ -63,7 +69,10 @@ class Report:
             return 2
         if self.command == "check":
             return int(bool(self.findings))
-        return int(self.outputs is not None and self.outputs.verdict == "different")
+        verdicts = [
+            each.verdict for each in (self.outputs, self.gate, *(c.outputs for c in self.comparisons)) if each
+        ]
+        return int("different" in verdicts or "fail" in verdicts or any(side.crash for side in self.sides))
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 
@@ -29,3 +30,12 @@ def milliseconds(ms: float) -> str:
 
 def percent(fraction: float) -> str:
     return "under 1%" if fraction < 0.005 else f"{fraction:.0%}"
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must carry no escape codes."""
+    return "".join(char if char.isprintable() or char == "\n" else "?" for char in text)
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))

@@ -36,6 +36,7 @@ class OpRewrite:
     tolerance: float
     ops: tuple[Op, ...]
     forms: Callable[[Op], Sequence[Lowering]]
+    as_one_group: bool = False  # all the ops or none, in their first form
 
 
 Rewrite = ModelRewrite | OpRewrite

@@ -6,11 +6,23 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from slowpath.results.errors import SlowpathError
-from slowpath.rules import half_precision_on_cpu, outside_xnnpack, slow_transposed_conv
+from slowpath.rules import (
+    half_precision_on_cpu,
+    outside_xnnpack,
+    slow_transposed_conv,
+    slow_under_xla,
+    xla_recompiles,
+)
 from slowpath.rules.rule import Rule
 
 # `fix` works in this order, each rule on what the ones before it left.
-RULES = (half_precision_on_cpu.RULE, slow_transposed_conv.RULE, outside_xnnpack.RULE)
+RULES = (
+    half_precision_on_cpu.RULE,
+    slow_under_xla.RULE,
+    xla_recompiles.RULE,
+    slow_transposed_conv.RULE,
+    outside_xnnpack.RULE,
+)
 
 
 def find_rule(name: str) -> Rule:

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import HALF_TYPES, Graph, Kind, Op
-from slowpath.results.findings import Basis, Engaged, Finding, Switch
-from slowpath.results.measurements import Speedup
+from slowpath.results.findings import Basis, Finding, Switch
+from slowpath.results.measurements import Speedup, engaged_by_share
 from slowpath.results.wording import count, listed, percent
 from slowpath.rewrites.float32 import to_float32
 from slowpath.rewrites.rewrite import Rewrite
@@ -86,9 +86,8 @@ def _switch(dtype: str, evidence: Evidence, trial: Speedup | None) -> Switch:
     share = share_of_flops(narrow, heavy, evidence.shapes)
     reason = f"{len(narrow)} of {count(len(heavy), 'heavy op')} in {dtype}"
     reason += "" if share is None else f", with {percent(share)} of the FLOPs"
-    is_whole = len(narrow) == len(heavy) or (share or 0) >= 1 - FINDING_SHARE
     name = f"mixed-{dtype}"
-    engaged: Engaged = "yes" if is_whole else "partly"
+    engaged = engaged_by_share(float(len(narrow) == len(heavy)) if share is None else share)
     if trial is None:
         return Switch(name, engaged, "unknown", "predicted", reason)
     return Switch(name, engaged, trial.reversed().effect, "measured", reason)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import Op
-from slowpath.results.findings import Basis, Engaged, Finding, Switch
+from slowpath.results.findings import Basis, Finding, Switch
 from slowpath.results.wording import count, milliseconds, percent
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 from slowpath.rules.slow_transposed_conv import can_rewrite
@@ -49,21 +49,15 @@ def detect(evidence: Evidence) -> Diagnosis:
 
 def _measure(evidence: Evidence) -> Diagnosis:
     assert evidence.profile is not None
-    rows = [row for row in evidence.profile.ops if row.delegated is not None]
-    outside = [row for row in rows if not row.delegated]
+    rows = [row for row in evidence.profile.ops if row.backend]
+    outside = [row for row in rows if row.backend == "builtin"]
     if not rows:
         return Diagnosis()
     share = sum(row.share for row in outside)
-    engaged: Engaged = "no" if len(outside) == len(rows) else "partly" if outside else "yes"
-    reason = (
-        f"{count(len(outside), 'op')} outside it, with {percent(share)} of the time"
-        if outside
-        else "no op outside it"
-    )
+    engaged, reason = evidence.profile.engagement("xnnpack")
     reason += f"; {count(len(evidence.partitions), 'partition')}" if evidence.partitions else ""
-    if evidence.profile.method == "cut-out":
-        reason = f"of those timed alone, {reason}"
-        engaged = "unknown" if engaged == "yes" and evidence.partitions is None else engaged
+    if engaged == "yes" and evidence.profile.method == "cut-out" and evidence.partitions is None:
+        engaged = "unknown"  # nothing is known of the ops that were not timed
     diagnosis = Diagnosis(switches=[Switch("xnnpack", engaged, "unknown", "measured", reason)])
     if not outside:
         return diagnosis

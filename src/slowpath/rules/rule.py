@@ -9,7 +9,7 @@ from functools import cached_property
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
 from slowpath.results.findings import Finding, Switch
-from slowpath.results.measurements import OpTime, Profile, Speedup
+from slowpath.results.measurements import OpTime, Profile, Speedup, UnseenShape
 from slowpath.rewrites.rewrite import Rewrite
 
 FINDING_SHARE = 0.10  # a cause worth less of the run than this is a note
@@ -26,7 +26,8 @@ class Evidence:
     runtime_title: str | None = None
     profile: Profile | None = None
     partitions: list[list[Op]] | None = None
-    trials: Mapping[str, Speedup] = field(default_factory=dict)  # by rule: what its rewrite gained
+    trials: Mapping[str, Speedup] = field(default_factory=dict)  # by rule: what its first rewrite gained
+    unseen_shape: UnseenShape | None = None
 
     @cached_property
     def _times(self) -> dict[str, OpTime]:
@@ -50,7 +51,10 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class Rule:
-    """`page` is Markdown. With `needs_trial`, `check` times the proposed rewrite before asking `detect`."""
+    """`page` is Markdown. `propose` gives rivals, of which `fix` keeps the fastest.
+
+    With `needs_trial`, `check` times the first of them before it asks `detect`.
+    """
 
     name: str
     summary: str

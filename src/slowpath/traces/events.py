@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from slowpath.graph.view import Op
+from slowpath.results.measurements import Backend
 
 
 @dataclass
@@ -16,4 +17,4 @@ class Spent:
     ms: float
     op: Op | None = None
     runs: float = 1
-    delegated: bool | None = None
+    backend: Backend | None = None

@@ -79,7 +79,7 @@ def _one_call(graph: Graph, events: Sequence[Event], partitions: list[list[Op]])
     rows: dict[str, Spent] = {}
 
     def add(name: str, kind: str, op: Op | None, microseconds: int, delegated: bool) -> None:
-        row = rows.setdefault(name, Spent(name, kind, 0.0, op, 0, delegated))
+        row = rows.setdefault(name, Spent(name, kind, 0.0, op, 0, "xnnpack" if delegated else "builtin"))
         row.ms += microseconds / 1e3
         row.runs += 1
 

@@ -8,12 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from slowpath.graph.shapes import Sizes
 from slowpath.graph.view import Graph, Op, Tensor
+from slowpath.results.measurements import Backend
 from slowpath.traces.events import Spent
 from slowpath.traces.xplane import OpEvent
 
 REWRITTEN_TYPE = re.compile(r"^_+(Mkl|Zen)?(Native)?(PadWith)?(Fused(?!BatchNorm))?|WithBias$")
 HEAVY_TYPE = re.compile(r"Conv[23]D|Depthwise|MatMul")
-PLUMBING = {"NoOp", "Const", "_Arg", "_Retval", "_Send", "_Recv", "_HostSend", "_HostRecv"}
+CALLS = {"StatefulPartitionedCall", "PartitionedCall", "XlaLaunch", "_XlaRun"}  # their time is their ops'
+PLUMBING = {*CALLS, "NoOp", "Const", "_Arg", "_Retval", "_Send", "_Recv", "_HostSend", "_HostRecv"}
 FUSED_ON = re.compile(r"BiasAdd|Add(V2)?|Relu6?|Elu|LeakyRelu|Tanh|Sigmoid|FusedBatchNorm\w*")
 LONGEST_FUSION = 6
 
@@ -49,20 +51,21 @@ def step_stats_events(rows: Iterable[tuple[str, str, int]]) -> list[OpEvent]:
 
 
 def attribute_events(graph: Graph, events: Iterable[OpEvent], calls: int) -> list[Spent]:
-    grouped: dict[tuple[str, str], list[float]] = defaultdict(list)
+    grouped: dict[tuple[str, str, bool], list[float]] = defaultdict(list)
     for event in events:
         if event.type not in PLUMBING:
-            grouped[event.name, event.type].append(event.ms)
+            grouped[event.name, event.type, event.under_xla].append(event.ms)
     index = NameIndex(graph)
     rows: dict[str, Spent] = {}
-    for (name, runtime_type), times in grouped.items():
+    for (name, runtime_type, under_xla), times in grouped.items():
         op, kind = index.find(name), REWRITTEN_TYPE.sub("", runtime_type)
         if op and op.type != kind:
             op = _heavy_source(op) if HEAVY_TYPE.search(kind) else None
         name, kind = (
             (op.name, op.type) if op else (re.sub(r"(Stateful)?PartitionedCall(_\d+)?/", "", name), kind)
         )
-        row = rows.setdefault(f"{name}:{kind}", Spent(name, kind, 0.0, op, 0))
+        backend: Backend = "xla" if under_xla else "onednn" if "_Mkl" in runtime_type else "tensorflow"
+        row = rows.setdefault(f"{name}:{kind}", Spent(name, kind, 0.0, op, 0, backend))
         row.ms += sum(times) / calls
         row.runs += len(times) / calls
     return list(rows.values())

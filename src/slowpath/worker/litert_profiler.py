@@ -54,7 +54,7 @@ class Api:
         return result
 
 
-def profile(package: Any, path: str, feeds: dict[str, Any], calls: int, threads: int) -> list[Any]:
+def profile(package: Any, path: str, feeds: dict[str, Any], calls: int, cpu_options: bytes) -> list[Any]:
     """For each call, its events in order: (inside the delegate, tag, subgraph, node, microseconds).
 
     `feeds` are in the order of the first signature's inputs, and the file's shapes must be theirs.
@@ -67,8 +67,8 @@ def profile(package: Any, path: str, feeds: dict[str, Any], calls: int, threads:
     payloads = {
         b"runtime_options_string": ctypes.create_string_buffer(b"enable_profiling = true\n"),
         # Releases differ in what they call these options.
-        b"cpu_options": ctypes.create_string_buffer(b"num_threads = %d\n" % threads),
-        b"xnnpack": ctypes.create_string_buffer(b"num_threads = %d\n" % threads),
+        b"cpu_options": ctypes.create_string_buffer(cpu_options),
+        b"xnnpack": ctypes.create_string_buffer(cpu_options),
     }
     for name, payload in payloads.items():
         api.call("AddOpaqueOptions", options, api.get("CreateOpaqueOptions", name, payload, KEEP_PAYLOAD))

@@ -19,7 +19,7 @@ INTERPRETERS = (
 
 
 class Runtime:
-    def __init__(self, threads: int | None, device: str | None) -> None:
+    def __init__(self, threads: int | None, xnnpack: bool | None, **_: Any) -> None:
         for package, module, title in INTERPRETERS:
             if importlib.util.find_spec(package):
                 self.package, self.title = importlib.import_module(package), title
@@ -27,13 +27,17 @@ class Runtime:
                 break
         else:
             raise ImportError("No module named 'ai_edge_litert'")
-        self.threads = threads or 1
+        self.threads, self.xnnpack = threads or 1, xnnpack is not False
 
     def describe(self) -> dict[str, Any]:
         version = getattr(self.package, "__version__", "unknown")
         return {"runtime": self.title, "version": version, "threads": self.threads, "device": "cpu"}
 
-    def interpreter(self, path: str, **options: Any) -> Any:
+    def interpreter(self, path: str, xnnpack: bool) -> Any:
+        options = {}
+        if not xnnpack and hasattr(self.module, "OpResolverType"):  # older ones have no XNNPACK to turn off
+            resolver = self.module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+            options["experimental_op_resolver_type"] = resolver
         if self.threads != 1:  # interpreters before 2.3 have no such argument
             options["num_threads"] = self.threads
         return self.module.Interpreter(model_path=path, **options)
@@ -42,7 +46,10 @@ class Runtime:
         return LoadedModel(self, source)
 
     def profile(self, path: str, inputs: str, calls: int) -> list[Any]:
-        return litert_profiler.profile(self.package, path, load_arrays(inputs), calls, self.threads)
+        cpu_options = f"num_threads = {self.threads}\n" + (
+            "" if self.xnnpack else 'kernel_mode = "builtin"\n'
+        )
+        return litert_profiler.profile(self.package, path, load_arrays(inputs), calls, cpu_options.encode())
 
 
 class LoadedModel:
@@ -50,7 +57,7 @@ class LoadedModel:
 
     def __init__(self, runtime: Runtime, source: dict[str, Any]) -> None:
         self._runtime, self._source = runtime, source
-        self._interpreter = runtime.interpreter(source["path"])
+        self._interpreter = runtime.interpreter(source["path"], runtime.xnnpack)
 
     def bind(self, signature: str, feeds: dict[str, Any]) -> Callable[[], dict[str, Any]]:
         return _bind(self._interpreter, signature, self._source["signatures"][signature], feeds)
@@ -67,11 +74,7 @@ class LoadedModel:
 
     def shapes(self, signature: str, inputs: str) -> dict[str, list[int]]:
         """Every tensor's shape, from a run without the delegate, which hides its inner tensors."""
-        options = {}
-        if hasattr(self._runtime.module, "OpResolverType"):
-            resolver = self._runtime.module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-            options["experimental_op_resolver_type"] = resolver
-        interpreter = self._runtime.interpreter(self._source["path"], **options)
+        interpreter = self._runtime.interpreter(self._source["path"], xnnpack=False)
         layout = self._source["signatures"][signature]
         _bind(interpreter, signature, layout, load_arrays(inputs))()
         subgraph = layout["subgraph"]

@@ -23,9 +23,9 @@ class Service:
         self._models: dict[str, Any] = {}
         self._calls: dict[str, Callable[[], Any]] = {}
 
-    def start(self, runtime: str, threads: int | None, device: str | None) -> dict[str, Any]:
+    def start(self, runtime: str, **settings: Any) -> dict[str, Any]:
         module = importlib.import_module(f".{runtime}_runtime", __package__)
-        self._runtime = module.Runtime(threads, device)
+        self._runtime = module.Runtime(**settings)
         return {"python": platform.python_version(), **self._runtime.describe()}
 
     def load(self, slot: str, source: dict[str, Any]) -> str:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import glob
+import inspect
 import os
+import time
 import traceback
 from typing import Any, Callable
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
-from . import tensorflow_files
+from . import tensorflow_convert, tensorflow_files
 from .protocol import load_arrays
 
 v1 = tf.compat.v1
@@ -19,12 +22,13 @@ HAS_PROFILER = hasattr(getattr(tf.profiler, "experimental", None), "ProfilerOpti
 
 
 class Runtime:
+    convert = staticmethod(tensorflow_convert.convert)
     op_defs = staticmethod(tensorflow_files.op_defs)
     widen_checkpoint = staticmethod(tensorflow_files.widen_checkpoint)
     write_fingerprint = staticmethod(tensorflow_files.write_fingerprint)
 
-    def __init__(self, threads: int | None, device: str | None) -> None:
-        self.threads = threads
+    def __init__(self, threads: int | None, device: str | None, xla: bool, **_: Any) -> None:
+        self.threads, self.xla = threads, xla
         if threads:
             tf.config.threading.set_intra_op_parallelism_threads(threads)
             tf.config.threading.set_inter_op_parallelism_threads(threads)
@@ -42,7 +46,9 @@ class Runtime:
             "device": "gpu" if self.gpus else "cpu",
         }
 
-    def load(self, source: dict[str, Any]) -> InSession | Eager:
+    def load(self, source: dict[str, Any]) -> Loaded:
+        if self.xla:
+            return Compiled(self, source)
         if source["has_objects"] and HAS_PROFILER:
             try:
                 return Eager(self, source)
@@ -61,12 +67,14 @@ class Loaded:
         )
         tf.profiler.experimental.start(folder, options)
         try:
+            start = time.perf_counter()
             for _ in range(calls):
                 call()
+            ms = (time.perf_counter() - start) * 1e3 / calls
         finally:
             tf.profiler.experimental.stop()
         pattern = os.path.join(glob.escape(folder), "**", "*.xplane.pb")
-        return {"xplane": glob.glob(pattern, recursive=True)[0]}
+        return {"xplane": glob.glob(pattern, recursive=True)[0], "ms": ms}
 
     def shapes(self, signature: str, inputs: str) -> dict[str, list[Any]]:
         """Each node's output shapes, from a run with as little optimized away as possible."""
@@ -102,6 +110,42 @@ class Eager(Loaded):
         return lambda: {name: value.numpy() for name, value in function(**tensors).items()}
 
 
+class Compiled(Loaded):
+    """A signature inside tf.function(jit_compile=True), which is how users turn XLA on."""
+
+    loader = "tf.function"
+
+    def __init__(self, runtime: Runtime, source: dict[str, Any]) -> None:
+        super().__init__(runtime, source)
+        self._root = None if source["tags"] is None else tf.saved_model.load(source["path"], source["tags"])
+        self._functions: dict[str, Any] = {}
+
+    def bind(self, signature: str, feeds: dict[str, Any]) -> Call:
+        if signature not in self._functions:
+            switch = (
+                "jit_compile"
+                if "jit_compile" in inspect.signature(tf.function).parameters
+                else "experimental_compile"
+            )
+            self._functions[signature] = tf.function(
+                lambda fed: self._apply(signature, fed), autograph=False, **{switch: True}
+            )
+        function = self._functions[signature]
+        tensors = {name: tf.constant(value) for name, value in self._typed(signature, feeds).items()}
+        concrete = function.get_concrete_function(tensors)
+        return lambda: {name: value.numpy() for name, value in concrete(tensors).items()}
+
+    def _apply(self, signature: str, fed: dict[str, Any]) -> Any:
+        if self._root is not None:
+            return self._root.signatures[signature](**fed)
+        layout = self._source["signatures"][signature]
+        inputs = {spec["tensor"]: fed[name] for name, spec in layout["inputs"].items()}
+        outputs = tf.import_graph_def(
+            _graph_def(self._source), inputs, list(layout["outputs"].values()), name=""
+        )
+        return dict(zip(layout["outputs"], outputs))
+
+
 class InSession(Loaded):
     """A GraphDef or a SavedModel, called as TF1 and TF Serving call it."""
 
@@ -120,10 +164,13 @@ class InSession(Loaded):
         with tf.Graph().as_default() as graph:
             self._session = v1.Session(graph=graph, config=config)
             if source["tags"] is None:
-                with open(source["path"], "rb") as file:
-                    tf.import_graph_def(v1.GraphDef.FromString(file.read()), name="")
+                graph_def = _graph_def(source)
+                tf.import_graph_def(graph_def if optimize else _without_xla(graph_def), name="")
             else:
-                v1.saved_model.loader.load(self._session, source["tags"], source["path"])
+                loader = SavedModelLoader(source["path"])
+                for meta_graph in [] if optimize else loader.saved_model.meta_graphs:
+                    _without_xla(meta_graph.graph_def)
+                loader.load(self._session, source["tags"])
 
     def bind(self, signature: str, feeds: dict[str, Any]) -> Call:
         layout = self._source["signatures"][signature]
@@ -147,3 +194,17 @@ class InSession(Loaded):
         metadata = v1.RunMetadata()
         self._run(options=v1.RunOptions(trace_level=v1.RunOptions.SOFTWARE_TRACE), run_metadata=metadata)
         return [node for device in metadata.step_stats.dev_stats for node in device.node_stats]
+
+
+def _graph_def(source: dict[str, Any]) -> Any:
+    with open(source["path"], "rb") as file:
+        return v1.GraphDef.FromString(file.read())
+
+
+def _without_xla(graph_def: Any) -> Any:
+    """XLA would hide the shapes of the ops inside it."""
+    functions = graph_def.library.function
+    for owner in [*graph_def.node, *functions, *(node for each in functions for node in each.node_def)]:
+        if "_XlaMustCompile" in owner.attr:
+            del owner.attr["_XlaMustCompile"]
+    return graph_def

@@ -16,7 +16,7 @@ from slowpath.results.findings import RewriteOutcome
 from slowpath.results.measurements import Outputs, Speedup
 from slowpath.results.wording import count
 from slowpath.rewrites.rewrite import ModelRewrite, OpRewrite, Rewrite
-from slowpath.workflows.choosing import Choice, choose_forms
+from slowpath.workflows.choosing import Choice, choose_forms, proof_alone
 from slowpath.workflows.job import Job
 from slowpath.workflows.shipping import note_unverified_signatures
 
@@ -41,6 +41,8 @@ class Attempt:
         if isinstance(self.rewrite, ModelRewrite):
             outcome, result = self._try_model(self.rewrite)
             return [outcome], result
+        if self.rewrite.as_one_group and isinstance(self.current, InPieces):
+            return [self._dropped("It cannot be timed, as the model does not run.")[0]], self.current
         choices = choose_forms(self.current, self.rewrite, self._tolerance, self.keep_slower)
         chosen = tuple(choice for choice in choices if choice.lowering)
         left = self._left_alone([choice for choice in choices if not choice.lowering])
@@ -69,9 +71,7 @@ class Attempt:
 
     def _try_model(self, rewrite: ModelRewrite) -> tuple[RewriteOutcome, Subject]:
         if isinstance(self.current, InPieces):
-            return self._dropped(
-                "It cannot be verified, as the model does not run. `slowpath cast` applies it anyway."
-            )
+            return self._dropped("It cannot be verified, as the model does not run.")
         self.current.bench.say(f"Trying {rewrite.name}")
         try:
             candidate = Candidate(rewrite.apply(self.current.model, self.current.bench))
@@ -101,7 +101,7 @@ class Attempt:
         untouched_ms = sum(row.ms for row in current.profile.ops if row.name not in gains)
         speedup = total_speedup(list(gains.values()), untouched_ms)
         return self._decide(
-            candidate, speedup, _proof_alone(candidate), current.rewritten_as(candidate.model)
+            candidate, speedup, self._proof_alone(candidate), current.rewritten_as(candidate.model)
         )
 
     def _judge_whole(self, current: Whole, candidate: Candidate) -> tuple[RewriteOutcome, Subject]:
@@ -113,7 +113,7 @@ class Attempt:
             return self._dropped(f"The rewritten model does not load. {error.message}")
         outputs = reference.check(runner, self._tolerance)
         if outputs.verdict == "unproven" and candidate.choices:
-            proof = _proof_alone(candidate)
+            proof = self._proof_alone(candidate)
             outputs = replace(proof, reason=f"{proof.reason}; for the whole model, {outputs.reason}")
         if outputs.verdict == "equal":
             result = Whole(runner, current.workload)
@@ -142,11 +142,7 @@ class Attempt:
         reason += f", but {candidate.gives_up}." if candidate.gives_up else "."
         return RewriteOutcome(self.rewrite.name, self.rule, True, reason, (), speedup, outputs), result
 
-
-def _proof_alone(candidate: Candidate) -> Outputs:
-    worst = worst_of([choice.outputs for choice in candidate.choices if choice.outputs])
-    return replace(
-        worst,
-        reason=f"{count(len(candidate.choices), 'rewritten op')} cut out alone, {worst.reason}",
-        top1_agreement=None,
-    )
+    def _proof_alone(self, candidate: Candidate) -> Outputs:
+        worst = worst_of([proof_alone(self.current, choice, self._tolerance) for choice in candidate.choices])
+        reason = f"{count(len(candidate.choices), 'rewritten op')} cut out alone, {worst.reason}"
+        return replace(worst, reason=reason, top1_agreement=None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from slowpath.formats.model import Model
-from slowpath.formats.output import Destination
 from slowpath.measure.bench import Bench
 from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole, run_whole
@@ -34,7 +33,7 @@ def cast(
     if dtype not in DTYPES:
         raise SlowpathError(f"slowpath cannot cast to {dtype}.", f"Use --dtype {' or '.join(DTYPES)}.")
     job = Job("cast", model, Options(**options))
-    destination = Destination(output, job.model.path, job.options.force)
+    destination = job.destination(output)
     if job.model.runtime != "tensorflow":
         raise SlowpathError(
             f"{model} is a .tflite file, which cannot be retyped.",

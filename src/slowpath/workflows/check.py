@@ -6,20 +6,27 @@ from typing import Any
 
 from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole, open_subject
-from slowpath.results.errors import CannotRun, Refusal
+from slowpath.results.errors import CannotRun, Refusal, SlowpathError
 from slowpath.results.measurements import Speedup
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.rewrites.rewrite import ModelRewrite
 from slowpath.workflows.job import Job
+from slowpath.workflows.reproduce import reproduce_finding
 
 
-def check(model: PathLike, *, static: bool = False, **options: Any) -> Report:
+def check(model: PathLike, *, static: bool = False, repro: PathLike | None = None, **options: Any) -> Report:
     """Time a model, find its hot ops and run the rules on it. With `static`, nothing is run.
 
+    `repro` is a folder for a script and a report that show the slowest op alone.
     `options` are the fields of `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
     """
     job = Job("check", model, Options(**options))
+    if static and repro:
+        raise SlowpathError(
+            "--repro needs measurements, and --static makes none.", "Leave out one of the two."
+        )
+    destination = job.destination(repro) if repro else None
     if static:
         job.diagnose(job.static_evidence())
         return job.report
@@ -40,6 +47,8 @@ def check(model: PathLike, *, static: bool = False, **options: Any) -> Report:
                 name: gain for name, rewrite in to_try.items() if (gain := _trial(job, subject, rewrite))
             }
         job.diagnose_measured(subject, trials)
+        if destination:
+            reproduce_finding(job, subject, destination)
     return job.report
 
 

@@ -40,12 +40,18 @@ def choose_forms(subject: Subject, rewrite: OpRewrite, tolerance: float, keep_sl
     ops.sort(key=by_cost.index)
     bench, choices = subject.bench, []
     for number, op in enumerate(ops, 1):
-        if number > 1 and bench.seconds_left < bench.options.budget / 4:
+        if number > 1 and not rewrite.as_one_group and bench.seconds_left < bench.options.budget / 4:
             choices.append(Choice(op, "--budget ran out before it was tried."))
             continue
         bench.say(f"Trying {rewrite.name} on op {number} of {len(ops)}")
         try:
-            choices.append(_choose(subject, op, rewrite.forms(op), tolerance, keep_slower))
+            forms = rewrite.forms(op)
+            is_grouped = rewrite.as_one_group
+            choices.append(
+                Choice(op, "", forms[0])
+                if is_grouped
+                else _choose(subject, op, forms, tolerance, keep_slower)
+            )
         except (Refusal, CannotRun) as error:
             choices.append(Choice(op, error.args[0]))
     return choices
@@ -70,7 +76,10 @@ def _choose(
             )
 
         sides = [(piece.runner, piece.call(0)) for piece in (original, *(pieces[each] for each in sound))]
-        speedup, best = max(zip(race(sides, GLANCE)[1], sound, strict=True), key=lambda pair: pair[0].ratio)
+        pairs = [(0, index) for index in range(1, len(sides))]
+        speedup, best = max(
+            zip(race(sides, pairs, GLANCE)[1], sound, strict=True), key=lambda pair: pair[0].ratio
+        )
         if speedup.effect != "faster" and not keep_slower:
             return Choice(op, "Cut out alone, it is no faster.", speedup=speedup, outputs=verdicts[best])
 
@@ -82,6 +91,18 @@ def _choose(
                 op, f"At another size, its outputs are {outputs.verdict}: {outputs.reason}.", outputs=outputs
             )
         return Choice(op, "", best, speedup, outputs)
+
+
+def proof_alone(subject: Subject, choice: Choice, tolerance: float) -> Outputs:
+    """A choice's outputs against the op's own, worked out now if it was chosen with its group."""
+    if choice.outputs:
+        return choice.outputs
+    where = (subject.bench, subject.model, choice.op, subject.shapes)
+    try:
+        with alone(*where) as original, alone(*where, choice.lowering) as piece:
+            return _compare(original, piece, tolerance)
+    except (Refusal, CannotRun) as error:
+        return Outputs("unproven", None, tolerance, f"one does not run. {error.args[0].rstrip('.')}")
 
 
 def _at_other_sizes(shapes: Shapes, op: Op) -> Shapes | None:

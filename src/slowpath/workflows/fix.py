@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from slowpath.formats.output import Destination
 from slowpath.measure.subject import Subject, Whole, open_subject
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.options import Options, PathLike
@@ -22,23 +21,38 @@ def fix(model: PathLike, *, output: PathLike, keep_slower: bool = False, **optio
     of `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
     """
     job = Job("fix", model, Options(**options))
-    destination = Destination(output, job.model.path, job.options.force)
+    destination = job.destination(output)
     report, runtime = job.report, job.model.runtime
     with job.bench() as bench:
-        bench.start_spares(1 + any(rule.propose(job.graph, runtime) for rule in job.rules))
+        bench.start_spares(1 + min(2, sum(len(rule.propose(job.graph, runtime)) for rule in job.rules)))
         original = current = open_subject(bench, job.model, job.graph, job.request)
         job.describe(original)
         trials = {}
         for rule in job.rules:
-            for rewrite in rule.propose(current.graph, runtime):
-                outcomes, result = Attempt(job, current, rule.name, rewrite, keep_slower).run()
-                report.rewrites += outcomes
-                if current is original and outcomes[0].speedup:
-                    trials[rule.name] = outcomes[0].speedup
-                current = result
+            rivals = rule.propose(current.graph, runtime)
+            attempts = [Attempt(job, current, rule.name, rewrite, keep_slower).run() for rewrite in rivals]
+            if current is original and attempts and (gain := attempts[0][0][0].speedup):
+                trials[rule.name] = gain
+            current = _keep_the_fastest(report, attempts) or current
         job.diagnose_measured(original, trials)
         publish(job, bench, _sum_up(job, original, current).model, destination)
     return report
+
+
+def _keep_the_fastest(report: Report, attempts: list[tuple[list[RewriteOutcome], Subject]]) -> Subject | None:
+    """Rivals that each beat the current model are raced against each other."""
+    kept = [(outcomes, result) for outcomes, result in attempts if outcomes[0].kept]
+    for rival in kept[1:]:
+        assert isinstance(kept[0][1], Whole) and isinstance(rival[1], Whole)
+        gain = kept[0][1].speedup_of(rival[1])
+        winner, loser = (rival, kept[0]) if gain.effect == "faster" else (kept[0], rival)
+        name, verdict = winner[0][0].name, gain if winner is rival else gain.reversed()
+        loser[0][0] = replace(
+            loser[0][0], kept=False, reason=f"{loser[0][0].reason} Against it, {name} is {verdict}."
+        )
+        kept[0] = winner
+    report.rewrites += [outcome for outcomes, _ in attempts for outcome in outcomes]
+    return kept[0][1] if kept else None
 
 
 def _sum_up(job: Job, original: Subject, result: Subject) -> Subject:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import platform
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
+from pathlib import Path
 
+from slowpath.formats.model import Model
+from slowpath.formats.output import Destination
 from slowpath.formats.recognise import read_model
+from slowpath.graph.dataflow import compiled_with_free_shapes
 from slowpath.graph.shapes import Shapes
 from slowpath.hardware.processor import this_processor
 from slowpath.measure.bench import Bench, open_bench
@@ -20,6 +23,7 @@ from slowpath.results.errors import CannotRun, Failure, SlowpathError
 from slowpath.results.measurements import Speedup
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
+from slowpath.results.wording import release_of
 from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules import find_rule, rules_except
 from slowpath.rules.rule import Evidence
@@ -31,15 +35,16 @@ SPEED_VARIABLES = (
     "XLA_FLAGS",
     "RUY_PATHS",
 )
+SERVING_CAVEAT = "With XLA in the model, TF Serving on a CPU needs --xla_cpu_compilation_enabled."
 PHONE_CAVEAT = "A verdict from this processor tells little about a phone: time the file there too."
 
 
 class Job:
     """One verb on one model, and the report that it fills in."""
 
-    def __init__(self, command: str, path: PathLike, options: Options) -> None:
+    def __init__(self, command: str, path: PathLike, options: Options, diagnoses: bool = True) -> None:
         self.options = options
-        self.rules = rules_except(options.ignore)
+        self.rules = rules_except(options.ignore) if diagnoses else []
         self.allowed = {find_rule(name).name for name in options.allow}
         self.model = read_model(path)
         self.graph = self.model.graph(options.signature)
@@ -60,6 +65,11 @@ class Job:
     def tolerance_for(self, rewrite: Rewrite) -> float:
         return rewrite.tolerance if self.options.tolerance is None else self.options.tolerance
 
+    def destination(self, path: PathLike, other: Model | None = None) -> Destination:
+        sources = [model.path for model in (self.model, other) if model]
+        sources += [Path(self.options.inputs)] if self.options.inputs else []
+        return Destination(path, sources, self.options.force)
+
     def caveat(self, sentence: str) -> None:
         if sentence not in self.report.caveats:
             self.report.caveats.append(sentence)
@@ -79,7 +89,7 @@ class Job:
             if (
                 self.model.saved_by
                 and (measuring := bench.runtime_version)
-                and _release(measuring) < _release(self.model.saved_by)
+                and release_of(measuring) < release_of(self.model.saved_by)
             ):
                 error.next_step = (
                     f"TensorFlow {self.model.saved_by} saved it, and {measuring} is older. {error.next_step}"
@@ -114,8 +124,9 @@ class Job:
             )
         if isinstance(subject, Whole) and profile and profile.method == "cut-out":
             self.caveat(
-                "The runtime's profiler could not be used, so the ops listed were timed cut out alone."
+                "The runtime's profiler does not see this model's ops, so they were timed cut out alone."
             )
+        may_recompile = bool(compiled_with_free_shapes(self.graph))
         evidence = Evidence(
             self.graph,
             self.model.runtime,
@@ -125,10 +136,11 @@ class Job:
             profile=profile,
             partitions=subject.partitions if isinstance(subject, Whole) else None,
             trials=trials,
+            unseen_shape=subject.try_unseen_shape() if isinstance(subject, Whole) and may_recompile else None,
         )
         self.diagnose(evidence)
 
-    def describe(self, subject: Subject) -> None:
+    def describe(self, subject: Subject, mention_version: bool = True) -> None:
         """Where and on what the model is measured."""
         environment, facts, processor = self.report.environment, subject.facts, this_processor()
         environment.runtime, environment.runtime_version = facts["runtime"], facts["version"]
@@ -147,17 +159,20 @@ class Job:
         else:
             environment.inputs = os.fspath(self.options.inputs or "generated")
             environment.shapes = {name: list(shape) for name, shape in subject.workload.shapes.items()}
+            environment.dtypes = {name: tensor.dtype for name, tensor in subject.graph.inputs.items()}
             for sentence in subject.workload.caveats:
                 self.caveat(sentence)
         saved_by = self.model.saved_by
-        if saved_by and _release(saved_by) != _release(facts["version"]):
+        is_tensorflow = subject.model.runtime == "tensorflow"
+        if (
+            mention_version
+            and is_tensorflow
+            and saved_by
+            and release_of(saved_by) != release_of(facts["version"])
+        ):
             self.caveat(
                 f"TensorFlow {saved_by} saved this model, and {facts['version']} measured it. "
                 "A slowdown belongs to a version: --python measures on yours."
             )
         if self.model.runtime == "litert":
             self.caveat(PHONE_CAVEAT)
-
-
-def _release(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", text)[:2]))

@@ -7,7 +7,7 @@ from slowpath.formats.output import Destination
 from slowpath.measure.bench import Bench
 from slowpath.measure.subject import Whole
 from slowpath.measure.verify import Reference
-from slowpath.workflows.job import Job
+from slowpath.workflows.job import SERVING_CAVEAT, Job
 
 
 def note_batch_1(job: Job, original: Whole, result: Whole) -> None:
@@ -27,5 +27,7 @@ def publish(job: Job, bench: Bench, result: Model, destination: Destination) -> 
         job.caveat("The output is an unchanged copy.")
     elif not job.model.renew_fingerprint(result.path, bench.any_worker):
         job.caveat("fingerprint.pb was left out: it named the original, and this TensorFlow cannot renew it.")
+    if result.graph(job.graph.signature).compiled_ops:
+        job.caveat(SERVING_CAVEAT)
     destination.publish(result.path)
     job.report.output = destination.name

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
+from numpy.typing import ArrayLike
 
 from slowpath.formats.litert.flatbuffer import TYPE_CODES, TYPE_NAMES, items, op_type, stored_values, text
 from slowpath.formats.litert.versions import op_version
@@ -51,11 +52,8 @@ class LiteRTBuilder(Builder):
     def input(self, tensor: Tensor, shape: Shape) -> Value:
         return Value(self._index_of(tensor), shape)
 
-    def vector(self, items: Sequence[int]) -> Value:
-        return self._constant(np.array(items, dtype=np.int32))
-
-    def matrix(self, rows: Sequence[Pair]) -> Value:
-        return self._constant(np.array(rows, dtype=np.int32))
+    def integers(self, values: ArrayLike) -> Value:
+        return self._constant(np.array(values, dtype=np.int32))
 
     def weights(self, tensor: Tensor, arrange: Arrange, repeats: int) -> Value:
         if tensor.producer and tensor.producer.type == "DEQUANTIZE" and tensor.is_constant:

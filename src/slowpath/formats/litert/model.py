@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +65,12 @@ class LiteRTModel(Model):
         tree, fixed = editor.isolate(self._tree, op, shapes, lowering)
         flatbuffer.write(tree, path)
         return CutOut(LiteRTModel(path), fixed)
+
+    def edited_copy(self, edit: Callable[[Any], object], path: Path) -> LiteRTModel:
+        tree = flatbuffer.parse(self.path)
+        edit(tree)
+        flatbuffer.write(tree, path)
+        return LiteRTModel(path)
 
     def write_for_profiler(self, graph: Graph, shapes: Shapes, path: Path) -> list[str]:
         """Write a copy that the profiler can run. Returns the order in which it takes its inputs."""

@@ -6,25 +6,30 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from slowpath.formats.tensorflow.nodes import INT32, attribute, set_constant, set_shape, tensor_values
 from slowpath.formats.tensorflow.scope import Scope, is_control, node_name
 from slowpath.graph.builder import Arrange, Builder, NumPyOps, Value
 from slowpath.graph.view import Array, Op, Pair, Shape, Tensor
 
-# The op, the name of its output, and its attribute for the type of its index arguments.
+# The op, the name of its output, its attribute for the data's type, and its attributes that are int32.
 OPERATIONS = {
-    "pad": ("Pad", "output", "Tpaddings"),
-    "reshape": ("Reshape", "output", "Tshape"),
-    "transpose": ("Transpose", "y", "Tperm"),
-    "crop": ("StridedSlice", "output", "Index"),
-    "reverse": ("StridedSlice", "output", "Index"),
-    "shape": ("Shape", "output", "out_type"),
-    "add": ("Add", "z", None),
-    "subtract": ("Sub", "z", None),
-    "multiply": ("Mul", "z", None),
-    "divide": ("FloorDiv", "z", None),
-    "maximum": ("Maximum", "z", None),
+    "pad": ("Pad", "output", "T", ["Tpaddings"]),
+    "reshape": ("Reshape", "output", "T", ["Tshape"]),
+    "transpose": ("Transpose", "y", "T", ["Tperm"]),
+    "crop": ("StridedSlice", "output", "T", ["Index"]),
+    "take": ("GatherV2", "output", "Tparams", ["Tindices", "Taxis"]),
+    "times": ("Mul", "z", "T", []),
+    "plus": ("AddV2", "z", "T", []),
+    "shape": ("Shape", "output", "T", ["out_type"]),
+    "reverse": ("StridedSlice", "output", None, ["T", "Index"]),
+    "pair_up": ("Pack", "output", None, ["T"]),
+    "add": ("Add", "z", None, ["T"]),
+    "subtract": ("Sub", "z", None, ["T"]),
+    "multiply": ("Mul", "z", None, ["T"]),
+    "divide": ("FloorDiv", "z", None, ["T"]),
+    "maximum": ("Maximum", "z", None, ["T"]),
 }
 
 
@@ -53,11 +58,8 @@ class TensorFlowBuilder(Builder):
         self._anchor = [f"^{node.name}"] if self._in_tf1_control_flow() else []
         return Value(node.name, shape)
 
-    def vector(self, items: Sequence[int]) -> Value:
-        return self._constant(np.array(items, dtype=np.int32))
-
-    def matrix(self, rows: Sequence[Pair]) -> Value:
-        return self._constant(np.array(rows, dtype=np.int32))
+    def integers(self, values: ArrayLike) -> Value:
+        return self._constant(np.array(values, dtype=np.int32))
 
     def weights(self, tensor: Tensor, arrange: Arrange, repeats: int) -> Value:
         """A variable is rearranged in the graph, so it can still be trained and restored."""
@@ -71,12 +73,6 @@ class TensorFlowBuilder(Builder):
         arranged: Value = arrange(self, Value(self._edge_of(tensor), tensor.fixed_shape))
         return arranged
 
-    def take(self, x: Value, rows: Sequence[int]) -> Value:
-        shape = (len(rows), *x.shape[1:])
-        inputs = [x.ref, self.vector(rows).ref, self._constant(np.array(0, dtype=np.int32)).ref]
-        node = self._add("GatherV2", inputs, shape, Tparams=self._type, Tindices=INT32, Taxis=INT32)
-        return Value(self._scope.edge(node.name), shape)
-
     def conv2d(
         self, x: Value, kernel: Value, bias: Value | None, strides: Pair, padding: str, shape: Shape
     ) -> Value:
@@ -89,11 +85,11 @@ class TensorFlowBuilder(Builder):
     def emit(self, operation: str, inputs: Sequence[Value], shape: Shape) -> Value:
         if operation == "subtract_to_zero":
             return self.arithmetic("maximum", self.emit("subtract", inputs, shape), [0])
-        name, output, index_type = OPERATIONS[operation]
-        types = {"T": self._type, index_type: INT32} if index_type else {"T": INT32}
-        if operation == "reverse":
-            types["T"] = INT32
+        name, output, data_type, index_types = OPERATIONS[operation]
+        types = dict.fromkeys(index_types, INT32) | ({data_type: self._type} if data_type else {})
         node = self._add(name, [value.ref for value in inputs], shape, **types)
+        if name == "Pack":
+            node.attr["N"].i, node.attr["axis"].i = len(inputs), 1
         if name == "StridedSlice":
             node.attr["begin_mask"].i = node.attr["end_mask"].i = 1
         return Value(self._scope.edge(node.name, output), shape)

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from slowpath.formats.model import GetWorker
-from slowpath.formats.tensorflow import boundary, editor, widen
-from slowpath.formats.tensorflow.model import TensorFlowModel
+from slowpath.formats.tensorflow import boundary, widen
+from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.nodes import attribute, output_types, shape_of, type_name
 from slowpath.formats.tensorflow.proto_files import damaged, decode, read_proto, write_proto
 from slowpath.formats.tensorflow.protos import message
 from slowpath.formats.tensorflow.reader import Entry, Port
 from slowpath.formats.tensorflow.scope import is_control, node_name
-from slowpath.graph.builder import Lowering
-from slowpath.graph.view import Op, Shape
+from slowpath.graph.view import Shape
 from slowpath.results.errors import SlowpathError
 
 NODE_FIELD_TAG = b"\x0a"
@@ -114,11 +112,10 @@ class FrozenGraph(TensorFlowModel):
             "signatures": self._described_entries(),
         }
 
-    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+    def _write_edited(self, path: Path, edit: Edit) -> None:
         graph_def = read_proto("GraphDef", self.path, self._as_text)
-        editor.replace_nodes(graph_def, lowerings, protected=())
+        edit(graph_def, None)
         write_proto(graph_def, path, self._as_text)
-        return None
 
     def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:
         graph_def = read_proto("GraphDef", self.path, self._as_text)

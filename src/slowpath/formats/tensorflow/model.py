@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from slowpath.formats.model import CutOut, GetWorker, Model
 from slowpath.formats.tensorflow import editor, reader
+from slowpath.formats.tensorflow.narrow import narrow_nodes
 from slowpath.formats.tensorflow.proto_files import damaged, write_proto
+from slowpath.formats.tensorflow.raw_ops import RawCall, raw_call
 from slowpath.formats.tensorflow.scope import Scope, scopes_of
+from slowpath.formats.tensorflow.xla import leave_xla
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
@@ -31,6 +34,7 @@ SIDE_EFFECTS = {
     *("WriteFile", "Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints", "CreateSummaryFileWriter"),
     *("DatasetToTFRecord", "ExperimentalDatasetToTFRecord", "SaveDataset", "SaveDatasetV2"),
 }
+Edit = Callable[[Any, Any], None]  # changes a GraphDef and its object graph, which may be None
 
 
 class TensorFlowModel(Model):
@@ -91,6 +95,26 @@ class TensorFlowModel(Model):
         node = self._scopes[op.ref[0]].by_name[op.ref[1]]
         write_proto(editor.isolate(node, op, shapes, lowering), path, as_text=False)
         return CutOut(FrozenGraph(path), {})
+
+    def raw_call(self, op: Op) -> RawCall:
+        return raw_call(self._scopes[op.ref[0]].by_name[op.ref[1]], self._op_defs.get(op.type))
+
+    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+        protected = self._nodes_named_outside()
+        self._write_edited(path, lambda graph_def, _: editor.replace_nodes(graph_def, lowerings, protected))
+        return None
+
+    def write_without_xla(self, functions: Collection[str], path: Path) -> None:
+        self._write_edited(path, lambda graph_def, objects: leave_xla(graph_def, objects, functions))
+
+    def write_narrowed(self, ops: Sequence[Op], dtype: str, path: Path) -> None:
+        self._write_edited(path, lambda graph_def, _: narrow_nodes(graph_def, ops, dtype))
+
+    def _nodes_named_outside(self) -> set[str]:
+        return set()
+
+    @abstractmethod
+    def _write_edited(self, path: Path, edit: Edit) -> None: ...
 
     @abstractmethod
     def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:

@@ -6,12 +6,13 @@ An op's `ref` is (function, node), where the top-level graph is the function ''.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from slowpath.formats.tensorflow.nodes import declared_shapes, output_arguments, output_types, type_name
 from slowpath.formats.tensorflow.ops import describe
 from slowpath.formats.tensorflow.scope import Scope, graph_port, is_control, node_name
+from slowpath.formats.tensorflow.xla import must_compile
 from slowpath.graph.view import Graph, Kind, Op, Shape, Tensor, give_unique_names
 
 CALLS = {"StatefulPartitionedCall", "PartitionedCall"}
@@ -60,6 +61,8 @@ class _Frame:
     scope: Scope
     tensors: dict[tuple[str, int], Tensor]
     path: tuple[str, ...]
+    compiled_in: tuple[str, ...] = ()
+    in_loop: bool = False
 
     def visit(self, edges: Iterable[str]) -> None:
         """Depth first, without recursion: a chain of nodes can be longer than Python's stack."""
@@ -101,7 +104,8 @@ class _Frame:
         callers = [name for name in self.path if not name.rpartition("/")[2].startswith(tuple(CALLS))]
         prefix = "" if not callers or node.name.startswith(callers[-1] + "/") else callers[-1] + "/"
         op = Op(prefix + node.name, node.op, Kind.OTHER, (self.scope.name, node.name), None, inputs, outputs)
-        op.attributes = {"callers": self.path}
+        op.attributes = {"callers": self.path, "in_loop": self.in_loop}
+        op.compiled_in = self.compiled_in
         describe(op, node)
 
         results = [self._inline(function, node, inputs) for function in self._functions(node)]
@@ -136,7 +140,10 @@ class _Frame:
                 parameter.shape = declared[index]
             if len(arguments) == len(function.signature.input_arg):
                 _pass_on(arguments[index], parameter)
-        frame = _Frame(self.scopes, self.op_defs, self.ops, scope, parameters, (*self.path, caller.name))
+        frame = replace(self, scope=scope, tensors=parameters, path=(*self.path, caller.name))
+        frame.in_loop |= caller.op.endswith("While")
+        if must_compile(function.attr) or must_compile(caller.attr):
+            frame.compiled_in += (scope.name,)
         results = [
             function.ret[each.name] for each in function.signature.output_arg if each.name in function.ret
         ]

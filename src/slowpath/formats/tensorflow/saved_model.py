@@ -9,14 +9,12 @@ from typing import Any
 
 from slowpath.formats.model import GetWorker
 from slowpath.formats.output import copy_contents
-from slowpath.formats.tensorflow import boundary, editor, keras_metadata, widen
-from slowpath.formats.tensorflow.model import TensorFlowModel
+from slowpath.formats.tensorflow import boundary, keras_metadata, widen
+from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.nodes import shape_of, type_name
 from slowpath.formats.tensorflow.proto_files import damaged, read_proto, write_proto
 from slowpath.formats.tensorflow.reader import Entry, Port
 from slowpath.formats.tensorflow.scope import node_name
-from slowpath.graph.builder import Lowering
-from slowpath.graph.view import Op
 from slowpath.results.errors import Rejected
 
 FINGERPRINT, KERAS_METADATA, VARIABLES = "fingerprint.pb", "keras_metadata.pb", "variables"
@@ -75,13 +73,19 @@ class SavedModel(TensorFlowModel):
             "signatures": self._described_entries(),
         }
 
-    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+    def _write_edited(self, path: Path, edit: Edit) -> None:
         proto = self._read_proto()
         meta_graph = proto.meta_graphs[self._index]
-        editor.replace_nodes(meta_graph.graph_def, lowerings, protected=_nodes_named_outside(meta_graph))
+        edit(meta_graph.graph_def, meta_graph.object_graph_def)
         self._link_files(path, skip=[FINGERPRINT])
         write_proto(proto, path / self._proto_path.name, self._as_text)
-        return None
+
+    def _nodes_named_outside(self) -> set[str]:
+        meta_graph = self._meta_graph
+        edges = [info.name for side in ("inputs", "outputs") for info in _signature_infos(meta_graph, side)]
+        edges += [edge for each in meta_graph.collection_def.values() for edge in each.node_list.value]
+        edges += [node.constant.operation for node in meta_graph.object_graph_def.nodes]
+        return set(map(node_name, edges))
 
     def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:
         proto = self._read_proto()
@@ -142,13 +146,6 @@ def _signature_infos(meta_graph: Any, side: str) -> list[Any]:
         for info in getattr(signature, side).values()
         for part in _dense_parts("", info).values()
     ]
-
-
-def _nodes_named_outside(meta_graph: Any) -> set[str]:
-    edges = [info.name for side in ("inputs", "outputs") for info in _signature_infos(meta_graph, side)]
-    edges += [edge for each in meta_graph.collection_def.values() for edge in each.node_list.value]
-    edges += [node.constant.operation for node in meta_graph.object_graph_def.nodes]
-    return set(map(node_name, edges))
 
 
 def _widen_meta_graph(meta_graph: Any, keep_io: bool) -> bool:

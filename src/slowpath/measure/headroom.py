@@ -1,0 +1,40 @@
+"""Whether a workload is so small that the runtime's fixed cost of a call hides any switch."""
+
+from __future__ import annotations
+
+import math
+
+from slowpath.graph.cost import cost_of
+from slowpath.measure import input_shapes
+from slowpath.measure.subject import Whole
+from slowpath.results.wording import milliseconds
+
+# A call this short is mostly dispatch, on any processor of the last ten years.
+SHORT_CALL_MS = {"tensorflow": 1.0, "litert": 0.02}
+# Work shows once it outweighs the rest of the call by this much.
+MARGIN = 4
+# For a model with no convolution or matrix product, which has no measured ceiling.
+BYTES_A_MILLISECOND = 1e7
+
+
+def too_small(whole: Whole) -> str | None:
+    """A sentence that says so, and names a size that would do."""
+    call_ms, profile = whole.steady.ms, whole.profile
+    if profile is None or call_ms > SHORT_CALL_MS[whole.model.runtime]:
+        return None
+    work_ms = sum(array.nbytes for array in whole.workload.call.feeds.values()) / BYTES_A_MILLISECOND
+    if profile.ceilings:
+        costs = (cost_of(op, whole.shapes) for op in whole.graph.heavy_ops)
+        work_ms += sum(cost.flops for cost in costs if cost) / profile.ceilings.gflops / 1e6
+    if not work_ms or (sum(op.share for op in profile.ops) > 0.5 and work_ms > call_ms / 10):
+        return None
+    factor = 2 ** math.ceil(math.log2(max(2, MARGIN * call_ms / work_ms)))
+    batch, _ = input_shapes.free_sizes_in(whole.graph, whole.workload.shapes)
+    size = f"a model or input with {factor:,} times the work"
+    if batch:
+        shapes = input_shapes.resized(whole.graph, whole.workload.shapes, batch * factor)
+        size = " ".join(f"--shape {name}={','.join(map(str, sizes))}" for name, sizes in shapes.items())
+    return (
+        f"The workload is too small to show what a switch does: of {milliseconds(call_ms)} ms a call, most "
+        f"is the runtime's fixed cost. By its FLOPs and bytes, {size} would be enough."
+    )

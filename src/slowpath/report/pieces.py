@@ -1,0 +1,36 @@
+"""Pieces of terminal text that every report uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from slowpath.results.measurements import Outputs
+from slowpath.results.wording import listed, printable
+
+LONGEST_NAME = 40
+
+
+def plain(content: str, style: str = "") -> Text:
+    """Never read as markup."""
+    return Text(printable(content), style)
+
+
+def indented(content: str | RenderableType) -> RenderableType:
+    return Padding(plain(content) if isinstance(content, str) else content, (0, 0, 0, 2), expand=False)
+
+
+def op_names(ops: Iterable[str], most: int = 2) -> str:
+    """The converter joins the names of fused ops with semicolons, and scopes make them long."""
+    short = [name.partition(";")[0] for name in ops]
+    return listed(
+        (name if len(name) <= LONGEST_NAME else "..." + name[3 - LONGEST_NAME :] for name in short), most
+    )
+
+
+def outputs_line(outputs: Outputs) -> Text:
+    style = {"equal": "bold green", "unproven": "bold yellow", "different": "bold red"}[outputs.verdict]
+    return plain("Outputs:  ") + plain(outputs.verdict, style) + plain(f": {outputs.reason}")

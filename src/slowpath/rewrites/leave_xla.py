@@ -1,0 +1,29 @@
+"""Compiled functions back into TensorFlow's own kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from slowpath.formats.model import GetWorker, Model
+from slowpath.formats.tensorflow.model import TensorFlowModel
+from slowpath.graph.view import HALF_TYPES, Op
+from slowpath.measure.outputs import EXACT, PRECISION_CHANGE
+from slowpath.results.errors import Refusal
+from slowpath.rewrites.rewrite import ModelRewrite
+
+
+def leave_xla(ops: Iterable[Op], name: str = "leave-xla") -> ModelRewrite:
+    """For the compiled functions that hold `ops`."""
+    held = list(ops)
+    functions = {function for op in held for function in op.compiled_in}
+
+    def write(model: Model, path: Path, get_worker: GetWorker) -> None:
+        if not functions or not isinstance(model, TensorFlowModel):
+            raise Refusal("No function in it is compiled with XLA.")
+        model.write_without_xla(functions, path)
+
+    # XLA keeps 16-bit intermediate values in float32, so there the rounding changes.
+    return ModelRewrite(
+        name, PRECISION_CHANGE if any(op.dtype in HALF_TYPES for op in held) else EXACT, write
+    )

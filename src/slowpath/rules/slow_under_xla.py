@@ -1,0 +1,111 @@
+from __future__ import annotations
+
+from slowpath.graph.view import Graph, Kind, Op
+from slowpath.results.findings import Finding, Switch
+from slowpath.results.wording import count, percent
+from slowpath.rewrites.depthwise_sums import as_shifted_sums
+from slowpath.rewrites.leave_xla import leave_xla
+from slowpath.rewrites.rewrite import Rewrite
+from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+
+NAME = "slow-under-xla"
+PAGE = """\
+## What it finds
+
+A function exported with `jit_compile=True` that is slower than it would be without XLA. slowpath times a copy
+with XLA off, since the same switch wins on one model or release and loses on the next.
+
+## Why it is slow
+
+XLA replaces TensorFlow's tuned kernels with its own code. On a CPU it has no fast path for depthwise
+convolutions, and runs each as a general grouped convolution. Separable convolutions hold one too.
+
+## Fix the file
+
+```
+slowpath fix MODEL -o OUT
+```
+
+`fix` tries two rewrites and keeps the faster. `leave-xla` takes the function out of XLA. `depthwise-as-sums`
+keeps XLA, and writes each depthwise convolution as a sum of shifted slices, which XLA fuses into one loop.
+Only rounding differs. If XLA stays in, TF Serving on a CPU needs `--xla_cpu_compilation_enabled`.
+
+## Fix the source
+
+Export without XLA, and time both ways on the machine that serves:
+
+```python
+serve = tf.function(model, jit_compile=False)
+```
+"""
+
+
+def _depthwise(ops: list[Op]) -> list[Op]:
+    return [op for op in ops if op.kind is Kind.DEPTHWISE_CONV]
+
+
+def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+    compiled = graph.compiled_ops
+    rewrites: list[Rewrite] = [leave_xla(compiled)] if compiled else []
+    if depthwise := _depthwise(compiled):
+        rewrites.append(as_shifted_sums(depthwise))
+        if {op.compiled_in[0] for op in compiled} != {op.compiled_in[0] for op in depthwise}:
+            rewrites.append(leave_xla(depthwise, "leave-xla-around-depthwise"))
+    return rewrites
+
+
+def detect(evidence: Evidence) -> Diagnosis:
+    compiled, trial = evidence.graph.compiled_ops, evidence.trials.get(NAME)
+    if not compiled:
+        return Diagnosis()
+    diagnosis, depthwise = Diagnosis(switches=[_switch(evidence)]), _depthwise(compiled)
+    if trial and trial.effect == "faster":
+        times = evidence.times_of(compiled)
+        message = f"On {evidence.runtime_title}, here, the model is {trial} without XLA."
+        if times:
+            by_type = {row.type: sum(each.share for each in times if each.type == row.type) for row in times}
+            worst = max(by_type, key=lambda kind: by_type[kind])
+            times = [row for row in times if row.type == worst]
+            message += f" Under it, {worst} takes {percent(by_type[worst])} of the time."
+        saved = 1 - 1 / trial.ratio
+        finding = Finding(NAME, "measured", tuple(row.name for row in times), message, True, saved)
+        return diagnosis.add(finding, saved >= FINDING_SHARE)
+    if not depthwise or evidence.device == "gpu":
+        return diagnosis
+    if evidence.profile is None:
+        message = "XLA on a CPU often runs depthwise convolutions many times slower. That was not measured."
+        return diagnosis.add(
+            Finding(NAME, "predicted", tuple(op.name for op in depthwise), message, True), True
+        )
+    times = evidence.times_of(depthwise)
+    share = sum(row.share for row in times)
+    if share < FINDING_SHARE:
+        return diagnosis
+    message = (
+        f"Leaving XLA is no way out, but these take {percent(share)} of the time; `fix` tries them as sums."
+    )
+    return diagnosis.add(
+        Finding(NAME, "measured", tuple(row.name for row in times), message, True, share), False
+    )
+
+
+def _switch(evidence: Evidence) -> Switch:
+    trial, graph = evidence.trials.get(NAME), evidence.graph
+    effect = trial.reversed().effect if trial else "unknown"
+    if evidence.profile and evidence.profile.ran_xla:
+        engaged, reason = evidence.profile.engagement("xla")
+        return Switch("xla", engaged, effect, "measured", reason)
+    engaged = "yes" if all(op.compiled_in for op in graph.heavy_ops) else "partly"
+    return Switch(
+        "xla", engaged, effect, "predicted", f"{count(len(graph.compiled_ops), 'op')} marked for it"
+    )
+
+
+RULE = Rule(
+    NAME,
+    "XLA makes the model slower, most often by its depthwise convolutions.",
+    PAGE,
+    detect,
+    propose,
+    needs_trial=True,
+)

@@ -1,0 +1,22 @@
+"""Converting one signature to a .tflite, as a user would."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+
+def convert(source: dict[str, Any], signature: str, target: str, quantize: bool) -> None:
+    if source["tags"] is None:
+        layout = source["signatures"][signature]
+        inputs = [spec["tensor"].partition(":")[0] for spec in layout["inputs"].values()]
+        outputs = [edge[:-2] if edge.endswith(":0") else edge for edge in layout["outputs"].values()]
+        converter = tf.compat.v1.lite.TFLiteConverter.from_frozen_graph(source["path"], inputs, outputs)
+    else:
+        converter = tf.lite.TFLiteConverter.from_saved_model(source["path"], [signature], set(source["tags"]))
+    if quantize:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converted = converter.convert()
+    with open(target, "wb") as file:
+        file.write(converted)

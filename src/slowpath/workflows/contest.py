@@ -1,0 +1,169 @@
+"""Several ways of running a model, started side by side, fed the same inputs, and raced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from slowpath.formats.model import Model
+from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE, fill_free_sizes
+from slowpath.graph.view import HALF_TYPES, Graph
+from slowpath.measure.bench import start_spares_for
+from slowpath.measure.blame import blame
+from slowpath.measure.matching import Match
+from slowpath.measure.outputs import EXACT, PRECISION_CHANGE
+from slowpath.measure.runner import Call, Runner
+from slowpath.measure.subject import Whole
+from slowpath.measure.timing import Pair, confirmed_race, full_effort
+from slowpath.measure.verify import Reference
+from slowpath.measure.workload import Request, Workload, establish
+from slowpath.results.comparison import Blame
+from slowpath.results.errors import CannotRun, Refusal
+from slowpath.results.measurements import Outputs, Speedup
+from slowpath.workflows.job import Job
+from slowpath.workflows.switches import Setup
+
+
+@dataclass
+class Entrant:
+    """It ends up with either `whole` or `crash`."""
+
+    label: str
+    input: str
+    setup: Setup
+    whole: Whole | None = None
+    crash: CannotRun | None = None
+
+
+class Contest:
+    """Inputs are made for the job's own graph, and translated for each entrant."""
+
+    def __init__(self, job: Job, entrants: Sequence[Entrant], verify: bool) -> None:
+        self._job, self.entrants, self._verify = job, entrants, verify
+
+    def start(self) -> None:
+        start_spares_for([entrant.setup.bench for entrant in self.entrants])
+        models = {}
+        for index, entrant in enumerate(self.entrants):
+            try:
+                models[index] = entrant.setup.model()
+            except (CannotRun, Refusal) as error:
+                entrant.crash = error if isinstance(error, CannotRun) else CannotRun(str(error), "")
+        matches = {
+            index: self._match(self._job.graph, self.graph_of(model)) for index, model in models.items()
+        }
+        request = self._shared_request(list(matches.values()))
+
+        tried: dict[int, tuple[Runner, Workload]] = {}
+        for index, model in models.items():
+            entrant = self.entrants[index]
+            entrant.setup.bench.say(f"Loading {entrant.label}")
+            try:
+                runner = Runner(entrant.setup.bench, model)
+                tried[index] = (
+                    runner,
+                    establish(runner, matches[index].second, _translated(request, matches[index])),
+                )
+            except CannotRun as error:
+                entrant.crash = error
+        if tried:
+            self._agree_on_one_call(tried, matches)
+
+    def graph_of(self, model: Model) -> Graph:
+        """A converted file has one signature, whatever the original called it."""
+        wanted = self._job.graph.signature
+        if wanted in model.signatures:
+            return model.graph(wanted)
+        return model.graph(self._job.options.signature if len(model.signatures) > 1 else None)
+
+    def _match(self, first: Graph, second: Graph) -> Match:
+        return Match.of(first, second, with_outputs=self._verify)
+
+    def _shared_request(self, matches: list[Match]) -> Request:
+        """Where one model fixes a size that another leaves free, all get that size."""
+        request, graph = self._job.request, self._job.graph
+        shapes = dict(request.shapes)
+        for match in matches:
+            for name, shape in match.shared_shapes().items():
+                is_narrower = (
+                    shape != graph.inputs[name].shape
+                    or shape != match.second.inputs[match.inputs[name]].shape
+                )
+                if is_narrower and shape is not None and name not in shapes:
+                    shapes[name] = fill_free_sizes(shape, DEFAULT_BATCH, DEFAULT_SIZE)
+            for feeds in request.samples or [{}]:
+                match.require(request.shapes | {name: array.shape for name, array in feeds.items()})
+        return request if request.samples else Request(shapes)
+
+    def _agree_on_one_call(
+        self, tried: dict[int, tuple[Runner, Workload]], matches: dict[int, Match]
+    ) -> None:
+        """Each side was fitted to the budget alone; the smallest batch among them serves all."""
+        chosen = [workload for _, workload in tried.values() if workload.chosen_batch]
+        lead = (
+            min(chosen, key=lambda each: each.chosen_batch or 0) if chosen else next(iter(tried.values()))[1]
+        )
+        for index, (runner, own) in tried.items():
+            match, entrant = self._match(lead.graph, matches[index].second), self.entrants[index]
+            call = lead.call if own is lead else match.for_second(lead.call)
+            workload = replace(
+                own, call=call, positive=lead.positive, caveats=lead.caveats, chosen_batch=None
+            )
+            try:
+                runner.select(call)
+                entrant.whole = Whole(runner, workload)
+            except CannotRun as error:
+                entrant.crash = error
+
+    def outputs(self, pair: Pair) -> Outputs | None:
+        first, second = (self.entrants[index].whole for index in pair)
+        if not (self._verify and first and second):
+            return None
+        first.bench.say("Comparing the outputs")
+        match, tolerance = self._match(first.graph, second.graph), self._job.options.tolerance
+        if tolerance is None:
+            tolerance = (
+                EXACT if _is_plain_float(first.graph) and _is_plain_float(second.graph) else PRECISION_CHANGE
+            )
+        return Reference(first.runner, first.workload, match).check_matched(second.runner, match, tolerance)
+
+    def race(self, pairs: Sequence[Pair], is_settled: Callable[[Speedup], bool]) -> dict[Pair, Speedup]:
+        """All the entrants in one race, so that every ratio comes from the same minutes."""
+        wholes = {index: each.whole for index, each in enumerate(self.entrants) if each.whole}
+        places = {index: place for place, index in enumerate(wholes)}
+        runnable = [pair for pair in pairs if set(pair) <= set(wholes)]
+        if not runnable:
+            return {}
+        first = next(iter(wholes.values()))
+        first.bench.say("Timing the sides")
+        effort = full_effort(first.runner)
+        effort = replace(effort, at_most=2 * effort.at_most, is_settled=is_settled)
+        by_place = [(places[before], places[after]) for before, after in runnable]
+        timings, speedups = confirmed_race([each.side for each in wholes.values()], by_place, effort)
+        for whole, timing in zip(wholes.values(), timings, strict=True):
+            whole.note_time(timing)
+        return dict(zip(runnable, speedups, strict=True))
+
+    def drop_the_dead(self, error: CannotRun) -> bool:
+        """After a failure in mid-run: whether it was one entrant's worker that died."""
+        dead = [each for each in self.entrants if each.whole and not each.whole.runner.worker.alive]
+        for entrant in dead:
+            entrant.whole, entrant.crash = None, error
+        return bool(dead)
+
+    def blame(self, pair: Pair, speedup: Speedup) -> tuple[Blame, ...]:
+        before, after = (whole.profile if (whole := self.entrants[index].whole) else None for index in pair)
+        if not (before and after):
+            return ()
+        if speedup.effect == "faster":
+            return blame(before, speedup.before_ms, after, speedup.after_ms)
+        return blame(after, speedup.after_ms, before, speedup.before_ms) if speedup.effect == "slower" else ()
+
+
+def _translated(request: Request, match: Match) -> Request:
+    samples = [match.for_second(Call("", feeds)).feeds for feeds in request.samples]
+    return Request({match.inputs[name]: sizes for name, sizes in request.shapes.items()}, samples)
+
+
+def _is_plain_float(graph: Graph) -> bool:
+    return not any(each.dtype in HALF_TYPES or each.quantization for op in graph.ops for each in op.inputs)

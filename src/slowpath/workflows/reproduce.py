@@ -1,0 +1,136 @@
+"""`--repro`: pick the guilty op and what to set it against, write its script, run that, and write it up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from slowpath.formats.output import Destination
+from slowpath.graph.cost import cost_of
+from slowpath.graph.view import HALF_TYPES, Kind, Op
+from slowpath.measure.bench import Bench
+from slowpath.measure.blame import family
+from slowpath.measure.subject import Subject
+from slowpath.processes.scripts import run_script
+from slowpath.repro.script import Probe, write_script
+from slowpath.repro.write_up import write_up
+from slowpath.results.errors import Refusal
+from slowpath.results.wording import release_of
+from slowpath.rewrites import transposed_conv
+from slowpath.workflows.contest import Entrant
+from slowpath.workflows.job import Job
+
+MOST_TRIED = 20
+
+
+def reproduce_finding(job: Job, subject: Subject, destination: Destination) -> None:
+    """The slowest op that a finding names, against the same op without its likely cause."""
+    report = job.report
+    named = {name for finding in report.findings[:1] for name in finding.ops}
+    rows = sorted(report.ops, key=lambda row: row.name not in named)
+    ops = (job.graph.by_name[row.name] for row in rows if row.name in job.graph.by_name)
+    _write(job, subject.bench, (_with_contrast(_probe(op.type, subject, op)) for op in ops), destination)
+
+
+def _with_contrast(probe: Probe) -> list[Probe]:
+    op = probe.op
+    if op.dtype in HALF_TYPES and probe.model.runtime == "tensorflow":
+        return [
+            replace(probe, label=f"{op.type} in {op.dtype}"),
+            replace(probe, label="in float32", dtype="float32"),
+        ]
+    if probe.xla:
+        return [replace(probe, label=f"{op.type} with XLA"), replace(probe, label="without XLA", xla=False)]
+    if op.kind is Kind.TRANSPOSED_CONV:
+        try:
+            return [probe, replace(probe, label="a plain convolution", lowering=transposed_conv.forms(op)[0])]
+        except Refusal:
+            pass
+    return [probe]
+
+
+def reproduce_gap(job: Job, pair: Sequence[Entrant], destination: Destination) -> None:
+    """The op that lost the most, on each side that has it."""
+    report = job.report
+    is_second_slower = report.speedup is None or report.speedup.ratio < 1
+    slower, *others = [each for each in (pair[::-1] if is_second_slower else pair) if each.whole] or [pair[0]]
+
+    def candidates() -> Iterator[list[Probe]]:
+        whole = slower.whole
+        if whole is None:
+            return
+        names = [name for row in report.blame for name in row.ops]
+        for name in [*names, *(row.name for row in (whole.profile.ops if whole.profile else ()))]:
+            if op := whole.graph.by_name.get(name):
+                probes = [_probe(f"{op.type}, {slower.label}", whole, op)]
+                for other in others:
+                    if other.whole and (twin := _counterpart(op, whole, other.whole)):
+                        probes.append(_probe(f"{twin.type}, {other.label}", other.whole, twin))
+                yield probes
+
+    _write(job, slower.setup.bench, candidates(), destination)
+
+
+def _counterpart(op: Op, ours: Subject, theirs: Subject) -> Op | None:
+    """By name within a format, and by equal work across formats."""
+    alike = [each for each in theirs.graph.ops if family(each.type) == family(op.type)]
+    named = [
+        each
+        for each in alike
+        if each.name == op.name or each.name.startswith(op.name + "/") or op.name.startswith(each.name + "/")
+    ]
+    cost = cost_of(op, ours.shapes)
+    equal = [
+        each
+        for each in alike
+        if cost and (other := cost_of(each, theirs.shapes)) and other.flops == cost.flops
+    ]
+    return next(iter(named + equal), None)
+
+
+def _probe(label: str, subject: Subject, op: Op) -> Probe:
+    settings, facts = subject.bench.settings, subject.facts
+    is_compiled = settings.xla or bool(op.compiled_in)
+    return Probe(
+        label,
+        subject.model,
+        op,
+        subject.shapes,
+        settings,
+        facts["runtime"],
+        release_of(facts["version"]),
+        is_compiled,
+    )
+
+
+def _write(job: Job, bench: Bench, candidates: Iterable[list[Probe]], destination: Destination) -> None:
+    bench.say("Writing the reproduction")
+    for _, probes in zip(range(MOST_TRIED), candidates, strict=False):
+        folder = _new_folder(bench)
+        try:
+            write_script(probes, folder)
+        except Refusal:
+            continue
+        script = folder / "repro.py"
+        stacks = {probe.settings.interpreter: probe for probe in probes}
+        runs = {
+            f"{probe.runtime} {'.'.join(map(str, probe.release))}": run_script(
+                interpreter, script, probe.settings.patience
+            )
+            for interpreter, probe in stacks.items()
+        }
+        text = write_up(job.report, probes[0].op.name, script.read_text(encoding="utf-8"), runs)
+        break
+    else:
+        job.caveat("No op could be run alone, so the reproduction has a report and no script.")
+        folder, text = _new_folder(bench), write_up(job.report, None, None, {})
+    (folder / "report.md").write_text(text, encoding="utf-8")
+    destination.publish(folder)
+    job.report.repro = destination.name
+
+
+def _new_folder(bench: Bench) -> Path:
+    folder = bench.new_path("repro")
+    folder.mkdir()
+    return folder

@@ -1,0 +1,171 @@
+"""The switches that `compare` can flip: how to run a model off and on, and how to tell that one engaged.
+
+A new switch is one `sides` function, one `engaged` function and one line in SWITCHES.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial
+
+from slowpath.formats.litert import weights
+from slowpath.formats.litert.model import LiteRTModel
+from slowpath.formats.model import Model
+from slowpath.formats.recognise import read_model
+from slowpath.formats.tensorflow.model import TensorFlowModel
+from slowpath.graph.cost import share_of_flops
+from slowpath.graph.view import Graph, Op
+from slowpath.measure.bench import Bench
+from slowpath.measure.subject import Whole
+from slowpath.results.errors import SlowpathError
+from slowpath.results.measurements import Engaged, engaged_by_share
+from slowpath.results.wording import count, listed, percent
+from slowpath.rewrites.float32 import to_float32
+from slowpath.rewrites.leave_xla import leave_xla
+from slowpath.rules.half_precision_on_cpu import half_ops
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Where one side runs, and how its model is made. Making it may fail, which counts as a crash."""
+
+    bench: Bench
+    model: Callable[[], Model]
+    caveat: str | None = None
+
+
+@dataclass(frozen=True)
+class SwitchKind:
+    title: str
+    runtimes: tuple[str, ...]
+    sides: Callable[[Bench, Model, Graph], tuple[Setup, Setup]]
+    engaged: Callable[[Whole], tuple[Engaged, str]]
+
+
+def _xla(bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
+    if graph.compiled_ops:
+        return Setup(bench, partial(leave_xla(graph.compiled_ops).apply, model, bench)), Setup(
+            bench, lambda: model
+        )
+    return Setup(bench, lambda: model), Setup(bench.variant(xla=True), lambda: model)
+
+
+def _setting(name: str, bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
+    off, on = (Setup(bench.variant(**{name: value}), lambda: model) for value in (False, True))
+    return off, on
+
+
+def _converted(bench: Bench, model: Model, graph: Graph, quantize: bool = False) -> Setup:
+    def convert() -> Model:
+        bench.say("Converting to LiteRT")
+        path, source = bench.new_path("converted.tflite"), model.source(bench.new_path("runnable"))
+        request = {"source": source, "signature": graph.signature, "target": str(path), "quantize": quantize}
+        bench.spare_worker().task("convert", "converting the model to LiteRT", **request)
+        return read_model(path)
+
+    return Setup(bench.for_runtime("litert"), convert)
+
+
+def _litert(bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
+    return Setup(bench, lambda: model), _converted(bench, model, graph)
+
+
+def _quantized_ops(graph: Graph) -> list[Op]:
+    return [op for op in graph.ops if any(each.quantization and each.is_constant for each in op.inputs)]
+
+
+def _quantization(bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
+    if not isinstance(model, LiteRTModel):
+        on = _converted(bench, model, graph, quantize=True)
+        caveat = "Both sides are converted to LiteRT; on is dynamic-range quantization (Optimize.DEFAULT)."
+        return _converted(bench, model, graph), Setup(on.bench, on.model, caveat)
+
+    def edited(edit: Callable[..., object]) -> Callable[[], Model]:
+        return lambda: model.edited_copy(edit, bench.new_path("reweighted.tflite"))
+
+    if _quantized_ops(graph):
+        caveat = "Off is this file with its weights back in float32, not the model from before quantization."
+        return Setup(bench, edited(weights.dequantize), caveat), Setup(bench, lambda: model)
+    return Setup(bench, lambda: model), Setup(
+        bench, edited(weights.quantize), "On is dynamic-range quantization."
+    )
+
+
+def _mixed(dtype: str, bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
+    present = {op.dtype for op in half_ops(graph)}
+    if dtype in present:
+        return Setup(bench, partial(to_float32().apply, model, bench)), Setup(bench, lambda: model)
+    if present:
+        other = f"mixed-{present.pop()}"
+        raise SlowpathError(
+            f"The model is {other} already.", f"Use --switch {other}, or cast it to float32 first."
+        )
+
+    def narrowed() -> Model:
+        assert isinstance(model, TensorFlowModel)
+        path = bench.new_path(f"narrowed{model.suffix}")
+        model.write_narrowed([op for op in graph.heavy_ops if op.dtype == "float32"], dtype, path)
+        return read_model(path)
+
+    caveat = f"On has only the convolutions and matrix products in {dtype}; Keras narrows more."
+    return Setup(bench, lambda: model), Setup(bench, narrowed, caveat)
+
+
+def _by_backend(backend: str, on: Whole) -> tuple[Engaged, str]:
+    return on.profile.engagement(backend) if on.profile else ("unknown", "no trace was taken")
+
+
+def _by_flops(ops: list[Op], what: str, on: Whole) -> tuple[Engaged, str]:
+    heavy = on.graph.heavy_ops
+    share = share_of_flops(ops, heavy, on.shapes)
+    reason = f"the graph that ran has {count(len(ops), 'op')} {what}"
+    if share is None:
+        return ("no" if not ops else "yes" if set(heavy) <= set(ops) else "partly"), reason
+    return ("no" if not ops else engaged_by_share(share)), f"{reason}, with {percent(share)} of the FLOPs"
+
+
+def _mixed_engaged(dtype: str, on: Whole) -> tuple[Engaged, str]:
+    return _by_flops([op for op in half_ops(on.graph) if op.dtype == dtype], f"in {dtype}", on)
+
+
+def _quantization_engaged(on: Whole) -> tuple[Engaged, str]:
+    return _by_flops(_quantized_ops(on.graph), "with quantized weights", on)
+
+
+def _litert_engaged(on: Whole) -> tuple[Engaged, str]:
+    return (
+        "yes",
+        f"it converted to {count(len(on.graph.ops), 'built-in op')}, which {on.facts['runtime']} ran",
+    )
+
+
+TENSORFLOW, LITERT = ("tensorflow",), ("litert",)
+SWITCHES = {
+    "xla": SwitchKind("XLA", TENSORFLOW, _xla, partial(_by_backend, "xla")),
+    "onednn": SwitchKind("oneDNN", TENSORFLOW, partial(_setting, "onednn"), partial(_by_backend, "onednn")),
+    "xnnpack": SwitchKind("XNNPACK", LITERT, partial(_setting, "xnnpack"), partial(_by_backend, "xnnpack")),
+    "litert": SwitchKind("LiteRT", TENSORFLOW, _litert, _litert_engaged),
+    "quantization": SwitchKind("quantization", TENSORFLOW + LITERT, _quantization, _quantization_engaged),
+    **{
+        f"mixed-{dtype}": SwitchKind(
+            f"mixed_{dtype}", TENSORFLOW, partial(_mixed, dtype), partial(_mixed_engaged, dtype)
+        )
+        for dtype in ("float16", "bfloat16")
+    },
+}
+
+
+def find_switch(name: str, model: Model) -> str:
+    """The switch's own name, once it is known to suit the model."""
+    key = name.lower().replace("_", "-")
+    if key not in SWITCHES:
+        near = get_close_matches(key, SWITCHES, n=1)
+        hint = f"Did you mean {near[0]}?" if near else f"The switches are {listed(SWITCHES, most=99)}."
+        raise SlowpathError(f"There is no switch called {name!r}.", hint)
+    if model.runtime not in SWITCHES[key].runtimes:
+        wanted = "a SavedModel or GraphDef" if model.runtime == "litert" else "a .tflite file"
+        suited = listed((each for each, kind in SWITCHES.items() if model.runtime in kind.runtimes), most=99)
+        raise SlowpathError(f"The switch {key} needs {wanted}.", f"This model's switches are {suited}.")
+    return key
