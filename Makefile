@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet
 PINS = $$($(BIN)/python -c 'import sys; print("-c constraints.txt" * (sys.version_info[:2] == (3, 11)))')
 OLD := .venv-tf2.15
 
-.PHONY: demo test test-quick lint bench clean
+.PHONY: demo test test-quick lint bench calibrate clean
 
 demo: .venv/.base
 	$(BIN)/slowpath demo
@@ -24,6 +24,9 @@ lint: .venv/.full
 
 bench: .venv/.full $(OLD)/.tried
 	$(BIN)/python benchmarks/run.py $(wildcard $(OLD)/bin/python) $(STACKS)
+
+calibrate: .venv/.full
+	$(BIN)/python benchmarks/calibrate.py
 
 clean:
 	rm -rf .venv $(OLD) build

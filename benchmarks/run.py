@@ -49,6 +49,23 @@ def float32(scratch, stacks):
             )
 
 
+def xla(scratch):
+    names = ["mobilenet_under_xla", "lstm_under_xla"]
+    folder, _ = build(sys.executable, names)
+    table("XLA", "Model", "XLA on, against off", "Blamed first", "`fix` keeps", "Timed directly")
+    for name in names:
+        compared = slowpath("compare", folder / name, "--switch", "xla").json
+        fixed = slowpath("fix", folder / name, "-o", scratch / name).json
+        ratio, blamed = compared["speedup"]["ratio"], compared["blame"][:1]
+        row(
+            f"`{name}`",
+            f"{max(ratio, 1 / ratio):.2f}x {compared['speedup']['effect']}",
+            "".join(f"{each['type']}, {each['share']:.0%}" for each in blamed),
+            ", ".join(f"`{each['name']}`" for each in fixed["rewrites"] if each["kept"]) or "nothing",
+            f"{direct(sys.executable, folder / name, scratch / name).json['ratio']:.2f}x",
+        )
+
+
 def time_to_answer(scratch, stacks):
     table("Time to answer", "Model", "Import, load, call once", "`check`", "`fix`")
     speech = build(sys.executable, UPSAMPLERS)[0] / "speech_unet.tflite"
@@ -93,5 +110,6 @@ if __name__ == "__main__":
         pythons = [sys.executable, *sys.argv[1:]]
         transposed_convolutions(Path(temporary))
         float32(Path(temporary), pythons)
+        xla(Path(temporary))
         time_to_answer(Path(temporary), pythons)
         memory(Path(temporary))

@@ -9,7 +9,8 @@ import tensorflow as tf
 keras, layers = tf.keras, tf.keras.layers
 
 
-def save(function, shape, path, variables):
+def save(function, shape, path, variables, xla=False):
+    function = tf.function(function, jit_compile=True) if xla else function
     module = tf.Module()
     module.held = [getattr(each, "_value", each) for each in variables]  # Keras 3 wraps its variables
     serve = tf.function(lambda x: {"y": function(x)}).get_concrete_function(tf.TensorSpec(shape, name="x"))
@@ -79,6 +80,33 @@ def large(hold):
     return build
 
 
+def mobilenet_under_xla(path):
+    """After tensorflow#59772."""
+    model = keras.applications.MobileNetV2((96, 96, 3), weights=None, classes=10, classifier_activation=None)
+    for layer in model.layers:  # with its initial statistics, the output would not depend on the input
+        if isinstance(layer, layers.BatchNormalization):
+            layer.momentum = 0.0
+    model(tf.random.normal((16, 96, 96, 3)), training=True)
+    save(model, (8, 96, 96, 3), path, model.weights, xla=True)
+
+
+def lstm_under_xla(path):
+    model = keras.Sequential([keras.Input((100, 64)), layers.LSTM(256, return_sequences=True)])
+    save(model, (16, 100, 64), path, model.weights, xla=True)
+
+
+def equal_layers(depth):
+    """Identical convolutions, so that 23 of them take 15% longer than 20. As a SavedModel and a .tflite."""
+
+    def build(path):
+        stack = [layers.Conv2D(32, 3, padding="same", activation="relu") for _ in range(depth)]
+        model = keras.Sequential([keras.Input((32, 32, 32), 2), *stack])
+        save(model, model.input_shape, path, model.weights)
+        as_tflite(lambda: model)(path)
+
+    return build
+
+
 def as_tflite(make):
     def build(path):
         with open(path + ".tflite", "wb") as file:
@@ -117,6 +145,10 @@ WORKLOADS = {
     "attention": with_twin(attention),
     "large_variables": large(tf.Variable),
     "large_constants": large(np.asarray),
+    "mobilenet_under_xla": mobilenet_under_xla,
+    "lstm_under_xla": lstm_under_xla,
+    "layers_20": equal_layers(20),
+    "layers_23": equal_layers(23),
     "speech_unet": as_tflite(speech_unet),
     "vocoder": as_tflite(vocoder),
     "image_decoder": as_tflite(lambda: image_decoder(1)),

@@ -1,9 +1,11 @@
 """On made-up samples, with no clock."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from slowpath.measure.statistics import combine, estimate, speedup_of, timing_of, total_speedup
+from slowpath.measure.statistics import combine, estimate, gate_verdict, speedup_of, timing_of, total_speedup
 
 
 def blocks(random, ms, rounds=20, noise=0.05, bursts=0.1):
@@ -65,3 +67,18 @@ def test_ops_timed_alone_add_up_with_the_untouched_ones():
 
 def test_a_loss_reads_as_a_loss():
     assert str(steady(1, 4)).startswith("4.00x slower")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "percent", "verdict"),
+    [
+        (0.80, 0.88, 10, "fail"),
+        (0.93, 0.99, 10, "pass"),
+        (1.5, 2.0, 10, "pass"),
+        (0.85, 0.95, 10, "inconclusive"),
+        (0.97, 0.98, 0, "pass"),  # within 5% is the same, whatever the gate
+        (None, None, 10, "inconclusive"),
+    ],
+)
+def test_the_gate_needs_the_whole_interval(low, high, percent, verdict):
+    assert gate_verdict(replace(steady(1, 1), low=low, high=high), percent) == verdict

@@ -113,7 +113,7 @@ class Profile:
             return "unknown", "the trace shows no ops"
         share = sum(op.ms for op in inside) / max(sum(op.ms for op in rows), 1e-9)
         how = "in the trace" if self.method == "profiler" else "timed alone"
-        outside = count(len(rows) - len(inside), "op")
+        outside = count(len(rows) - len(inside), "op") if len(rows) > len(inside) else "no op"
         reason = f"{percent(share)} of the ops' time {how} is in it, with {outside} outside"
         return (engaged_by_share(share), reason) if inside else ("no", f"no op {how} ran in it")
 

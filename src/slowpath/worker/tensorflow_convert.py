@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import tensorflow as tf
@@ -17,6 +18,12 @@ def convert(source: dict[str, Any], signature: str, target: str, quantize: bool)
         converter = tf.lite.TFLiteConverter.from_saved_model(source["path"], [signature], set(source["tags"]))
     if quantize:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    converted = converter.convert()
+    try:
+        converted = converter.convert()
+    except Exception as error:  # the cause comes after pages of source locations
+        missing = re.search(r"(?:TF Select|Custom) ops: (.*)", str(error))
+        if missing:
+            raise ValueError(f"LiteRT has no built-in op for its {missing.group(1)}") from error
+        raise
     with open(target, "wb") as file:
         file.write(converted)

@@ -1,0 +1,117 @@
+"""`compare` and the XLA rules from end to end. Two timed calls give no verdict, so no race is repeated."""
+
+import subprocess
+import sys
+
+import pytest
+import tensorflow as tf
+from support.command import digest, json_report, noise, relative_error, slowpath_command
+from support.tensorflow_models import call, freeze, save, spec, v1
+from tensorflow.compiler.tf2xla.python import xla
+
+import slowpath
+
+
+def separable(path, batch=None, compiled=False):
+    kernels = [tf.Variable(noise(3, 3, 32, 1) / 3), tf.Variable(noise(1, 1, 32, 64) / 6)]
+
+    def run(x):
+        y = tf.nn.relu(v1.nn.depthwise_conv2d_native(x, kernels[0], [1] * 4, "SAME", name="spatial"))
+        return tf.nn.conv2d(y, kernels[1], 1, "SAME", name="pointwise")
+
+    return save(
+        tf.function(run, jit_compile=compiled or None), spec(batch, 24, 24, 32), path, kernels=kernels
+    )
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    return separable(tmp_path_factory.mktemp("plain") / "m")
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    return separable(tmp_path_factory.mktemp("compiled") / "m", compiled=True)
+
+
+def backends(side, kind):
+    return {(op.name, op.backend) for op in side.ops if op.type == kind}
+
+
+@pytest.mark.parametrize("model", ["plain", "compiled"])
+def test_xla_is_off_on_one_side_and_names_the_users_ops_on_the_other(request, model):
+    report = slowpath.compare(request.getfixturevalue(model), switch="xla", runs=2)
+    off, on = report.sides
+    assert "xla" not in {op.backend for op in off.ops}
+    assert backends(on, "DepthwiseConv2dNative") == {("spatial", "xla")}
+    assert (report.switches[0].engaged, report.outputs.verdict) == ("yes", "equal")
+
+
+def test_xla_on_a_frozen_graph(tmp_path):
+    path = freeze(
+        lambda: tf.tanh(v1.placeholder("float32", (None, 4), "x") @ noise(4, 4), "y"), tmp_path / "m.pb"
+    )
+    report = slowpath.compare(path, switch="xla", runs=2)
+    assert (report.switches[0].engaged, report.outputs.verdict) == ("yes", "equal")
+
+
+def test_a_side_that_crashes_is_a_result(tmp_path):
+    only_xla = tf.function(lambda x: xla.sort(x), jit_compile=True)
+    path = save(only_xla, spec(8), tmp_path / "m")
+    done = slowpath_command("compare", path, "--switch", "xla", "--runs", 2)
+    assert done.returncode == 1
+    assert "crashes with XLA off" in done.stdout
+    report = slowpath.fix(path, output=tmp_path / "out", keep_slower=True, runs=2)
+    assert ([each.kept for each in report.rewrites], digest(tmp_path / "out")) == ([False], digest(path))
+    assert any("--xla_cpu_compilation_enabled" in caveat for caveat in report.caveats)
+
+
+def test_onednn_is_read_from_the_trace(plain):
+    off, on = slowpath.compare(plain, switch="onednn", runs=2).sides
+    assert [backends(side, "Conv2D") for side in (off, on)] == [
+        {("pointwise", "tensorflow")},
+        {("pointwise", "onednn")},
+    ]
+
+
+def test_a_saved_model_against_its_tflite(plain, tmp_path):
+    (tmp_path / "m.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(plain)).convert())
+    code, report = json_report(
+        "compare", plain, tmp_path / "m.tflite", "--runs", 2, "--repro", tmp_path / "bug"
+    )
+    assert (code, report["outputs"]["verdict"]) == (0, "equal")
+    assert [side["runtime"] for side in report["sides"]] == ["TensorFlow", "LiteRT"]
+    assert (tmp_path / "bug/report.md").read_text().count(" ms\n") >= 1
+
+
+@pytest.mark.parametrize("switch", ["litert", "quantization", "mixed-float16", "mixed_bfloat16"])
+def test_switches_that_make_their_other_side(plain, switch):
+    report = slowpath.compare(plain, switch=switch, runs=2, shape=(2, 24, 24, 32))
+    assert report.switches[0].engaged in ("yes", "partly")
+    assert report.outputs.verdict == "equal"
+    assert (report.outputs.error > 1e-5) == (switch != "litert")
+
+
+def test_a_free_dimension_under_xla_and_a_reproduction(compiled, tmp_path):
+    report = slowpath.check(compiled, runs=2, repro=tmp_path / "bug")
+    [recompiles] = [each for each in report.findings + report.notes if each.rule == "xla-recompiles"]
+    assert (recompiles.basis, report.switches[0].engaged) == ("measured", "yes")
+    printed = subprocess.check_output([sys.executable, tmp_path / "bug/repro.py"], text=True)
+    assert [line.partition(":")[0].split()[-2] for line in printed.splitlines()] == ["with", "without"]
+
+
+def test_static_findings(compiled, tmp_path):
+    fixed = separable(tmp_path / "m", batch=2, compiled=True)
+    rules = [{each.rule for each in slowpath.check(path, static=True).findings} for path in (compiled, fixed)]
+    assert rules == [{"slow-under-xla", "xla-recompiles"}, {"slow-under-xla"}]
+
+
+def test_fix_keeps_one_of_the_two_rewrites(compiled, tmp_path):
+    report = slowpath.fix(compiled, output=tmp_path / "out", keep_slower=True, runs=2)
+    assert [(each.name, each.outputs.verdict) for each in report.rewrites] == [
+        ("leave-xla", "equal"),
+        ("depthwise-as-sums", "equal"),
+    ]
+    assert sum(each.kept for each in report.rewrites) == 1
+    x = noise(5, 24, 24, 32)
+    assert relative_error(call(compiled, x), call(tmp_path / "out", x)) < 1e-5
