@@ -83,20 +83,20 @@ def folder_model(tmp_path):
 def test_not_even_force_writes_over_the_input(tmp_path, folder_model, target):
     (tmp_path / "link").symlink_to(folder_model)
     with pytest.raises(slowpath.SlowpathError, match="would change the input"):
-        Destination(tmp_path / target, [folder_model], force=True)
+        Destination(tmp_path / target, [folder_model], force=True, is_folder=True)
 
 
 def test_an_existing_path_needs_force_and_is_then_replaced_whole(tmp_path, folder_model):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/stale").touch()
     with pytest.raises(slowpath.SlowpathError, match="--force"):
-        Destination(tmp_path / "out", [folder_model], force=False)
-    Destination(tmp_path / "out", [folder_model], force=True).publish(folder_model)
+        Destination(tmp_path / "out", [folder_model], force=False, is_folder=True)
+    Destination(tmp_path / "out", [folder_model], force=True, is_folder=True).publish(folder_model)
     assert digest(tmp_path / "out") == digest(folder_model)
 
 
 def test_a_path_taken_during_the_work_is_left_alone(tmp_path, folder_model):
-    destination = Destination(tmp_path / "out", [folder_model], force=False)
+    destination = Destination(tmp_path / "out", [folder_model], force=False, is_folder=True)
     (tmp_path / "out").write_text("mine")
     with pytest.raises(slowpath.SlowpathError, match="already exists"):
         destination.publish(folder_model)
@@ -110,6 +110,16 @@ def test_a_full_disk_leaves_the_old_output_and_no_scraps(tmp_path, folder_model,
     (tmp_path / "out").write_text("old")
     monkeypatch.setattr(output.os, "fsync", fail)
     with pytest.raises(slowpath.SlowpathError, match="No space left"):
-        Destination(tmp_path / "out", [folder_model], force=True).publish(folder_model)
+        Destination(tmp_path / "out", [folder_model], force=True, is_folder=True).publish(folder_model)
     assert (tmp_path / "out").read_text() == "old"
     assert sorted(os.listdir(tmp_path)) == ["models", "out"]
+
+
+@pytest.mark.parametrize(("held", "is_folder"), [("notes.txt", False), ("other/saved_model.pb", True)])
+def test_force_does_not_empty_a_folder_that_was_meant_to_hold_the_output(
+    tmp_path, folder_model, held, is_folder
+):
+    (tmp_path / "mine" / held).parent.mkdir(parents=True)
+    (tmp_path / "mine" / held).touch()
+    with pytest.raises(slowpath.SlowpathError, match="names a folder"):
+        Destination(tmp_path / "mine", [folder_model], force=True, is_folder=is_folder)

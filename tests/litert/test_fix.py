@@ -40,7 +40,7 @@ def test_a_rewrite_that_loses_is_dropped_with_the_reason(slow_tflite, tmp_path, 
     monkeypatch.setattr(statistics, "effect_of", lambda *_: "slower")
     report = slowpath.fix(slow_tflite, output=tmp_path / "out.tflite", budget=8)
     assert [(each.kept, each.ops) for each in report.rewrites] == [(False, ("up",))]
-    assert "no faster" in report.rewrites[0].reason
+    assert "not clearly faster" in report.rewrites[0].reason
     assert digest(tmp_path / "out.tflite") == digest(slow_tflite)
 
 
@@ -91,6 +91,7 @@ def test_a_model_with_a_flex_op_is_fixed_in_pieces(tmp_path, shape):
     assert "cut out alone" in report.outputs.reason
     assert op_types(tmp_path / "out")[-1] == "FlexErf"
     assert "TRANSPOSE_CONV" not in op_types(tmp_path / "out")
+    assert ("SHAPE" in op_types(tmp_path / "out")) == (None in shape)  # with Flex, dynamic must stay dynamic
 
 
 def test_needing_a_newer_runtime_takes_permission(slow_tflite, tmp_path, monkeypatch):

@@ -40,7 +40,7 @@ def pairs(most):
 def test_equals_the_untouched_op(
     tmp_path_factory, spare, kernel, strides, dilations, multiplier, padding, channels_first, is_free
 ):
-    """The reference is the op under XLA: TensorFlow's own CPU kernel takes neither dilation nor two strides."""
+    """The reference is the op under XLA: TensorFlow's CPU kernel takes no dilation or uneven strides."""
     folder, weights = tmp_path_factory.mktemp("layer"), noise(*kernel, 3, multiplier)
     lengths = [(k - 1) * d + n for k, d, n in zip(kernel, dilations, spare, strict=True)]
 
@@ -80,7 +80,7 @@ def compiled(tmp_path_factory):
     ]
     model = keras.Sequential([keras.Input((10, 9, 3)), *layers])
     function = tf.function(model, jit_compile=True, input_signature=[spec(None, 10, 9, 3)])
-    held = {"function": function, "weights": [each.value for each in model.weights]}
+    held = {"compiled": function, "weights": [each.value for each in model.weights]}
     return model, save(function, spec(None, 10, 9, 3), tmp_path_factory.mktemp("compiled") / "m", **held)
 
 
@@ -100,8 +100,8 @@ def test_leaving_xla_leaves_no_mark_for_python_or_for_serving(compiled, tmp_path
     assert "_XlaMustCompile" in str(meta_graph(path))
     assert "_XlaMustCompile" not in str(meta_graph(tmp_path / "left"))
     loaded = tf.saved_model.load(str(tmp_path / "left"))
-    assert not loaded.function._jit_compile
-    for y in (call(tmp_path / "left", x), call_in_session(tmp_path / "left", x), loaded.function(x)):
+    assert not loaded.compiled._jit_compile
+    for y in (call(tmp_path / "left", x), call_in_session(tmp_path / "left", x), loaded.compiled(x)):
         assert relative_error(model(x), y) < 1e-5
 
 

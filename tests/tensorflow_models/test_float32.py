@@ -172,3 +172,16 @@ def test_a_tf1_saved_model_with_16_bit_reference_variables(tmp_path, widen):
 def test_a_float32_model_has_nothing_to_convert(tmp_path):
     assert not read_model(save(tf.tanh, spec(2), tmp_path / "m")).write_float32(tmp_path / "out", True, None)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_partitioned_variable(tmp_path, widen):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder("int32", (None,))
+        table = v1.get_variable("table", (6, 2), "float16", partitioner=v1.fixed_size_partitioner(3))
+        y = v1.nn.embedding_lookup(table, x)
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(tmp_path / "m"), {"x": x}, {"y": y})
+    ids = np.arange(6, dtype=np.int32)
+    np.testing.assert_array_equal(
+        call_in_session(widen(tmp_path / "m"), ids), call_in_session(tmp_path / "m", ids)
+    )

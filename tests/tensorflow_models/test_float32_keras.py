@@ -6,6 +6,8 @@ from support.command import noise, relative_error
 from support.litert import op_types, run
 from support.tensorflow_models import call, half_op_types
 
+import slowpath
+
 
 def network(library, kind, policy):
     layers = library.layers
@@ -76,3 +78,18 @@ def test_the_result_converts_to_tflite_without_flex_ops(tmp_path, widen, library
     assert not [name for name in op_types(tmp_path / "m.tflite") if name.startswith("Flex")]
     x = noise(2, 8, 8)
     assert relative_error(twin(x), run(tmp_path / "m.tflite", x)) < 1e-3
+
+
+def test_a_16_bit_input_into_an_op_layer_still_loads(tmp_path, widen):
+    x = tf_keras.Input((4,), dtype="float16")
+    mixed = tf_keras.Model(x, tf_keras.layers.Dense(4, dtype="mixed_float16")(x) + x)
+    mixed.save(tmp_path / "m")
+    x = noise(2, 4).astype("float16")
+    assert relative_error(mixed(x), tf_keras.models.load_model(widen(tmp_path / "m"))(x)) < 2e-3
+
+
+def test_code_that_stops_keras_from_loading_the_result_is_reported(tmp_path):
+    layer = tf_keras.layers.Lambda(lambda x: x + tf.ones(4, "float16"), dtype="mixed_float16")
+    tf_keras.Sequential([tf_keras.Input((4,)), layer]).save(tmp_path / "m")
+    report = slowpath.cast(tmp_path / "m", output=tmp_path / "out", trust=True, runs=2)
+    assert any("Keras loads the original but not the result" in caveat for caveat in report.caveats)

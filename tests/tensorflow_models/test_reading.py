@@ -116,3 +116,14 @@ def test_tfrecords_feed_features_by_name_or_whole_records(half_model, tmp_path, 
     np.testing.assert_array_equal(feeds["x"], rows, strict=True)
     parser = save(tf.strings.length, spec(None, dtype="string"), tmp_path / "m")
     assert read_inputs(tmp_path / "data", read_model(parser).graph())[0]["x"].tolist() == records
+
+
+def test_a_signature_with_heavy_ops_of_its_own_is_pointed_out(tmp_path):
+    functions = {"serving_default": tf.tanh, "decode": lambda x: x @ x, "light": tf.abs}
+    signatures = {
+        name: tf.function(lambda x, f=each: f(x)).get_concrete_function(spec(2, 2))
+        for name, each in functions.items()
+    }
+    tf.saved_model.save(tf.Module(), str(tmp_path), signatures)
+    [caveat] = slowpath.check(tmp_path, static=True).caveats
+    assert ("decode" in caveat, "light" in caveat) == (True, False)

@@ -5,9 +5,8 @@ import sys
 
 import pytest
 import tensorflow as tf
-from support.command import digest, json_report, noise, relative_error, slowpath_command
+from support.command import json_report, noise, relative_error, slowpath_command
 from support.tensorflow_models import call, freeze, save, spec, v1
-from tensorflow.compiler.tf2xla.python import xla
 
 import slowpath
 
@@ -56,13 +55,18 @@ def test_xla_on_a_frozen_graph(tmp_path):
 
 
 def test_a_side_that_crashes_is_a_result(tmp_path):
-    only_xla = tf.function(lambda x: xla.sort(x), jit_compile=True)
-    path = save(only_xla, spec(8), tmp_path / "m")
+    def uneven_strides(x):  # only XLA has a kernel for these
+        return v1.nn.depthwise_conv2d_native(x, noise(3, 3, 2, 1), [1, 1, 2, 1], "SAME")
+
+    path = save(tf.function(uneven_strides, jit_compile=True), spec(1, 8, 8, 2), tmp_path / "m")
     done = slowpath_command("compare", path, "--switch", "xla", "--runs", 2)
     assert done.returncode == 1
     assert "crashes with XLA off" in done.stdout
     report = slowpath.fix(path, output=tmp_path / "out", keep_slower=True, runs=2)
-    assert ([each.kept for each in report.rewrites], digest(tmp_path / "out")) == ([False], digest(path))
+    assert [(each.name, each.kept) for each in report.rewrites] == [
+        ("leave-xla", False),
+        ("depthwise-as-sums", True),
+    ]
     assert any("--xla_cpu_compilation_enabled" in caveat for caveat in report.caveats)
 
 

@@ -11,13 +11,15 @@ from pathlib import Path
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import PathLike
 
+OWN_FILES = ("saved_model.pb", "saved_model.pbtxt", "repro.py")
+MODEL_SUFFIXES = (".tflite", ".pb", ".h5", ".keras", ".py", ".ipynb")
 ANOTHER_PATH = "Give another path."
 
 
 class Destination:
     """Checks the path at once, so that a bad one is refused before the long work."""
 
-    def __init__(self, path: PathLike, sources: Sequence[Path], force: bool) -> None:
+    def __init__(self, path: PathLike, sources: Sequence[Path], force: bool, is_folder: bool) -> None:
         self.name, self._force = os.fspath(path), force
         self._path = Path(os.path.abspath(path))
         target, *originals = (Path(os.path.realpath(each)) for each in (path, *sources))
@@ -29,6 +31,11 @@ class Destination:
             raise SlowpathError(f"Writing {path} would replace your working or home folder.", ANOTHER_PATH)
         if target.exists() and not (target.is_file() or target.is_dir()):
             raise SlowpathError(f"{path} is neither a file nor a folder.", ANOTHER_PATH)
+        if self._is_users_folder(is_folder):
+            raise SlowpathError(
+                f"{path} names a folder that the output would replace.",
+                "Give the output's own path, such as one inside it.",
+            )
         self._refuse_if_taken()
         nearest = next(parent for parent in self._path.parents if parent.exists())
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
@@ -48,6 +55,14 @@ class Destination:
                 f"{self.name} could not be written: {error.strerror or error}.",
                 "Free some space, or give another path.",
             ) from None
+
+    def _is_users_folder(self, is_folder: bool) -> bool:
+        """People give a folder meaning 'put it in there', and --force must not then empty it."""
+        held = list(self._path.iterdir()) if self._path.is_dir() else []
+        if not is_folder:
+            return bool(held) or self.name.endswith(("/", os.sep))
+        is_earlier_output = any(item.name in OWN_FILES for item in held)
+        return not is_earlier_output and any(item.is_dir() or item.suffix in MODEL_SUFFIXES for item in held)
 
     def _swap_in(self, new: Path, old: Path) -> None:
         if not os.path.lexists(self._path) or not (new.is_dir() or self._path.is_dir()):

@@ -103,8 +103,8 @@ class Builder(ABC):
         shape = tuple(len(rows) if each == axis else size for each, size in enumerate(x.shape))
         return self.emit("take", [x, self.vector(rows), self.integers(axis)], shape)
 
-    def reverse(self, vector: Value) -> Value:
-        return self.emit("reverse", [vector, *(self.vector([value]) for value in (0, 0, -1))], vector.shape)
+    @abstractmethod
+    def reverse(self, vector: Value) -> Value: ...
 
     def shape_of(self, x: Value) -> Value:
         return self.emit("shape", [x], (len(x.shape),))

@@ -86,7 +86,7 @@ def _typed(name: str, array: Array, tensor: Tensor) -> Array:
     is_text = array.dtype.kind in "OSU"
     if is_text and tensor.dtype == "string":
         return array
-    if not is_text and tensor.dtype != "string":
+    if array.dtype.kind in "biufc" and tensor.dtype != "string":
         if tensor.quantization and array.dtype.kind == "f" and not is_float(tensor.dtype):
             return quantized(array, tensor)
         with np.errstate(all="ignore"):

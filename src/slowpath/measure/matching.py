@@ -29,8 +29,10 @@ class Match:
 
     @classmethod
     def of(cls, first: Graph, second: Graph, with_outputs: bool) -> Match:
-        outputs = _pairs("output", first.outputs, second.outputs) if with_outputs else {}
-        return cls(first, second, _pairs("input", first.inputs, second.inputs), outputs)
+        inputs = _pairs("input", first.inputs, second.inputs)
+        return cls(
+            first, second, inputs, _pairs("output", first.outputs, second.outputs) if with_outputs else {}
+        )
 
     def shared_shapes(self) -> dict[str, Shape | None]:
         """For each of the first model's inputs, the shapes that both take."""

@@ -178,7 +178,13 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
             "Nothing was written. Try real data with --inputs, or accept more error with --tolerance."
         )
     else:
-        nothing = "Nothing to gain. " if report.command == "fix" and not report.speedup else ""
+        nothing = (
+            ""
+            if report.speedup or report.command != "fix"
+            else "No rewrite was kept. "
+            if report.rewrites
+            else "Nothing to gain. "
+        )
         yield plain(f"{nothing}Wrote {report.output}")
 
 

@@ -41,6 +41,10 @@ class Options:
             raise SlowpathError(
                 f"--tolerance cannot be {self.tolerance}.", "Give a relative error below 1, such as 1e-3."
             )
+        if not isinstance(self.inputs, str | os.PathLike | None):
+            raise SlowpathError(
+                "`inputs` takes a path.", "Save the arrays with numpy.save or numpy.savez first."
+            )
         if self.device not in (None, "cpu", "gpu"):
             raise SlowpathError(f"There is no device called {self.device!r}.", "Use cpu or gpu.")
         for name in ("ignore", "allow"):

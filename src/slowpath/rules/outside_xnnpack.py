@@ -63,8 +63,9 @@ def _measure(evidence: Evidence) -> Diagnosis:
         return diagnosis
 
     ops = [evidence.graph.by_name[row.name] for row in outside]
-    # Old interpreters ship without XNNPACK, and then no op is to blame.
-    is_absent = engaged == "no" and any(op.is_heavy and not certain_refusal(op) for op in ops)
+    # Without XNNPACK in the interpreter, no op is to blame.
+    has_fit_op = any(op.is_heavy and not certain_refusal(op) for op in ops)
+    is_absent = engaged == "no" and (evidence.lacks_xnnpack or has_fit_op)
     groups = _by_reason(
         ops, (lambda _: "this interpreter does not use XNNPACK") if is_absent else explain_refusal
     )

@@ -24,6 +24,7 @@ class Evidence:
     shapes: Shapes
     device: str | None = None
     runtime_title: str | None = None
+    lacks_xnnpack: bool = False
     profile: Profile | None = None
     partitions: list[list[Op]] | None = None
     trials: Mapping[str, Speedup] = field(default_factory=dict)  # by rule: what its first rewrite gained

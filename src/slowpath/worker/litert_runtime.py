@@ -31,7 +31,8 @@ class Runtime:
 
     def describe(self) -> dict[str, Any]:
         version = getattr(self.package, "__version__", "unknown")
-        return {"runtime": self.title, "version": version, "threads": self.threads, "device": "cpu"}
+        facts = {"runtime": self.title, "version": version, "threads": self.threads, "device": "cpu"}
+        return {**facts, "lacks_xnnpack": not hasattr(self.module, "OpResolverType")}
 
     def interpreter(self, path: str, xnnpack: bool) -> Any:
         options = {}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import importlib.util
 import os
 
 import tensorflow as tf
@@ -9,7 +11,7 @@ import tensorflow as tf
 SHARD_BYTES = 64 * 2**20
 
 
-def widen_checkpoint(source: str, target: str) -> None:
+def widen_checkpoint(source: str, target: str, slices: dict[str, list[str]]) -> None:
     """Copy a checkpoint with its 16-bit tensors as float32, a shard at a time to bound the memory."""
     reader = tf.train.load_checkpoint(source)
     dtypes, shapes = reader.get_variable_to_dtype_map(), reader.get_variable_to_shape_map()
@@ -26,13 +28,17 @@ def widen_checkpoint(source: str, target: str) -> None:
     with tf.Graph().as_default(), tf.device("/cpu:0"), tf.compat.v1.Session() as session:
         for shard, names in zip(shards, groups):
             # Restoring in the graph keeps strings and 16-bit types out of NumPy.
-            whole = {"tensor_names": names, "shape_and_slices": [""] * len(names)}
-            stored = tf.raw_ops.RestoreV2(prefix=source, dtypes=[dtypes[name] for name in names], **whole)
+            parts = [(name, part) for name in names for part in slices.get(name, [""])]
+            which = {
+                "tensor_names": [name for name, _ in parts],
+                "shape_and_slices": [part for _, part in parts],
+            }
+            stored = tf.raw_ops.RestoreV2(prefix=source, dtypes=[dtypes[name] for name, _ in parts], **which)
             widened = [
                 tf.cast(value, tf.float32) if value.dtype in (tf.float16, tf.bfloat16) else value
                 for value in stored
             ]
-            session.run(tf.raw_ops.SaveV2(prefix=shard, tensors=widened, **whole))
+            session.run(tf.raw_ops.SaveV2(prefix=shard, tensors=widened, **which))
         session.run(tf.raw_ops.MergeV2Checkpoints(checkpoint_prefixes=shards, destination_prefix=target))
 
 
@@ -51,3 +57,9 @@ def op_defs(names: list[str]) -> dict[str, str]:
 
     find = getattr(op_def_registry, "get", None) or op_def_registry.get_registered_ops().get
     return {name: find(name).SerializeToString().hex() for name in names if find(name)}
+
+
+def load_with_keras(folder: str) -> None:
+    """Raises unless Keras 2, which alone reads SavedModels, rebuilds the model."""
+    keras = importlib.import_module("tf_keras") if importlib.util.find_spec("tf_keras") else tf.keras
+    keras.models.load_model(folder, compile=False)

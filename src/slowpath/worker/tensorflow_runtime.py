@@ -23,6 +23,7 @@ HAS_PROFILER = hasattr(getattr(tf.profiler, "experimental", None), "ProfilerOpti
 
 class Runtime:
     convert = staticmethod(tensorflow_convert.convert)
+    load_with_keras = staticmethod(tensorflow_files.load_with_keras)
     op_defs = staticmethod(tensorflow_files.op_defs)
     widen_checkpoint = staticmethod(tensorflow_files.widen_checkpoint)
     write_fingerprint = staticmethod(tensorflow_files.write_fingerprint)

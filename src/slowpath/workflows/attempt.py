@@ -133,7 +133,8 @@ class Attempt:
         self, candidate: Candidate, speedup: Speedup, outputs: Outputs, result: Subject
     ) -> tuple[RewriteOutcome, Subject]:
         if speedup.effect != "faster" and not self.keep_slower:
-            return self._dropped(f"It gains nothing: {speedup}.", speedup, outputs)
+            advice = " More --runs or --budget may settle that." if speedup.effect == "unknown" else ""
+            return self._dropped(f"Against the original it is {speedup}.{advice}", speedup, outputs)
         if candidate.gives_up and self.rule not in self.job.allowed:
             reason = f"It is {speedup}, but {candidate.gives_up}. Add --allow {self.rule} to accept that."
             return self._dropped(reason, speedup, outputs)

@@ -26,7 +26,7 @@ def check(model: PathLike, *, static: bool = False, repro: PathLike | None = Non
         raise SlowpathError(
             "--repro needs measurements, and --static makes none.", "Leave out one of the two."
         )
-    destination = job.destination(repro) if repro else None
+    destination = job.destination(repro, is_folder=True) if repro else None
     if static:
         job.diagnose(job.static_evidence())
         return job.report

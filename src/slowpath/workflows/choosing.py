@@ -81,7 +81,9 @@ def _choose(
             zip(race(sides, pairs, GLANCE)[1], sound, strict=True), key=lambda pair: pair[0].ratio
         )
         if speedup.effect != "faster" and not keep_slower:
-            return Choice(op, "Cut out alone, it is no faster.", speedup=speedup, outputs=verdicts[best])
+            return Choice(
+                op, "Cut out alone, it is not clearly faster.", speedup=speedup, outputs=verdicts[best]
+            )
 
         outputs = verdicts[best]
         if subject.shapes.assumed_batch and (other := _at_other_sizes(subject.shapes, op)):

@@ -55,7 +55,7 @@ def compare(
     job = Job("compare", model, Options(python=pythons[0], **options), diagnoses=False)
     second = read_model(other) if other else None
     switch = find_switch(switch, job.model) if switch else None
-    destination = job.destination(repro, second) if repro else None
+    destination = job.destination(repro, second, is_folder=True) if repro else None
     with job.bench() as bench:
         benches = [bench.on_python(each) for each in pythons]
         entrants = _for_switch(job, benches, switch) if switch else _for_models(job, benches, other, second)

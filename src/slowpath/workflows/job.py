@@ -23,7 +23,7 @@ from slowpath.results.errors import CannotRun, Failure, SlowpathError
 from slowpath.results.measurements import Speedup
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
-from slowpath.results.wording import release_of
+from slowpath.results.wording import listed, release_of
 from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules import find_rule, rules_except
 from slowpath.rules.rule import Evidence
@@ -62,13 +62,27 @@ class Job:
         if self.model.path.name.isdecimal() and self.model.path.name not in os.fspath(path):
             self.caveat(f"Version {self.model.path.name}, the highest in the folder, was used.")
 
+        if command in ("check", "fix") and options.signature is None:
+            self._note_other_signatures()
+
+    def _note_other_signatures(self) -> None:
+        covered = {op.ref for op in self.graph.heavy_ops}
+        others = [
+            name
+            for name in self.model.signatures
+            if any(op.ref not in covered for op in self.model.graph(name).heavy_ops)
+        ]
+        if others:
+            names = listed(others, most=8)
+            self.caveat(f"Only signature {self.graph.signature} was examined; --signature takes {names} too.")
+
     def tolerance_for(self, rewrite: Rewrite) -> float:
         return rewrite.tolerance if self.options.tolerance is None else self.options.tolerance
 
-    def destination(self, path: PathLike, other: Model | None = None) -> Destination:
+    def destination(self, path: PathLike, other: Model | None = None, is_folder: bool = False) -> Destination:
         sources = [model.path for model in (self.model, other) if model]
         sources += [Path(self.options.inputs)] if self.options.inputs else []
-        return Destination(path, sources, self.options.force)
+        return Destination(path, sources, self.options.force, is_folder or self.model.path.is_dir())
 
     def caveat(self, sentence: str) -> None:
         if sentence not in self.report.caveats:
@@ -133,6 +147,7 @@ class Job:
             subject.shapes,
             device=subject.facts["device"],
             runtime_title=f"{subject.facts['runtime']} {subject.facts['version']}",
+            lacks_xnnpack=subject.facts.get("lacks_xnnpack", False),
             profile=profile,
             partitions=subject.partitions if isinstance(subject, Whole) else None,
             trials=trials,

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
+from slowpath.formats.tensorflow import keras_metadata
+from slowpath.formats.tensorflow.saved_model import SavedModel
+from slowpath.graph.view import HALF_TYPES
 from slowpath.measure.bench import Bench
 from slowpath.measure.subject import Whole
 from slowpath.measure.verify import Reference
+from slowpath.results.errors import CannotRun
+from slowpath.rewrites.float32 import to_float32
 from slowpath.workflows.job import SERVING_CAVEAT, Job
 
 
@@ -27,7 +32,38 @@ def publish(job: Job, bench: Bench, result: Model, destination: Destination) -> 
         job.caveat("The output is an unchanged copy.")
     elif not job.model.renew_fingerprint(result.path, bench.any_worker):
         job.caveat("fingerprint.pb was left out: it named the original, and this TensorFlow cannot renew it.")
+    if isinstance(job.model, SavedModel) and job.model.keras_metadata and result is not job.model:
+        _note_what_keras_sees(job, bench, job.model, result)
     if result.graph(job.graph.signature).compiled_ops:
         job.caveat(SERVING_CAVEAT)
     destination.publish(result.path)
     job.report.output = destination.name
+
+
+def _note_what_keras_sees(job: Job, bench: Bench, original: SavedModel, result: Model) -> None:
+    """Keras rebuilds layers from their configuration, and not from the graph that was verified."""
+
+    def failure(model: Model) -> str | None:
+        try:
+            bench.any_worker().task(
+                "load_with_keras", "loading with Keras", folder=str(model.path.absolute())
+            )
+        except CannotRun as error:
+            return error.message
+        return None
+
+    kept = {outcome.name for outcome in job.report.rewrites if outcome.kept}
+    if kept - {to_float32().name}:
+        job.caveat("The gain is in the signature; Keras's load_model builds the original layers again.")
+    if to_float32().name not in kept:
+        return
+    if any(
+        each.dtype in HALF_TYPES for side in (job.graph.inputs, job.graph.outputs) for each in side.values()
+    ):
+        job.caveat("Loaded through Keras, the model's inputs and outputs are float32.")
+    if keras_metadata.holds_code(original.keras_metadata) and not job.options.trust:
+        job.caveat(
+            "Code in a Lambda layer keeps any 16-bit type that it names. --trust checks that Keras loads it."
+        )
+    elif (message := failure(result)) and not failure(original):
+        job.caveat(f"Keras loads the original but not the result, so use tf.saved_model.load. {message}")

@@ -77,6 +77,9 @@ class LiteRTBuilder(Builder):
         zero = tensor.quantization.zero_point if tensor.quantization else 0
         return self._constant(arrange(NumPyOps(zero), stored_values(self._model, stored)), quantization)
 
+    def reverse(self, vector: Value) -> Value:
+        return self.emit("reverse", [vector, *(self.vector([each]) for each in (0, 0, -1))], vector.shape)
+
     def conv2d(
         self, x: Value, kernel: Value, bias: Value | None, strides: Pair, padding: str, shape: Shape
     ) -> Value:

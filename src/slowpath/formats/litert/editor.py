@@ -41,7 +41,9 @@ def replace_ops(model: Any, lowerings: Mapping[Op, Lowering]) -> None:
         for index, stored in enumerate(subgraph.operators):
             if index in chosen:
                 op = chosen[index]
-                operators += _lower(model, subgraph, op, lowerings[op], lambda tensor: int(tensor.ref[1]))
+                operators += _lower(
+                    model, subgraph, op, lowerings[op], lambda tensor: int(tensor.ref[1]), _has_flex(model)
+                )
                 orphans.update(items(stored.inputs))
             else:
                 operators.append(stored)
@@ -51,11 +53,20 @@ def replace_ops(model: Any, lowerings: Mapping[Op, Lowering]) -> None:
 
 
 def _lower(
-    model: Any, subgraph: Any, op: Op, lowering: Lowering, index_of: Callable[[Tensor], int]
+    model: Any, subgraph: Any, op: Op, lowering: Lowering, index_of: Callable[[Tensor], int], has_flex: bool
 ) -> list[Any]:
     builder = LiteRTBuilder(model, subgraph, op, index_of)
-    builder.finish(lowering(builder, op))
+    result = lowering(builder, op)
+    sizes = op.conv.output_shape if op.conv else None
+    if has_flex and sizes and not sizes.is_constant:
+        # Made static, the graph would let an old XNNPACK in beside Flex, and that pair cannot be resized.
+        result = builder.reshape(result, result.shape, builder.input(sizes, (4,)))
+    builder.finish(result)
     return builder.operators
+
+
+def _has_flex(model: Any) -> bool:
+    return any(op_type(code).startswith("Flex") for code in model.operatorCodes)
 
 
 def _drop_unread(model: Any, subgraph: Any, suspects: set[int]) -> None:
@@ -146,7 +157,9 @@ def isolate(source: Any, op: Op, shapes: Shapes, lowering: Lowering | None) -> t
     subgraph.outputs = subgraph.operators[-1].outputs
     if lowering:
         orphans = set(subgraph.operators.pop().inputs) - {-1}
-        subgraph.operators += _lower(model, subgraph, op, lowering, lambda tensor: indices[tensor.ref[1]])
+        subgraph.operators += _lower(
+            model, subgraph, op, lowering, lambda tensor: indices[tensor.ref[1]], _has_flex(source)
+        )
         _drop_unread(model, subgraph, orphans)
         _drop_unused_codes(model)
     return model, fixed

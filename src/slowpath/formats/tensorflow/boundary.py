@@ -136,7 +136,9 @@ class FunctionBoundary:
             edge = f"{call.name}:output:{index}"
             if code in HALVES:
                 edge, result.type = scope.add_cast("to_16_bits", edge, FLOAT, code), code
-            wrapper.ret[result.name] = edge
+            # TensorFlow 2.3 inlines a stateful call, as freezing needs, only if a control edge leaves it.
+            returned = scope.add("result", "Identity", [edge, f"^{call.name}"], T=result.type)
+            wrapper.ret[result.name] = scope.edge(returned.name)
             source = inner_nodes.get(node_name(inner.ret[result.name]))
             shape = call.attr["_output_shapes"].list.shape.add(unknown_rank=True)
             if source is not None and source.op == "Identity" and "_output_shapes" in source.attr:

@@ -23,7 +23,7 @@ OPERATIONS = {
     "times": ("Mul", "z", "T", []),
     "plus": ("AddV2", "z", "T", []),
     "shape": ("Shape", "output", "T", ["out_type"]),
-    "reverse": ("StridedSlice", "output", None, ["T", "Index"]),
+    "reverse": ("ReverseV2", "output", None, ["T", "Tidx"]),
     "pair_up": ("Pack", "output", None, ["T"]),
     "add": ("Add", "z", None, ["T"]),
     "subtract": ("Sub", "z", None, ["T"]),
@@ -72,6 +72,9 @@ class TensorFlowBuilder(Builder):
             return self._constant(arrange(NumPyOps(), stored))
         arranged: Value = arrange(self, Value(self._edge_of(tensor), tensor.fixed_shape))
         return arranged
+
+    def reverse(self, vector: Value) -> Value:
+        return self.emit("reverse", [vector, self.vector([0])], vector.shape)
 
     def conv2d(
         self, x: Value, kernel: Value, bias: Value | None, strides: Pair, padding: str, shape: Shape

@@ -96,14 +96,26 @@ class SavedModel(TensorFlowModel):
         write_proto(proto, path / self._proto_path.name, self._as_text)
         if (self.path / KERAS_METADATA).is_file():
             metadata = read_proto("SavedMetadata", self.path / KERAS_METADATA, as_text=False)
-            holders = {node.node_id: node for node in metadata.nodes}
-            keras_metadata.widen(holders, self._meta_graph.object_graph_def, keep_io)
+            keras_metadata.widen(metadata.nodes)
             write_proto(metadata, path / KERAS_METADATA, as_text=False)
         if has_half_checkpoint:
             source, target = (str(root.absolute() / VARIABLES / VARIABLES) for root in (self.path, path))
             (path / VARIABLES).mkdir()
-            get_worker().task("widen_checkpoint", "converting the variables", source=source, target=target)
+            get_worker().task(
+                "widen_checkpoint",
+                "converting the variables",
+                source=source,
+                target=target,
+                slices=widen.restored_slices(self._graph_def),
+            )
         return True
+
+    @cached_property
+    def keras_metadata(self) -> list[Any]:
+        """Empty unless Keras 2 can rebuild a model from this folder."""
+        if (self.path / KERAS_METADATA).is_file():
+            return list(read_proto("SavedMetadata", self.path / KERAS_METADATA, as_text=False).nodes)
+        return _inline_keras_metadata(self._meta_graph)
 
     def renew_fingerprint(self, rewritten: Path, get_worker: GetWorker) -> bool:
         if not (self.path / FINGERPRINT).is_file():
@@ -125,6 +137,11 @@ class SavedModel(TensorFlowModel):
                     (path / item.name).symlink_to(item, target_is_directory=item.is_dir())
                 except OSError:
                     copy_contents(item, path / item.name)
+
+
+def _inline_keras_metadata(meta_graph: Any) -> list[Any]:
+    """Before TensorFlow 2.5, Keras kept its metadata in the object graph."""
+    return [node.user_object for node in meta_graph.object_graph_def.nodes if node.user_object.metadata]
 
 
 def _op_defs(meta_graph: Any) -> dict[str, Any]:
@@ -159,9 +176,7 @@ def _widen_meta_graph(meta_graph: Any, keep_io: bool) -> bool:
         return False
     if meta_graph.HasField("object_graph_def"):
         widen.widen_types(meta_graph.object_graph_def)
-        objects = meta_graph.object_graph_def.nodes  # before TensorFlow 2.5, Keras kept its metadata here
-        holders = {at: node.user_object for at, node in enumerate(objects) if node.user_object.metadata}
-        keras_metadata.widen(holders, meta_graph.object_graph_def, keep_io)
+        keras_metadata.widen(_inline_keras_metadata(meta_graph))
     if not keep_io:
         for signature in meta_graph.signature_def.values():
             widen.widen_types(signature)

@@ -8,7 +8,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from slowpath.formats.tensorflow.nodes import BFLOAT16, FLOAT, HALF, REF_OFFSET, attribute, half_bits
-from slowpath.formats.tensorflow.scope import Scope, scopes_of
+from slowpath.formats.tensorflow.scope import Scope, node_name, scopes_of
 
 HALVES = (HALF, BFLOAT16)
 WIDER = {
@@ -109,6 +109,22 @@ def mentions_half(node: Any) -> bool:
 def restores_half(graph_def: Any) -> bool:
     nodes = (node for scope in scopes_of(graph_def).values() for node in scope.nodes)
     return any(node.op.startswith("Restore") and mentions_half(node) for node in nodes)
+
+
+def restored_slices(graph_def: Any) -> dict[str, list[str]]:
+    """The parts of each partitioned variable, as the graph's own restore ops spell them."""
+    slices: dict[str, set[str]] = {}
+    for scope in scopes_of(graph_def).values():
+        for node in (each for each in scope.nodes if each.op == "RestoreV2"):
+            names, parts = (_strings(scope.by_name.get(node_name(edge))) for edge in node.input[1:3])
+            for name, part in zip(names, parts, strict=False):
+                if part:
+                    slices.setdefault(name.decode(), set()).add(part.decode())
+    return {name: sorted(parts) for name, parts in slices.items()}
+
+
+def _strings(node: Any) -> list[bytes]:
+    return list(attribute(node, "value").string_val) if node and node.op == "Const" else []
 
 
 def _casts_to_identities(scope: Scope, casts: list[Any]) -> None:
