@@ -40,7 +40,7 @@ def test_a_rewrite_that_loses_is_dropped_with_the_reason(slow_tflite, tmp_path, 
     monkeypatch.setattr(statistics, "effect_of", lambda *_: "slower")
     report = slowpath.fix(slow_tflite, output=tmp_path / "out.tflite", budget=8)
     assert [(each.kept, each.ops) for each in report.rewrites] == [(False, ("up",))]
-    assert "not clearly faster" in report.rewrites[0].reason
+    assert "no faster" in report.rewrites[0].reason
     assert digest(tmp_path / "out.tflite") == digest(slow_tflite)
 
 

@@ -11,6 +11,7 @@ from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Op
 from slowpath.measure.alone import Alone, alone
 from slowpath.measure.outputs import compare_outputs
+from slowpath.measure.statistics import SAME_WITHIN
 from slowpath.measure.subject import Subject
 from slowpath.measure.timing import GLANCE, race
 from slowpath.measure.verify import expectation, worst_of
@@ -80,9 +81,11 @@ def _choose(
         speedup, best = max(
             zip(race(sides, pairs, GLANCE)[1], sound, strict=True), key=lambda pair: pair[0].ratio
         )
-        if speedup.effect != "faster" and not keep_slower:
+        # A likely gain goes on, since the race of the whole model has the last word.
+        is_promising = speedup.effect in ("faster", "unknown") and speedup.ratio > SAME_WITHIN
+        if not is_promising and not keep_slower:
             return Choice(
-                op, "Cut out alone, it is not clearly faster.", speedup=speedup, outputs=verdicts[best]
+                op, "Cut out alone, it is no faster.", speedup=speedup, outputs=verdicts[best]
             )
 
         outputs = verdicts[best]

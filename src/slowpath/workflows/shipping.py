@@ -6,7 +6,7 @@ from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
 from slowpath.formats.tensorflow import keras_metadata
 from slowpath.formats.tensorflow.saved_model import SavedModel
-from slowpath.graph.view import HALF_TYPES
+from slowpath.graph.view import HALF_TYPES, Graph
 from slowpath.measure.bench import Bench
 from slowpath.measure.subject import Whole
 from slowpath.measure.verify import Reference
@@ -32,12 +32,20 @@ def publish(job: Job, bench: Bench, result: Model, destination: Destination) -> 
         job.caveat("The output is an unchanged copy.")
     elif not job.model.renew_fingerprint(result.path, bench.any_worker):
         job.caveat("fingerprint.pb was left out: it named the original, and this TensorFlow cannot renew it.")
+    if job.report.command == "cast" and _has_16_bit_edges(result.graph(job.graph.signature)):
+        job.caveat(
+            "The signature keeps its 16-bit types. --cast-io changes them, as old .tflite converters need."
+        )
     if isinstance(job.model, SavedModel) and job.model.keras_metadata and result is not job.model:
         _note_what_keras_sees(job, bench, job.model, result)
     if result.graph(job.graph.signature).compiled_ops:
         job.caveat(SERVING_CAVEAT)
     destination.publish(result.path)
     job.report.output = destination.name
+
+
+def _has_16_bit_edges(graph: Graph) -> bool:
+    return any(each.dtype in HALF_TYPES for each in [*graph.inputs.values(), *graph.outputs.values()])
 
 
 def _note_what_keras_sees(job: Job, bench: Bench, original: SavedModel, result: Model) -> None:
@@ -57,9 +65,7 @@ def _note_what_keras_sees(job: Job, bench: Bench, original: SavedModel, result: 
         job.caveat("The gain is in the signature; Keras's load_model builds the original layers again.")
     if to_float32().name not in kept:
         return
-    if any(
-        each.dtype in HALF_TYPES for side in (job.graph.inputs, job.graph.outputs) for each in side.values()
-    ):
+    if _has_16_bit_edges(result.graph(job.graph.signature)):
         job.caveat("Loaded through Keras, the model's inputs and outputs are float32.")
     if keras_metadata.holds_code(original.keras_metadata) and not job.options.trust:
         job.caveat(
