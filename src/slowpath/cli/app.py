@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 import sys
+import warnings
 from typing import Annotated, Any
 
 import typer
@@ -47,7 +48,7 @@ def _root(
 @app.command()
 def check(
     paths: Annotated[
-        list[str], typer.Argument(metavar="MODEL...", help="SavedModels, GraphDefs or .tflite files.")
+        list[str], typer.Argument(metavar="MODEL", help="SavedModels, GraphDefs or .tflite files.")
     ],
     static: Annotated[bool, typer.Option("--static", help="Only read the model; run nothing.")] = False,
     python: flag.Python = None,
@@ -187,5 +188,6 @@ def main() -> None:
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    warnings.simplefilter("ignore", FutureWarning)  # what libraries tell programmers is noise to a user
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     app(prog_name="slowpath")

@@ -41,7 +41,7 @@ def print_report(report: Report, console: Console, flags: Sequence[str] = ()) ->
     for section in filter(None, map(list, sections)):
         parts += [Text(), *section] if parts else section
     if console.is_terminal:
-        console.print(Group(*parts))
+        console.print(Group(*parts), crop=False)
         return
     # In a pipe or a log nothing is wrapped or padded, so that grep finds whole sentences.
     for line in console.render_lines(Group(*parts), console.options.update(width=UNWRAPPED), pad=False):
@@ -139,7 +139,9 @@ def _finding(
     yield indented(finding.message)
     if report.command == "check" and not is_note:
         if finding.fixable:
-            yield plain(f"  Fix the file:    {_fix_command(report, flags)}")
+            command = plain(f"  Fix the file:    {_fix_command(report, flags)}")
+            command.no_wrap, command.overflow = True, "ignore"  # a line break would spoil pasting it
+            yield command
         yield plain(f"  Fix the source:  slowpath explain {finding.rule}")
 
 

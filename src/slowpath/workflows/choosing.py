@@ -84,9 +84,7 @@ def _choose(
         # A likely gain goes on, since the race of the whole model has the last word.
         is_promising = speedup.effect in ("faster", "unknown") and speedup.ratio > SAME_WITHIN
         if not is_promising and not keep_slower:
-            return Choice(
-                op, "Cut out alone, it is no faster.", speedup=speedup, outputs=verdicts[best]
-            )
+            return Choice(op, "Cut out alone, it is no faster.", speedup=speedup, outputs=verdicts[best])
 
         outputs = verdicts[best]
         if subject.shapes.assumed_batch and (other := _at_other_sizes(subject.shapes, op)):
