@@ -187,3 +187,28 @@ def test_a_reproduction_runs_anywhere_and_holds_none_of_the_weights(tmp_path, sh
     assert ("LiteRT" in report, "\x1b" in report, str(tmp_path) in report) == (True, False, False)
     with pytest.raises(slowpath.SlowpathError, match="already exists"):
         slowpath.check(model, repro=tmp_path / "bug")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_quantized_output_that_clips_is_different_in_either_order(tmp_path, order):
+    def model(name, *quantization):
+        sketch = Sketch()
+        x, y = sketch.tensor("x", (1, 64)), sketch.tensor("y", (1, 64), *quantization)
+        sketch.op(
+            "QUANTIZE" if quantization else "RESHAPE",
+            [x, *([] if quantization else [sketch.constant(np.int32([1, 64]))])],
+            y,
+        )
+        return sketch.write(tmp_path / name, [x], [y])
+
+    verdicts = [
+        slowpath.compare(*[model("float"), model("int8", "int8", scale)][::order], runs=2).outputs.verdict
+        for scale in (0.03, 0.003)
+    ]
+    assert verdicts == ["equal", "different"]
+
+
+def test_a_gate_under_five_percent_says_what_it_used(slow_tflite):
+    report = slowpath.compare(slow_tflite, slow_tflite, fail_if_slower=1, runs=2)
+    assert report.gate.percent == 5
+    assert any("gate is at 5%" in caveat for caveat in report.caveats)

@@ -1,4 +1,4 @@
-"""The float32 path on TensorFlow 2.15, in an environment that has no slowpath."""
+"""The float32 and XLA paths on TensorFlow 2.15, in an environment that has no slowpath."""
 
 import os
 import subprocess
@@ -49,3 +49,23 @@ def test_cast_is_measured_and_loads_on_the_old_stack(tmp_path):
     assert (code, report["outputs"]["verdict"]) == (0, "equal")
     assert report["environment"]["runtime_version"].startswith("2.15")
     subprocess.run([PYTHON, "-c", COMPARE], cwd=tmp_path, check=True)
+
+
+COMPILED = """
+import tensorflow as tf
+
+model = tf.keras.Sequential([tf.keras.Input((24, 24, 32)), tf.keras.layers.DepthwiseConv2D(3, name="layer")])
+serve = tf.function(model, jit_compile=True).get_concrete_function(tf.TensorSpec((2, 24, 24, 32), name="x"))
+tf.saved_model.save(model, "compiled", serve)
+"""
+
+
+def test_ops_under_an_xla_that_traces_nothing_are_timed_alone(tmp_path):
+    subprocess.run([PYTHON, "-c", COMPILED], cwd=tmp_path, check=True)
+    code, report = json_report(
+        "compare", "compiled", "--switch", "xla", "--python", PYTHON, "--runs", 2, cwd=tmp_path
+    )
+    assert (code, report["switches"][0]["engaged"]) == (0, "yes")
+    assert ("DepthwiseConv2dNative", "xla") in [
+        (op["type"], op["backend"]) for op in report["sides"][1]["ops"]
+    ]

@@ -46,10 +46,13 @@ def test_xla_is_off_on_one_side_and_names_the_users_ops_on_the_other(request, mo
     assert (report.switches[0].engaged, report.outputs.verdict) == ("yes", "equal")
 
 
-def test_xla_on_a_frozen_graph(tmp_path):
-    path = freeze(
-        lambda: tf.tanh(v1.placeholder("float32", (None, 4), "x") @ noise(4, 4), "y"), tmp_path / "m.pb"
-    )
+def test_a_frozen_graph_is_auto_clustered(tmp_path):
+    def build():
+        y = v1.placeholder("float32", (None, 64), "x")
+        for seed in range(4):
+            y = tf.tanh(y @ (noise(64, 64, seed=seed) / 8))
+
+    path = freeze(build, tmp_path / "m.pb")
     report = slowpath.compare(path, switch="xla", runs=2)
     assert (report.switches[0].engaged, report.outputs.verdict) == ("yes", "equal")
 

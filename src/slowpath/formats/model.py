@@ -56,7 +56,7 @@ class Model(ABC):
             signature = "serving_default" if "serving_default" in names else names[0]
         if signature not in names:
             raise SlowpathError(
-                f"The model has no signature called {signature!r}.", f"It has {listed(names, most=10)}."
+                f"{self.path} has no signature called {signature!r}.", f"It has {listed(names, most=10)}."
             )
         if signature not in self._graphs:
             self._graphs[signature] = self._read_graph(signature)

@@ -23,8 +23,10 @@ def too_small(whole: Whole) -> str | None:
     if profile is None or call_ms > SHORT_CALL_MS[whole.model.runtime]:
         return None
     work_ms = sum(array.nbytes for array in whole.workload.call.feeds.values()) / BYTES_A_MILLISECOND
+    costs = [cost_of(op, whole.shapes) for op in whole.graph.heavy_ops]
+    if not all(costs):
+        return None  # the work is unknown
     if profile.ceilings:
-        costs = (cost_of(op, whole.shapes) for op in whole.graph.heavy_ops)
         work_ms += sum(cost.flops for cost in costs if cost) / profile.ceilings.gflops / 1e6
     if not work_ms or (sum(op.share for op in profile.ops) > 0.5 and work_ms > call_ms / 10):
         return None
@@ -33,7 +35,8 @@ def too_small(whole: Whole) -> str | None:
     size = f"a model or input with {factor:,} times the work"
     if batch:
         shapes = input_shapes.resized(whole.graph, whole.workload.shapes, batch * factor)
-        size = " ".join(f"--shape {name}={','.join(map(str, sizes))}" for name, sizes in shapes.items())
+        grown = {name: sizes for name, sizes in shapes.items() if sizes != whole.workload.shapes[name]}
+        size = " ".join(f"--shape {name}={','.join(map(str, sizes))}" for name, sizes in grown.items())
     return (
         f"The workload is too small to show what a switch does: of {milliseconds(call_ms)} ms a call, most "
         f"is the runtime's fixed cost. By its FLOPs and bytes, {size} would be enough."

@@ -64,10 +64,13 @@ class Match:
         }
         return Call(self.second.signature, feeds)
 
+    def from_first(self, outputs: Arrays) -> Arrays:
+        """As real amounts. Quantizing the other side instead would clip it just as this one was clipped."""
+        return {name: _amounts(outputs[name], self.first.outputs[name]) for name in self.outputs}
+
     def from_second(self, outputs: Arrays) -> Arrays:
         return {
-            name: _converted(outputs[other], self.second.outputs[other], self.first.outputs[name])
-            for name, other in self.outputs.items()
+            name: _amounts(outputs[other], self.second.outputs[other]) for name, other in self.outputs.items()
         }
 
 
@@ -118,8 +121,11 @@ def _converted(array: Array, source: Tensor, target: Tensor) -> Array:
     """The same amounts, in the other tensor's quantization."""
     if (source.dtype, source.quantization) == (target.dtype, target.quantization):
         return array
-    if source.quantization and not is_float(source.dtype):
-        array = (array.astype(np.float32) - source.quantization.zero_point) * np.float32(
-            source.quantization.scale
-        )
-    return quantized(array, target) if target.quantization and not is_float(target.dtype) else array
+    amounts = _amounts(array, source)
+    return quantized(amounts, target) if target.quantization and not is_float(target.dtype) else amounts
+
+
+def _amounts(array: Array, tensor: Tensor) -> Array:
+    if tensor.quantization is None or is_float(tensor.dtype):
+        return array
+    return (array.astype(np.float32) - tensor.quantization.zero_point) * np.float32(tensor.quantization.scale)

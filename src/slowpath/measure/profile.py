@@ -20,11 +20,11 @@ from slowpath.results.errors import CannotRun, Refusal, Rejected
 from slowpath.results.measurements import Ceilings, OpTime, Profile
 from slowpath.traces import litert, tensorflow
 from slowpath.traces.events import Spent
-from slowpath.traces.xplane import read_xplane
+from slowpath.traces.xplane import OpEvent, read_xplane
 from slowpath.worker.protocol import save_arrays
 
 Method = Literal["profiler", "cut-out"]
-TRACE_MS, SHORT_CALL_MS = 400, 0.1
+TRACE_MS, SHORT_CALL_MS, CHEAP_CALL_MS = 400, 0.1, 1.0
 
 
 def observe_shapes(runner: Runner, graph: Graph, call: Call) -> Shapes:
@@ -78,9 +78,15 @@ def trace_call(runner: Runner, graph: Graph, call: Call, shapes: Shapes, call_ms
             return Trace(rows, "profiler", call_ms if call_ms < SHORT_CALL_MS else None)
         inside = {op for members in partitions or [graph.ops] for op in members}
         trace, unseen = None, unseen + [op for op in graph.ops if op not in inside and not op.is_heavy]
-    elif trace := _trace_tensorflow(runner, graph, calls, call_ms):
+    elif trace := _trace_tensorflow(runner, graph, call, calls, call_ms):
         is_opaque = trace.ran_xla and not any(row.backend == "xla" for row in trace.rows)
-        unseen = [op for op in unseen if is_opaque and (op.compiled_in or bench.settings.xla)]
+        seen = {row.op for row in trace.rows}
+        unseen = [
+            op
+            for op in unseen
+            if is_opaque and op not in seen and (op.compiled_in or bench.settings.auto_jit)
+        ]
+        bench = bench.variant(xla=True, auto_jit=False)
         if not unseen:
             return trace
     rows = time_ops_alone(bench, model, costliest_first(unseen, shapes), shapes)
@@ -91,22 +97,28 @@ def costliest_first(ops: list[Op], shapes: Shapes) -> list[Op]:
     return sorted(ops, key=lambda op: -cost.flops if (cost := cost_of(op, shapes)) else 0)
 
 
-def _trace_tensorflow(runner: Runner, graph: Graph, calls: int, call_ms: float) -> Trace | None:
+def _trace_tensorflow(runner: Runner, graph: Graph, call: Call, calls: int, call_ms: float) -> Trace | None:
     try:
-        trace = runner.trace(calls)
+        events, traced_ms = _tensorflow_events(runner, calls)
+        rows = tensorflow.attribute_events(graph, events, calls)
+        ran_xla = tensorflow.ran_xla(graph, events, rows)
+        if not ran_xla and call_ms < CHEAP_CALL_MS and sum(row.ms for row in rows) < call_ms / 2:
+            # TensorFlow stops tracing an op once it has learned that the op is cheap. A new instance has not.
+            runner.load()
+            runner.select(call)
+            events, traced_ms = _tensorflow_events(runner, calls)
+            rows = tensorflow.attribute_events(graph, events, calls)
     except Rejected:
         return None
-    if "xplane" in trace:
-        events, ran_xla = read_xplane(Path(trace["xplane"]))
-    else:
-        events, ran_xla = tensorflow.step_stats_events(trace["step_stats"]), False
     # Tracing adds time between ops, so a traced call counts only if it was the quicker one.
-    return Trace(
-        tensorflow.attribute_events(graph, events, calls),
-        "profiler",
-        min(call_ms, trace.get("ms", call_ms)),
-        ran_xla,
-    )
+    return Trace(rows, "profiler", min(call_ms, traced_ms or call_ms), ran_xla)
+
+
+def _tensorflow_events(runner: Runner, calls: int) -> tuple[list[OpEvent], float | None]:
+    trace = runner.trace(calls)
+    if "xplane" in trace:
+        return read_xplane(Path(trace["xplane"])), trace["ms"]
+    return tensorflow.step_stats_events(trace["step_stats"]), None
 
 
 def _trace_litert(

@@ -36,9 +36,9 @@ class Runner:
         self.worker = shared or bench.take_worker()
         self._source = model.source(bench.new_path("runnable"))
         self._inputs = self._slot = str(bench.new_path("inputs.npz"))
-        self._load()
+        self.load()
 
-    def _load(self) -> None:
+    def load(self) -> None:
         self._current: Call | None = None
         self._is_fresh = True
         try:
@@ -51,12 +51,12 @@ class Runner:
     def reset(self) -> None:
         """Back to the state that the model was saved in."""
         if self.model.keeps_state and not self._is_fresh:
-            self._load()
+            self.load()
 
     def restart(self) -> None:
         self.worker.close()
         self.worker = self.bench.take_worker()
-        self._load()
+        self.load()
 
     def close(self) -> None:
         if not self._is_shared:

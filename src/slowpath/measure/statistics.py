@@ -67,9 +67,14 @@ def is_decided(speedup: Speedup) -> bool:
     return speedup.effect != "unknown"
 
 
+def gate_limit(percent: float) -> float:
+    """A gate under the width of `same` would fail on the difference between two processes."""
+    return max(percent, round(100 * (SAME_WITHIN - 1)))
+
+
 def gate_verdict(speedup: Speedup, percent: float) -> Literal["pass", "fail", "inconclusive"]:
     """Whether the second side is more than `percent` slower. It takes the whole interval to say either."""
-    least_ratio = 1 / max(1 + percent / 100, SAME_WITHIN)
+    least_ratio = 1 / (1 + gate_limit(percent) / 100)
     if speedup.low is None or speedup.high is None:
         return "inconclusive"
     return "pass" if speedup.low >= least_ratio else "fail" if speedup.high < least_ratio else "inconclusive"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from slowpath.formats.model import Model
@@ -65,7 +65,13 @@ class Reference:
             return Outputs("different", None, tolerance, f"{self._runner.loader} no longer loads it")
         try:
             main, *others = (
-                self._judge(each, _replay(candidate, each.calls), tolerance, types_may_change)
+                self._judge(
+                    each,
+                    _replay(candidate, each.calls),
+                    replace(
+                        expectation(each.graph, tolerance, each.inputs), types_may_change=types_may_change
+                    ),
+                )
                 for each in self._answers
             )
         except CannotRun as error:
@@ -89,17 +95,22 @@ class Reference:
             return Outputs(
                 "different", None, tolerance, f"only the first takes every input. {error.message.rstrip('.')}"
             )
-        return self._judge(answers, list(map(match.from_second, actual)), tolerance, types_may_change=True)
+        terms = expectation(answers.graph, tolerance, answers.inputs)
+        terms = replace(terms, types_may_change=True, zero_points={})
+        return self._judge(answers, list(map(match.from_second, actual)), terms, match.from_first)
 
     def _judge(
-        self, answers: Answers, actual: list[Arrays], tolerance: float, types_may_change: bool
+        self,
+        answers: Answers,
+        actual: list[Arrays],
+        terms: Expectation,
+        read: Callable[[Arrays], Arrays] = dict,
     ) -> Outputs:
-        terms = replace(
-            expectation(answers.graph, tolerance, answers.inputs), types_may_change=types_may_change
-        )
-        verdict = compare_outputs(answers.outputs, actual, terms)
+        """`read` turns the original's outputs into the form that `actual` has."""
+        expected, tolerance = list(map(read, answers.outputs)), terms.tolerance
+        verdict = compare_outputs(expected, actual, terms)
         if verdict.verdict == "different" and verdict.error is not None:
-            again = compare_outputs(answers.outputs, _replay(self._runner, answers.calls), terms)
+            again = compare_outputs(expected, list(map(read, _replay(self._runner, answers.calls))), terms)
             if again.verdict == "different":
                 return Outputs(
                     "unproven", verdict.error, tolerance, "the original answers one input in different ways"

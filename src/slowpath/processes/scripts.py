@@ -1,22 +1,26 @@
-"""Running a script of slowpath's making in the user's interpreter."""
+"""Running one side of a reproduction script in the interpreter that it is meant for."""
 
 from __future__ import annotations
 
+import os
 import subprocess
 from pathlib import Path
 
-from slowpath.processes.worker import end_group
+from slowpath.processes.worker import Settings, end_group
 
 
-def run_script(interpreter: str, script: Path, patience: float) -> str:
-    """What it printed, and how it ended if not well."""
+def time_side(settings: Settings, script: Path, side: int) -> float | None:
+    """The milliseconds that it printed, or None if it failed."""
     with subprocess.Popen(
-        [interpreter, str(script)], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+        [settings.interpreter, str(script), str(side)],
+        env={**os.environ, **settings.variables},
+        stdout=subprocess.PIPE,
+        stderr=None if settings.verbose else subprocess.DEVNULL,
+        start_new_session=True,
     ) as process:
         try:
-            printed = process.communicate(timeout=patience)[0].decode(errors="replace")
-        except subprocess.TimeoutExpired:
-            return f"(stopped after {patience:.0f} s)"
+            return float(process.communicate(timeout=settings.patience)[0].split()[-1])
+        except (subprocess.TimeoutExpired, IndexError, ValueError):
+            return None
         finally:
             end_group(process)
-    return printed + (f"(failed with exit status {process.returncode})" if process.returncode else "")

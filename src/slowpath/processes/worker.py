@@ -38,11 +38,15 @@ class Settings:
     verbose: bool = False
     onednn: bool | None = None  # None leaves a switch to the runtime
     xnnpack: bool | None = None
-    xla: bool = False
+    xla: bool = False  # compile each GraphDef whole
+    auto_jit: bool = False
 
     @property
     def variables(self) -> dict[str, str]:
-        return {} if self.onednn is None else {"TF_ENABLE_ONEDNN_OPTS": str(int(self.onednn))}
+        variables = {} if self.onednn is None else {"TF_ENABLE_ONEDNN_OPTS": str(int(self.onednn))}
+        return variables | (
+            {"TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit"} if self.auto_jit else {}
+        )
 
 
 class Worker:

@@ -15,7 +15,7 @@ from slowpath.results.wording import count, milliseconds, percent
 MOST_BLAMED = 4
 GATE = {
     "pass": ("passed: not more than {:g}% slower", "green"),
-    "fail": ("failed: it crashes or is more than {:g}% slower", "bold red"),
+    "fail": ("failed: more than {:g}% slower", "bold red"),
     "inconclusive": ("inconclusive: too noisy to tell whether it is {:g}% slower. Raise --budget.", "yellow"),
 }
 
@@ -30,6 +30,7 @@ def comparison_sections(report: Report) -> Iterator[Iterator[RenderableType]]:
         yield _comparison(other, 1)
     if report.gate:
         sentence, style = GATE[report.gate.verdict]
+        sentence = sentence if headline.speedup else "failed: a side crashes"
         yield iter([plain("Gate " + sentence.format(report.gate.percent), style)])
 
 

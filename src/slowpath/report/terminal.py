@@ -192,6 +192,6 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
 
 def _caveats(report: Report) -> Iterator[RenderableType]:
     if report.repro:
-        yield plain(f"Wrote a reproduction to {report.repro}; its report.md is ready for a bug tracker.")
+        yield plain(f"Wrote {Path(report.repro, 'report.md')}, to paste into a bug tracker.")
     for caveat in report.caveats:
         yield plain(caveat, "dim")

@@ -55,10 +55,13 @@ TENSORFLOW = """\
     return lambda: [y.numpy() for y in tf.nest.flatten(op({names}))]
 """
 LITERT = """\
-    from {module} import {imports}
+    try:
+        from ai_edge_litert import interpreter as lite
+    except ImportError:
+        from {fallback} import interpreter as lite
 
     path = os.path.join(os.path.dirname(os.path.abspath(__file__)), {file!r})
-    interpreter = Interpreter(path{options})
+    interpreter = lite.Interpreter(path{options})
     interpreter.allocate_tensors()
     for fed in interpreter.get_input_details():
         values = {values}
@@ -66,11 +69,6 @@ LITERT = """\
     return interpreter.invoke
 """
 LONGEST_LITERAL = 16
-INTERPRETER_MODULES = {
-    "LiteRT": "ai_edge_litert.interpreter",
-    "tflite-runtime": "tflite_runtime.interpreter",
-    "TensorFlow Lite": "tensorflow.lite.python.interpreter",
-}
 
 
 @dataclass(frozen=True)
@@ -89,17 +87,26 @@ class Probe:
     lowering: Lowering | None = None
 
 
-def write_script(probes: Sequence[Probe], folder: Path) -> None:
-    """Writes repro.py, and any .tflite that it loads. Raises Refusal if an op cannot run alone."""
+def write_script(probes: Sequence[Probe], folder: Path) -> list[int]:
+    """Writes repro.py, and any .tflite that it loads. Returns each probe's number among the script's sides.
+
+    Raises Refusal if an op cannot run alone.
+    """
     oldest = min(probe.release for probe in probes)
+    is_standalone = any(probe.runtime == "tflite-runtime" for probe in probes)
+    fallback = "tflite_runtime" if is_standalone else "tensorflow.lite.python"
     sides: dict[tuple[str, str], Probe] = {}
+    numbers = []
     for probe in probes:
         body = (
-            _tensorflow(probe, oldest) if isinstance(probe.model, TensorFlowModel) else _litert(probe, folder)
+            _tensorflow(probe, oldest)
+            if isinstance(probe.model, TensorFlowModel)
+            else _litert(probe, folder, fallback)
         )
         key = (body, repr(probe.settings.variables))
         # Sides that differ only in their interpreter are one side, run in each.
         sides[key] = replace(probe, label=probe.op.type) if key in sides else probe
+        numbers.append(list(sides).index(key))
     functions = [f"def side_{number}():\n{body}" for number, (body, _) in enumerate(sides)]
     rows = [
         f"    ({probe.label!r}, side_{number}, {variables}),"
@@ -107,6 +114,7 @@ def write_script(probes: Sequence[Probe], folder: Path) -> None:
     ]
     script = SCRIPT.format(functions="\n\n".join(functions), sides="\n".join(rows))
     (folder / "repro.py").write_text(script, encoding="utf-8")
+    return numbers
 
 
 def _tensorflow(probe: Probe, oldest: tuple[int, ...]) -> str:
@@ -149,7 +157,7 @@ def _tensorflow(probe: Probe, oldest: tuple[int, ...]) -> str:
     )
 
 
-def _litert(probe: Probe, folder: Path) -> str:
+def _litert(probe: Probe, folder: Path, fallback: str) -> str:
     scratch = folder / "cut.tflite"
     cut = probe.model.cut_out(probe.op, probe.shapes, scratch, probe.lowering)
     assert isinstance(cut.model, LiteRTModel)
@@ -162,19 +170,17 @@ def _litert(probe: Probe, folder: Path) -> str:
             path.unlink()
             path = earlier
             break
-    imports, options = ["Interpreter"], ""
+    options = ""
     if probe.settings.threads:
         options += f", num_threads={probe.settings.threads}"
     if probe.settings.xnnpack is False:
-        imports.append("OpResolverType")
-        options += ", experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+        options += ", experimental_op_resolver_type=lite.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
     values, fixed = (
         'np.random.standard_normal(fed["shape"])',
         {name: each.tolist() for name, each in cut.fixed.items()},
     )
     return LITERT.format(
-        module=INTERPRETER_MODULES[probe.runtime],
-        imports=", ".join(imports),
+        fallback=fallback,
         file=path.name,
         options=options,
         values=f'{fixed!r}.get(fed["name"], {values})' if fixed else values,

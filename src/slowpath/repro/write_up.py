@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from slowpath.results.report import Report
 from slowpath.results.wording import milliseconds, percent, printable, shape_text
 
 
-def write_up(report: Report, op: str | None, script: str | None, runs: Mapping[str, str]) -> str:
-    """`runs` holds what the script printed, by the stack that ran it."""
+def write_up(report: Report, op: str | None, script: str | None, runs: Sequence[str]) -> str:
+    """`runs` has a line for each side of the script, as it ran here."""
     lines = [*_what_happens(report), *_environment(report)]
     if script:
         lines += [
@@ -19,8 +19,7 @@ def write_up(report: Report, op: str | None, script: str | None, runs: Mapping[s
             f"`repro.py` times {_code(op or '')} alone, with random weights.",
             "",
         ]
-        for stack, printed in runs.items():
-            lines += [f"On {stack} it printed:", "", *_block(printed)]
+        lines += _block("\n".join(runs))
         lines += _block(script, "python")
     text = "\n".join(lines)
     for path in {report.input, *(side.input for side in report.sides)}:  # folders say who you are
@@ -57,7 +56,7 @@ def _environment(report: Report) -> Iterator[str]:
     facts = {
         "Runtime": ", ".join(dict.fromkeys(stacks)),
         "Model saved by": env.saved_by and f"TensorFlow {env.saved_by}",
-        "Python": env.python,
+        "Python": ", ".join(dict.fromkeys(side.python for side in report.sides)) or env.python,
         "Platform": env.platform,
         "Processor": f"{env.processor} ({env.instruction_set})",
         "Device, threads": f"{env.device}, {env.threads}",

@@ -15,6 +15,7 @@ class Side:
     label: str
     input: str
     interpreter: str
+    python: str
     runtime: str
     runtime_version: str
     threads: int

@@ -108,7 +108,7 @@ class Profile:
         rows = [op for op in self.ops if op.gflops or backend != "onednn"] or list(self.ops)
         inside = [op for op in rows if op.backend == backend]
         if not inside and backend == "xla" and self.ran_xla:
-            return "yes", "the trace shows a compiled function running"
+            return "yes", "the trace shows a compiled function in place of its ops"
         if not any(op.backend for op in rows):
             return "unknown", "the trace shows no ops"
         share = sum(op.ms for op in inside) / max(sum(op.ms for op in rows), 1e-9)

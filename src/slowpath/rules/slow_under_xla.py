@@ -97,7 +97,7 @@ def _switch(evidence: Evidence) -> Switch:
         return Switch("xla", engaged, effect, "measured", reason)
     engaged = "yes" if all(op.compiled_in for op in graph.heavy_ops) else "partly"
     return Switch(
-        "xla", engaged, effect, "predicted", f"{count(len(graph.compiled_ops), 'op')} marked for it"
+        "xla", engaged, "unknown", "predicted", f"{count(len(graph.compiled_ops), 'op')} marked for it"
     )
 
 

@@ -14,7 +14,13 @@ from slowpath.traces.xplane import OpEvent
 
 REWRITTEN_TYPE = re.compile(r"^_+(Mkl|Zen)?(Native)?(PadWith)?(Fused(?!BatchNorm))?|WithBias$")
 HEAVY_TYPE = re.compile(r"Conv[23]D|Depthwise|MatMul")
-CALLS = {"StatefulPartitionedCall", "PartitionedCall", "XlaLaunch", "_XlaRun"}  # their time is their ops'
+CALLS = {
+    "StatefulPartitionedCall",
+    "PartitionedCall",
+    "XlaLaunch",
+    "_XlaRun",
+    "_XlaCompile",
+}  # their time is their ops'
 PLUMBING = {*CALLS, "NoOp", "Const", "_Arg", "_Retval", "_Send", "_Recv", "_HostSend", "_HostRecv"}
 FUSED_ON = re.compile(r"BiasAdd|Add(V2)?|Relu6?|Elu|LeakyRelu|Tanh|Sigmoid|FusedBatchNorm\w*")
 LONGEST_FUSION = 6
@@ -69,6 +75,15 @@ def attribute_events(graph: Graph, events: Iterable[OpEvent], calls: int) -> lis
         row.ms += sum(times) / calls
         row.runs += len(times) / calls
     return list(rows.values())
+
+
+def ran_xla(graph: Graph, events: Iterable[OpEvent], rows: Iterable[Spent]) -> bool:
+    """Older releases trace nothing inside XLA; there the sign is that the marked ops are absent."""
+    if any(
+        event.under_xla or event.type.lstrip("_") in ("XlaRun", "XlaCompile", "XlaLaunch") for event in events
+    ):
+        return True
+    return bool(graph.compiled_ops) and not any(row.op and row.op.compiled_in for row in rows)
 
 
 def _heavy_source(last: Op) -> Op | None:

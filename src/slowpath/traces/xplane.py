@@ -11,7 +11,6 @@ from typing import Any
 from slowpath.formats.tensorflow.protos import message
 
 OP_EVENT = re.compile(r"([^\s:]+):(_*[A-Z]\w*)")
-XLA_RUN = re.compile(r"CpuExecutable|LocalExecutable|XlaLocalLaunch|XlaRun|XlaLaunch|ThunkExecutor")
 HEAVY_INSTRUCTIONS = ("convolution", "dot")
 
 
@@ -25,14 +24,11 @@ class OpEvent:
     under_xla: bool = False
 
 
-def read_xplane(path: Path) -> tuple[list[OpEvent], bool]:
-    """The op events, and whether XLA ran anything: older releases show no ops inside it."""
+def read_xplane(path: Path) -> list[OpEvent]:
     space = message("XSpace").FromString(path.read_bytes())
     origins = dict(_xla_origins(space))
     planes = [plane for plane in space.planes if plane.name.startswith("/host:CPU")]
-    events = [event for plane in planes for event in _plane_events(plane, origins)]
-    names = (each.name for plane in planes for each in plane.event_metadata.values())
-    return events, any(map(XLA_RUN.search, names))
+    return [event for plane in planes for event in _plane_events(plane, origins)]
 
 
 def _plane_events(plane: Any, origins: dict[tuple[str, str], tuple[str, str]]) -> Iterator[OpEvent]:

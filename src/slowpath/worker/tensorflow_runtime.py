@@ -112,39 +112,36 @@ class Eager(Loaded):
 
 
 class Compiled(Loaded):
-    """A signature inside tf.function(jit_compile=True), which is how users turn XLA on."""
+    """A GraphDef inside tf.function(jit_compile=True): an op that was cut out of a compiled function."""
 
     loader = "tf.function"
 
     def __init__(self, runtime: Runtime, source: dict[str, Any]) -> None:
         super().__init__(runtime, source)
-        self._root = None if source["tags"] is None else tf.saved_model.load(source["path"], source["tags"])
-        self._functions: dict[str, Any] = {}
+        [layout] = source["signatures"].values()
+        graph_def = _graph_def(source)
+        for node in graph_def.node:
+            if node.op == "Placeholder":  # older XLA refuses one even after its readers are redirected
+                node.op, node.attr["value"].tensor.dtype = "Const", node.attr["dtype"].type
+                del node.attr["shape"]
+
+        def run(fed: dict[str, Any]) -> dict[str, Any]:
+            inputs = {spec["tensor"]: fed[name] for name, spec in layout["inputs"].items()}
+            return dict(
+                zip(
+                    layout["outputs"],
+                    tf.import_graph_def(graph_def, inputs, list(layout["outputs"].values())),
+                )
+            )
+
+        is_recent = "jit_compile" in inspect.signature(tf.function).parameters
+        switch = {"jit_compile" if is_recent else "experimental_compile": True}
+        self._function = tf.function(run, autograph=False, **switch)
 
     def bind(self, signature: str, feeds: dict[str, Any]) -> Call:
-        if signature not in self._functions:
-            switch = (
-                "jit_compile"
-                if "jit_compile" in inspect.signature(tf.function).parameters
-                else "experimental_compile"
-            )
-            self._functions[signature] = tf.function(
-                lambda fed: self._apply(signature, fed), autograph=False, **{switch: True}
-            )
-        function = self._functions[signature]
         tensors = {name: tf.constant(value) for name, value in self._typed(signature, feeds).items()}
-        concrete = function.get_concrete_function(tensors)
+        concrete = self._function.get_concrete_function(tensors)
         return lambda: {name: value.numpy() for name, value in concrete(tensors).items()}
-
-    def _apply(self, signature: str, fed: dict[str, Any]) -> Any:
-        if self._root is not None:
-            return self._root.signatures[signature](**fed)
-        layout = self._source["signatures"][signature]
-        inputs = {spec["tensor"]: fed[name] for name, spec in layout["inputs"].items()}
-        outputs = tf.import_graph_def(
-            _graph_def(self._source), inputs, list(layout["outputs"].values()), name=""
-        )
-        return dict(zip(layout["outputs"], outputs))
 
 
 class InSession(Loaded):

@@ -12,7 +12,7 @@ from slowpath.formats.model import Model
 from slowpath.formats.recognise import read_model
 from slowpath.measure.bench import Bench
 from slowpath.measure.headroom import too_small
-from slowpath.measure.statistics import gate_verdict, is_decided
+from slowpath.measure.statistics import gate_limit, gate_verdict, is_decided
 from slowpath.measure.timing import Pair
 from slowpath.results.comparison import Comparison, Gate, Side
 from slowpath.results.errors import CannotLoad, CannotRun, SlowpathError
@@ -67,7 +67,8 @@ def compare(
         comparisons = _run(contest, pairs, fail_if_slower, is_one_model=second is None)
         _fill_report(job, entrants, pairs, comparisons, switch, fail_if_slower)
         if destination:
-            reproduce_gap(job, [entrants[index] for index in pairs[0]], destination)
+            pair, widest = max(zip(pairs, comparisons, strict=True), key=lambda each: _gap(each[1]))
+            reproduce_gap(job, [entrants[index] for index in pair], widest, destination)
     return job.report
 
 
@@ -91,6 +92,11 @@ def _for_models(
     ]
 
 
+def _gap(comparison: Comparison) -> float:
+    ratio = comparison.speedup.ratio if comparison.speedup else 1.0
+    return max(ratio, 1 / ratio)
+
+
 def _itself(model: Model) -> Model:
     return model
 
@@ -104,7 +110,7 @@ def _name_the_stacks(entrants: list[Entrant]) -> None:
     half = len(entrants) // 2
     for index, (entrant, stack) in enumerate(zip(entrants, stacks, strict=True)):
         stack += "" if stacks[:half] != stacks[half:] else f" ({'old' if index < half else 'new'})"
-        entrant.label = f"{entrant.label} in {stack}" if entrant.label else stack
+        entrant.stack = stack
 
 
 def _run(
@@ -174,20 +180,20 @@ def _fill_report(
     job.describe(shown.whole, mention_version=len({_facts(each)["version"] for each in entrants}) == 1)
     report.time, report.ops = _side(shown).time, list(_side(shown).ops)
     if percent is not None:
-        report.gate = Gate(percent, gate_verdict(headline.speedup, percent) if headline.speedup else "fail")
+        limit = gate_limit(percent)
+        report.gate = Gate(limit, gate_verdict(headline.speedup, limit) if headline.speedup else "fail")
+        if limit != percent:
+            job.caveat(f"The gate is at {limit:g}%: two runs of one model can differ by nearly that much.")
     if switch:
         for pair, comparison in list(zip(pairs, comparisons, strict=True))[: len(entrants) // 2]:
             report.switches.append(
                 _switch(switch, entrants[pair[1]], comparison, is_one_of_two=len(entrants) == 4)
             )
-        if sentence := too_small(shown.whole):
+        slowest = max((each.whole for each in entrants if each.whole), key=lambda whole: whole.steady.ms)
+        if sentence := too_small(slowest):
             job.caveat(sentence)
     for entrant in entrants:
-        if (
-            entrant.whole
-            and (entrant.whole.graph.compiled_ops or entrant.setup.bench.settings.xla)
-            and switch == "xla"
-        ):
+        if entrant.whole and entrant.whole.graph.compiled_ops and switch == "xla":
             job.caveat(SERVING_CAVEAT)
         if entrant.setup.caveat:
             job.caveat(entrant.setup.caveat)
@@ -216,7 +222,13 @@ def _side(entrant: Entrant) -> Side:
     facts, whole = _facts(entrant), entrant.whole
     interpreter = entrant.setup.bench.settings.interpreter
     side = Side(
-        entrant.label, entrant.input, interpreter, facts["runtime"], facts["version"], facts["threads"]
+        entrant.label,
+        entrant.input,
+        interpreter,
+        facts["python"],
+        facts["runtime"],
+        facts["version"],
+        facts["threads"],
     )
     if whole is None:
         return replace(side, crash=entrant.crash.message if entrant.crash else None)

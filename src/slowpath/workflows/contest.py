@@ -28,11 +28,16 @@ from slowpath.workflows.switches import Setup
 class Entrant:
     """It ends up with either `whole` or `crash`."""
 
-    label: str
+    name: str
     input: str
     setup: Setup
     whole: Whole | None = None
     crash: CannotRun | None = None
+    stack: str = ""  # set when the entrants run on more than one
+
+    @property
+    def label(self) -> str:
+        return " in ".join(filter(None, (self.name, self.stack)))
 
 
 class Contest:

@@ -12,16 +12,17 @@ from slowpath.graph.view import HALF_TYPES, Kind, Op
 from slowpath.measure.bench import Bench
 from slowpath.measure.blame import family
 from slowpath.measure.subject import Subject
-from slowpath.processes.scripts import run_script
+from slowpath.processes.scripts import time_side
 from slowpath.repro.script import Probe, write_script
 from slowpath.repro.write_up import write_up
+from slowpath.results.comparison import Comparison
 from slowpath.results.errors import Refusal
-from slowpath.results.wording import release_of
+from slowpath.results.wording import milliseconds, release_of
 from slowpath.rewrites import transposed_conv
 from slowpath.workflows.contest import Entrant
 from slowpath.workflows.job import Job
 
-MOST_TRIED = 20
+MOST_TRIED, GUILTY_SHARE = 20, 0.2
 
 
 def reproduce_finding(job: Job, subject: Subject, destination: Destination) -> None:
@@ -50,26 +51,33 @@ def _with_contrast(probe: Probe) -> list[Probe]:
     return [probe]
 
 
-def reproduce_gap(job: Job, pair: Sequence[Entrant], destination: Destination) -> None:
+def reproduce_gap(
+    job: Job, pair: Sequence[Entrant], comparison: Comparison, destination: Destination
+) -> None:
     """The op that lost the most, on each side that has it."""
-    report = job.report
-    is_second_slower = report.speedup is None or report.speedup.ratio < 1
-    slower, *others = [each for each in (pair[::-1] if is_second_slower else pair) if each.whole] or [pair[0]]
+    is_second_slower = comparison.speedup is None or comparison.speedup.ratio < 1
+    running = [(each.name, each.whole) for each in (pair[::-1] if is_second_slower else pair) if each.whole]
+
+    def probes_for(op: Op) -> list[Probe]:
+        ops = [op, *(_counterpart(op, running[0][1], whole) for _, whole in running[1:])]
+        return [
+            _probe(", ".join(filter(None, (each.type, name))), whole, each)
+            for each, (name, whole) in zip(ops, running, strict=True)
+            if each
+        ]
 
     def candidates() -> Iterator[list[Probe]]:
-        whole = slower.whole
-        if whole is None:
-            return
-        names = [name for row in report.blame for name in row.ops]
-        for name in [*names, *(row.name for row in (whole.profile.ops if whole.profile else ()))]:
-            if op := whole.graph.by_name.get(name):
-                probes = [_probe(f"{op.type}, {slower.label}", whole, op)]
-                for other in others:
-                    if other.whole and (twin := _counterpart(op, whole, other.whole)):
-                        probes.append(_probe(f"{twin.type}, {other.label}", other.whole, twin))
-                yield probes
+        for _, slower in running[:1]:
+            by_name = slower.graph.by_name
+            guilty = [row.ops[0] for row in comparison.blame if row.ops and row.share >= GUILTY_SHARE]
+            found = [probes_for(by_name[name]) for name in guilty if name in by_name]
+            # An op that both sides have shows the gap itself.
+            for probes in sorted(found, key=len, reverse=True):
+                yield probes if len(probes) > 1 else _with_contrast(probes[0])
+            rows = slower.profile.ops if slower.profile else ()
+            yield from (probes_for(by_name[row.name]) for row in rows if row.name in by_name)
 
-    _write(job, slower.setup.bench, candidates(), destination)
+    _write(job, pair[0].setup.bench, candidates(), destination)
 
 
 def _counterpart(op: Op, ours: Subject, theirs: Subject) -> Op | None:
@@ -91,7 +99,7 @@ def _counterpart(op: Op, ours: Subject, theirs: Subject) -> Op | None:
 
 def _probe(label: str, subject: Subject, op: Op) -> Probe:
     settings, facts = subject.bench.settings, subject.facts
-    is_compiled = settings.xla or bool(op.compiled_in)
+    is_compiled = settings.auto_jit or bool(op.compiled_in)
     return Probe(
         label,
         subject.model,
@@ -109,22 +117,24 @@ def _write(job: Job, bench: Bench, candidates: Iterable[list[Probe]], destinatio
     for _, probes in zip(range(MOST_TRIED), candidates, strict=False):
         folder = _new_folder(bench)
         try:
-            write_script(probes, folder)
+            numbers = write_script(probes, folder)
         except Refusal:
             continue
         script = folder / "repro.py"
-        stacks = {probe.settings.interpreter: probe for probe in probes}
-        runs = {
-            f"{probe.runtime} {'.'.join(map(str, probe.release))}": run_script(
-                interpreter, script, probe.settings.patience
+        runs = []
+        for probe, number in zip(probes, numbers, strict=True):
+            ms, stack = (
+                time_side(probe.settings, script, number),
+                f"{probe.runtime} {'.'.join(map(str, probe.release))}",
             )
-            for interpreter, probe in stacks.items()
-        }
+            runs.append(f"{probe.label} ({stack}): " + ("fails" if ms is None else f"{milliseconds(ms)} ms"))
+            if ms is None:
+                job.caveat(f"In the reproduction, the side '{probe.label}' fails on {stack}; -v shows why.")
         text = write_up(job.report, probes[0].op.name, script.read_text(encoding="utf-8"), runs)
         break
     else:
         job.caveat("No op could be run alone, so the reproduction has a report and no script.")
-        folder, text = _new_folder(bench), write_up(job.report, None, None, {})
+        folder, text = _new_folder(bench), write_up(job.report, None, None, [])
     (folder / "report.md").write_text(text, encoding="utf-8")
     destination.publish(folder)
     job.report.repro = destination.name

@@ -49,7 +49,19 @@ def _xla(bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
         return Setup(bench, partial(leave_xla(graph.compiled_ops).apply, model, bench)), Setup(
             bench, lambda: model
         )
-    return Setup(bench, lambda: model), Setup(bench.variant(xla=True), lambda: model)
+    assert isinstance(model, TensorFlowModel)
+    off, function = Setup(bench, lambda: model), model.signature_function(graph)
+    if function is None:
+        clustered = bench.variant(auto_jit=True)
+        caveat = f"On is auto-clustering: TF_XLA_FLAGS='{clustered.settings.variables['TF_XLA_FLAGS']}'."
+        return off, Setup(clustered, lambda: model, caveat)
+
+    def compiled() -> Model:
+        path = bench.new_path(f"compiled{model.suffix}")
+        model.write_with_xla(function, path)
+        return read_model(path)
+
+    return off, Setup(bench, compiled, "On is the signature as if exported with jit_compile=True.")
 
 
 def _setting(name: str, bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:

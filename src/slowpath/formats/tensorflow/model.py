@@ -14,10 +14,10 @@ from slowpath.formats.tensorflow.narrow import narrow_nodes
 from slowpath.formats.tensorflow.proto_files import damaged, write_proto
 from slowpath.formats.tensorflow.raw_ops import RawCall, raw_call
 from slowpath.formats.tensorflow.scope import Scope, scopes_of
-from slowpath.formats.tensorflow.xla import leave_xla
+from slowpath.formats.tensorflow.xla import enter_xla, leave_xla
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
-from slowpath.graph.view import Graph, Op
+from slowpath.graph.view import Graph, Kind, Op
 
 STATE_CHANGES = (
     "Assign",
@@ -106,6 +106,18 @@ class TensorFlowModel(Model):
 
     def write_without_xla(self, functions: Collection[str], path: Path) -> None:
         self._write_edited(path, lambda graph_def, objects: leave_xla(graph_def, objects, functions))
+
+    def signature_function(self, graph: Graph) -> str | None:
+        """The one function that a TF2 signature calls. A TF1 graph has none."""
+        nodes = [
+            self._scopes[""].by_name[op.ref[1]]
+            for op in graph.ops
+            if not op.ref[0] and op.kind is not Kind.CONSTANT
+        ]
+        return str(nodes[0].attr["f"].func.name) if len(nodes) == 1 and nodes[0].op in reader.CALLS else None
+
+    def write_with_xla(self, function: str, path: Path) -> None:
+        self._write_edited(path, lambda graph_def, _: enter_xla(graph_def, [function]))
 
     def write_narrowed(self, ops: Sequence[Op], dtype: str, path: Path) -> None:
         self._write_edited(path, lambda graph_def, _: narrow_nodes(graph_def, ops, dtype))

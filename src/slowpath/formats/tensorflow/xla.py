@@ -1,4 +1,4 @@
-"""Taking functions out of XLA."""
+"""Taking functions out of XLA, and putting them in."""
 
 from __future__ import annotations
 
@@ -32,3 +32,13 @@ def _unmark(attributes: Any) -> None:
     if must_compile(attributes):
         for name in {MUST_COMPILE, "_noinline"} & set(attributes):  # the second only protects the first
             del attributes[name]
+
+
+def enter_xla(graph_def: Any, functions: Collection[str]) -> None:
+    """Mark functions as an export with jit_compile=True does."""
+    for function in graph_def.library.function:
+        if function.signature.name in functions:
+            function.attr[MUST_COMPILE].b = function.attr["_noinline"].b = True
+    for node in graph_def.node:
+        if "f" in node.attr and node.attr["f"].func.name in functions:
+            node.attr[MUST_COMPILE].b = True

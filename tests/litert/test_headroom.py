@@ -1,0 +1,34 @@
+"""With made-up call times, since a test must not depend on the clock."""
+
+from types import SimpleNamespace
+
+import pytest
+from support.command import noise
+from support.litert import upsampler
+
+from slowpath.formats.recognise import read_model
+from slowpath.graph.shapes import Shapes
+from slowpath.measure.headroom import too_small
+from slowpath.results.measurements import Ceilings, OpTime, Profile
+
+
+def measured(path, call_ms, op_ms):
+    graph, x = read_model(path).graph(), noise(1, 4, 1, 32)
+    profile = Profile(
+        (OpTime("up", "TRANSPOSE_CONV", op_ms, op_ms / call_ms),), "profiler", Ceilings(100, 10)
+    )
+    return SimpleNamespace(
+        steady=SimpleNamespace(ms=call_ms),
+        profile=profile,
+        model=SimpleNamespace(runtime="tensorflow"),
+        graph=graph,
+        shapes=Shapes(assumed_batch=1),
+        workload=SimpleNamespace(call=SimpleNamespace(feeds={"x": x}), shapes={"x": x.shape}),
+    )
+
+
+@pytest.mark.parametrize(("batch", "size"), [(None, "--shape x=8192,4,1,32"), (1, "8,192 times the work")])
+def test_a_call_that_is_all_overhead_gets_a_size_that_would_do(tmp_path, batch, size):
+    path = upsampler(tmp_path / "m.tflite", (batch, 4, 1, 32))
+    assert size in too_small(measured(path, call_ms=0.2, op_ms=0.01))
+    assert too_small(measured(path, call_ms=20, op_ms=19)) is None
