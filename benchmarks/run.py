@@ -82,9 +82,8 @@ def time_to_answer(scratch, stacks):
 
 
 def memory(scratch):
-    table(
-        "Memory", "Command", "Model size", "The runtime's own", "Largest process", "Above it, in model sizes"
-    )
+    columns = ("Model size", "Runtime, imported", "Runtime, after one call", "slowpath's largest process")
+    table("Memory", "Command", *columns)
     folder, _ = build(sys.executable, [*UPSAMPLERS, "large_variables", "large_constants"])
     cases = [
         ("fix", "speech_unet.tflite", "ai_edge_litert.interpreter"),
@@ -94,15 +93,12 @@ def memory(scratch):
     for verb, name, runtime in cases:
         model = folder / name
         size = sum(each.stat().st_size for each in [model, *model.rglob("*")]) / 2**20
-        own = watch(sys.executable, "-c", f"import {runtime}, time; time.sleep(0.1)", memory=True).peak_mb
-        peak = slowpath(verb, model, "-o", scratch / "measured", "--force", memory=True).peak_mb
-        row(
-            f"`{verb} {name}`",
-            f"{size:.0f} MB",
-            f"{own:.0f} MB",
-            f"{peak:.0f} MB",
-            f"{(peak - own) / size:.1f}",
-        )
+        peaks = [
+            watch(sys.executable, "-c", f"import {runtime}, time; time.sleep(0.1)", memory=True),
+            direct(sys.executable, model, memory=True),
+            slowpath(verb, model, "-o", scratch / name, memory=True),
+        ]
+        row(f"`{verb} {name}`", f"{size:.0f} MB", *(f"{each.peak_mb:.0f} MB" for each in peaks))
 
 
 if __name__ == "__main__":

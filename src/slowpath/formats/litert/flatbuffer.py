@@ -61,10 +61,14 @@ def has_data(model: Any, tensor: Any) -> bool:
     return data is not None and len(data) > 0
 
 
-def parse(path: Path) -> Any:
-    """The weights stay in the mapped file, so this costs little memory."""
+def map_file(path: Path) -> mmap.mmap:
     with path.open("rb") as file:
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def parse(path: Path, mapped: mmap.mmap | None = None) -> Any:
+    """A new tree each time. The weights stay in the mapped file, which trees can share."""
+    mapped = map_file(path) if mapped is None else mapped
     try:
         model = schema.ModelT.InitFromPackedBuf(mapped, 0)
         for buffer in items(model.buffers):

@@ -20,7 +20,8 @@ class LiteRTModel(Model):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._tree = flatbuffer.parse(path)
+        self._mapped = flatbuffer.map_file(path)
+        self._tree = flatbuffer.parse(path, self._mapped)
         try:
             self.entries = reader.read_entries(self._tree)
             for signature in self.entries:
@@ -49,7 +50,7 @@ class LiteRTModel(Model):
         return {"path": str(self.path.absolute()), "signatures": signatures}
 
     def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
-        tree = flatbuffer.parse(self.path)
+        tree = flatbuffer.parse(self.path, self._mapped)
         before = versions.needed_release(tree)
         editor.replace_ops(tree, lowerings)
         after = versions.needed_release(tree)
@@ -67,14 +68,14 @@ class LiteRTModel(Model):
         return CutOut(LiteRTModel(path), fixed)
 
     def edited_copy(self, edit: Callable[[Any], object], path: Path) -> LiteRTModel:
-        tree = flatbuffer.parse(self.path)
+        tree = flatbuffer.parse(self.path, self._mapped)
         edit(tree)
         flatbuffer.write(tree, path)
         return LiteRTModel(path)
 
     def write_for_profiler(self, graph: Graph, shapes: Shapes, path: Path) -> list[str]:
         """Write a copy that the profiler can run. Returns the order in which it takes its inputs."""
-        tree = flatbuffer.parse(self.path)
+        tree = flatbuffer.parse(self.path, self._mapped)
         entry = self.entries[graph.signature]
         profiled.fix_shapes(tree, graph, shapes)
         profiled.hide_outputs(tree, entry)
