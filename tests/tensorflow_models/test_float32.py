@@ -177,7 +177,7 @@ def test_a_float32_model_has_nothing_to_convert(tmp_path):
 def test_a_partitioned_variable(tmp_path, widen):
     with tf.Graph().as_default(), v1.Session() as session:
         x = v1.placeholder("int32", (None,))
-        table = v1.get_variable("table", (6, 2), "float16", partitioner=v1.fixed_size_partitioner(3))
+        table = v1.get_variable("table", (6, 2), tf.float16, partitioner=v1.fixed_size_partitioner(3))
         y = v1.nn.embedding_lookup(table, x)
         session.run(v1.global_variables_initializer())
         v1.saved_model.simple_save(session, str(tmp_path / "m"), {"x": x}, {"y": y})

@@ -57,8 +57,10 @@ def test_a_frozen_graph_is_auto_clustered(tmp_path):
     assert (report.switches[0].engaged, report.outputs.verdict) == ("yes", "equal")
 
 
-def test_a_side_that_crashes_is_a_result(tmp_path):
-    def uneven_strides(x):  # only XLA has a kernel for these
+def test_a_side_that_crashes_is_a_result(tmp_path, monkeypatch):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+
+    def uneven_strides(x):  # without oneDNN, only XLA has a kernel for these
         return v1.nn.depthwise_conv2d_native(x, noise(3, 3, 2, 1), [1, 1, 2, 1], "SAME")
 
     path = save(tf.function(uneven_strides, jit_compile=True), spec(1, 8, 8, 2), tmp_path / "m")

@@ -171,4 +171,5 @@ def _translated(request: Request, match: Match) -> Request:
 
 
 def _is_plain_float(graph: Graph) -> bool:
-    return not any(each.dtype in HALF_TYPES or each.quantization for op in graph.ops for each in op.inputs)
+    tensors = (each for op in graph.ops for each in (*op.inputs, *op.outputs))
+    return not any(each.dtype in HALF_TYPES or each.quantization for each in tensors)
