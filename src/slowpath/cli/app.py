@@ -48,7 +48,8 @@ def _root(
 @app.command()
 def check(
     paths: Annotated[
-        list[str], typer.Argument(metavar="MODEL", help="SavedModels, GraphDefs or .tflite files.")
+        list[str],
+        typer.Argument(metavar="MODEL", help="SavedModels, GraphDefs, .tflite, .keras or .h5 files."),
     ],
     static: Annotated[bool, typer.Option("--static", help="Only read the model; run nothing.")] = False,
     python: flag.Python = None,
@@ -57,6 +58,8 @@ def check(
     signature: flag.Signature = None,
     shape: flag.Shape = None,
     inputs: flag.Inputs = None,
+    train: flag.Train = False,
+    custom_objects: flag.CustomObjects = None,
     ignore: flag.Ignore = None,
     budget: flag.Budget = None,
     runs: flag.Runs = None,
@@ -86,6 +89,8 @@ def fix(
     signature: flag.Signature = None,
     shape: flag.Shape = None,
     inputs: flag.Inputs = None,
+    train: flag.Train = False,
+    custom_objects: flag.CustomObjects = None,
     ignore: flag.Ignore = None,
     allow: flag.Allow = None,
     budget: flag.Budget = None,
@@ -105,7 +110,9 @@ def fix(
 def cast(
     model: flag.Model,
     output: flag.Output,
-    dtype: Annotated[str, typer.Option(metavar="float32", help="The type to compute in.")] = "float32",
+    dtype: Annotated[
+        str, typer.Option(metavar="TYPE", help="float32, mixed_float16 or mixed_bfloat16.")
+    ] = "float32",
     cast_io: Annotated[bool, typer.Option("--cast-io", help="Change 16-bit inputs and outputs too.")] = False,
     python: flag.Python = None,
     device: flag.Device = None,
@@ -113,6 +120,8 @@ def cast(
     signature: flag.Signature = None,
     shape: flag.Shape = None,
     inputs: flag.Inputs = None,
+    train: flag.Train = False,
+    custom_objects: flag.CustomObjects = None,
     budget: flag.Budget = None,
     runs: flag.Runs = None,
     tolerance: flag.Tolerance = None,
@@ -122,7 +131,7 @@ def cast(
     exit_zero: flag.ExitZero = False,
     verbose: flag.Verbose = False,
 ) -> None:
-    """Save a mixed-precision model as float32, without its source."""
+    """Change the type that a model computes in, without its source."""
     _run("cast", locals())
 
 
@@ -153,6 +162,8 @@ def compare(
     signature: flag.Signature = None,
     shape: flag.Shape = None,
     inputs: flag.Inputs = None,
+    train: flag.Train = False,
+    custom_objects: flag.CustomObjects = None,
     budget: flag.Budget = None,
     runs: flag.Runs = None,
     tolerance: flag.Tolerance = None,

@@ -21,7 +21,17 @@ from slowpath.results.report import Report
 
 QUIET_SECONDS = 10.0
 # The flags that decide where and how a model runs, which a suggested `fix` has to repeat.
-REPEATED_FLAGS = ("python", "device", "threads", "signature", "shape", "inputs", "trust")
+REPEATED_FLAGS = (
+    "python",
+    "device",
+    "threads",
+    "signature",
+    "shape",
+    "inputs",
+    "train",
+    "custom_objects",
+    "trust",
+)
 
 
 def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:
@@ -80,7 +90,7 @@ def _repeated(arguments: Mapping[str, Any]) -> list[str]:
     for name in REPEATED_FLAGS:
         value = arguments.get(name) or []
         for each in value if isinstance(value, list | tuple) else [value]:
-            words += [f"--{name}"] if each is True else [f"--{name}", str(each)]
+            words += [f"--{name.replace('_', '-')}", *([] if each is True else [str(each)])]
     return words
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Model = Annotated[str, Argument(metavar="MODEL", help="A SavedModel, frozen GraphDef or .tflite.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A SavedModel, GraphDef, .tflite, .keras or .h5.")]
 Output = Annotated[str, Option("-o", "--output", metavar="OUT", help="Where to write the new model.")]
 Repro = Annotated[str | None, Option(metavar="DIR", help="Write a script and a report for a bug tracker.")]
 Force = Annotated[bool, Option("--force", help="Replace the output if it exists.")]
@@ -35,3 +35,7 @@ Trust = Annotated[bool, Option("--trust", help="Run a model that writes files or
 Json = Annotated[bool, Option("--json", help="Print one JSON object a line, and nothing else.")]
 ExitZero = Annotated[bool, Option("--exit-zero", help="Exit with 0 where bad news would give 1.")]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Show the runtime's own output.")]
+Train = Annotated[bool, Option("--train", help="Measure a Keras model's training step, in place of a call.")]
+CustomObjects = Annotated[
+    str | None, Option(metavar="FILE.py", help="Defines or imports a Keras model's custom layers and losses.")
+]

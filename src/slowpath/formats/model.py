@@ -36,6 +36,8 @@ class Model(ABC):
     runtime: str
     suffix = ""  # what a file of this format is called
     saved_by: str | None = None
+    keras: int | None = None  # the major version of Keras that loads it
+    host: Worker | None = None  # for a live model, the one worker that can run it
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -74,6 +76,14 @@ class Model(ABC):
     def side_effects(self) -> list[str]:
         """The types of the ops that would write files or call Python if the model ran."""
         return []
+
+    def opened(self, get_worker: GetWorker, spare_path: Path) -> Model:
+        """With the graph that will run, for a format whose ops only its runtime knows."""
+        return self
+
+    def lost_from(self, original: Model) -> str | None:
+        """What a rewrite should have kept and did not, other than the outputs."""
+        return None
 
     @abstractmethod
     def source(self, spare_path: Path) -> dict[str, Any]:

@@ -10,11 +10,10 @@ from slowpath.results.errors import SlowpathError
 from slowpath.results.options import PathLike
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-GIVE_A_MODEL = "Give a .tflite file, a SavedModel folder or a frozen GraphDef."
-EXPORT_FIRST = "Export a Keras model with model.export(path), or unpack an archive, and give that folder."
+GIVE_A_MODEL = "Give a .tflite, .keras or .h5 file, a SavedModel folder or a frozen GraphDef."
+HDF5, ZIP = b"\x89HDF", b"PK\x03\x04"
 OTHER_FORMATS = {
-    b"\x89HDF": ("an HDF5 file", EXPORT_FIRST),
-    b"PK\x03\x04": ("a zip archive or a .keras file", EXPORT_FIRST),
+    ZIP: ("a zip archive", "Unpack it, and give the model inside."),
     b"\x1f\x8b": ("a gzip archive", "Unpack it, and give the model inside."),
     b"version https://git-lfs": ("a Git LFS pointer", "Run `git lfs pull` to fetch the model itself."),
 }
@@ -54,6 +53,14 @@ def _read_file(path: Path) -> Model:
         return LiteRTModel(path)
     if path.name in SAVED_MODEL_FILES:
         return _read_folder(path.parent)
+    if head.startswith((HDF5, ZIP)):
+        from slowpath.formats.keras.archive import KerasArchive, is_keras_archive
+        from slowpath.formats.keras.hdf5 import KerasHdf5
+
+        if head.startswith(HDF5):
+            return KerasHdf5(path)
+        if is_keras_archive(path):
+            return KerasArchive(path)
     for magic, (what, next_step) in OTHER_FORMATS.items():
         if head.startswith(magic):
             raise SlowpathError(f"{path} is {what}, not a model that slowpath reads.", next_step)

@@ -21,6 +21,8 @@ def cost_of(op: Op, shapes: Shapes) -> Cost | None:
     """None for a light op, or when a shape is unknown."""
     if not op.is_heavy or len(op.inputs) < 2 or not op.outputs:
         return None
+    if op.kind is Kind.CONV_GRADIENT:
+        return _gradient_cost(op, shapes)
     left, right = (op.conv.data, op.conv.filter) if op.conv else op.inputs[:2]
     tensors = (left, right, op.outputs[0])
     data, weights, output = (shapes.of(tensor) for tensor in tensors)
@@ -31,6 +33,19 @@ def cost_of(op: Op, shapes: Shapes) -> Cost | None:
         return None
     moved = sum(_item_size(t) * prod(s) for t, s in zip(tensors, (data, weights, output), strict=True))
     return Cost(2.0 * multiplies, moved)
+
+
+def _gradient_cost(op: Op, shapes: Shapes) -> Cost | None:
+    """The convolution's own multiplications, in another order."""
+    is_for_filter = "Filter" in op.type
+    tensors = (op.outputs[0], op.inputs[0]) if is_for_filter else (op.inputs[1], op.outputs[0])
+    weights, data, upstream = (shapes.of(tensor) for tensor in (*tensors, op.inputs[2]))
+    if not (weights and data and upstream):
+        return None
+    taps = prod(weights[:2] if "Depthwise" in op.type else weights[:-1])
+    return Cost(
+        2.0 * prod(upstream) * taps, _item_size(op.inputs[2]) * sum(map(prod, (weights, data, upstream)))
+    )
 
 
 def share_of_flops(part: Iterable[Op], whole: Iterable[Op], shapes: Shapes) -> float | None:

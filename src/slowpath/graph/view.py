@@ -10,6 +10,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from slowpath.graph.layers import Network
+
 Array = NDArray[Any]
 Shape = tuple[int | None, ...]
 Pair = tuple[int, int]
@@ -22,6 +24,7 @@ class Kind(Enum):
     CONV = auto()
     DEPTHWISE_CONV = auto()
     TRANSPOSED_CONV = auto()
+    CONV_GRADIENT = auto()  # for a convolution's input or its filter
     MATMUL = auto()
     CAST = auto()  # keeps the values, as far as the new type allows
     MOVE = auto()  # rearranges, selects or passes on values
@@ -34,7 +37,7 @@ class Kind(Enum):
     OTHER = auto()
 
 
-HEAVY_KINDS = (Kind.CONV, Kind.DEPTHWISE_CONV, Kind.TRANSPOSED_CONV, Kind.MATMUL)
+HEAVY_KINDS = (Kind.CONV, Kind.DEPTHWISE_CONV, Kind.TRANSPOSED_CONV, Kind.CONV_GRADIENT, Kind.MATMUL)
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,7 @@ class Graph:
     inputs: dict[str, Tensor]
     outputs: dict[str, Tensor]
     ops: list[Op]
+    network: Network | None = None  # for a Keras model or a tf.function
 
     @cached_property
     def by_name(self) -> dict[str, Op]:

@@ -12,34 +12,44 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from slowpath.formats.model import Model
 from slowpath.processes.interpreters import choose_interpreter
 from slowpath.processes.worker import Settings, Worker
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import Options, PathLike
+
+SLOWER_TO_TRAIN = 4  # compiling a training step can take minutes
 
 
 @dataclass
 class _Shared:
     scratch: Path
     deadline: float
+    host: Worker | None
     numbers: Iterator[int] = field(default_factory=itertools.count)
     workers: list[Worker] = field(default_factory=list)
     spares: dict[Settings, list[Worker]] = field(default_factory=dict)
 
 
 @contextmanager
-def open_bench(options: Options, runtime: str) -> Iterator[Bench]:
-    """Leaving it, by any route, ends every worker and removes the scratch folder."""
+def open_bench(
+    options: Options, runtime: str, keras: int | None = None, host: Worker | None = None
+) -> Iterator[Bench]:
+    """Leaving it, by any route, ends every worker and removes the scratch folder.
+
+    A `host` holds a live model, and does all the work of its runtime.
+    """
     settings = Settings(
-        interpreter=choose_interpreter(options.python, runtime),
+        interpreter=host.settings.interpreter if host else choose_interpreter(options.python, runtime),
         runtime=runtime,
         threads=options.threads,
         device=options.device,
-        patience=15 + 3 * options.budget,
+        patience=(15 + 3 * options.budget) * (SLOWER_TO_TRAIN if options.train else 1),
         verbose=options.verbose,
+        keras=keras,
     )
     with tempfile.TemporaryDirectory(prefix="slowpath-", ignore_cleanup_errors=True) as scratch:
-        shared = _Shared(Path(scratch), time.monotonic() + options.budget)
+        shared = _Shared(Path(scratch), time.monotonic() + options.budget, host)
         try:
             yield Bench(options, settings, shared)
         finally:
@@ -63,8 +73,18 @@ class Bench:
         moved = replace(self, options=replace(self.options, python=python))
         return moved.for_runtime(self.settings.runtime)
 
+    def for_model(self, model: Model) -> Bench:
+        return self.for_runtime(model.runtime).variant(keras=model.keras)
+
     def for_runtime(self, runtime: str) -> Bench:
+        if self._shared.host and runtime == self._shared.host.settings.runtime:
+            return self.variant(runtime=runtime, interpreter=self._shared.host.settings.interpreter)
         return self.variant(runtime=runtime, interpreter=choose_interpreter(self.options.python, runtime))
+
+    @property
+    def host(self) -> Worker | None:
+        host = self._shared.host
+        return host if host and host.settings.runtime == self.settings.runtime else None
 
     @property
     def seconds_left(self) -> float:
@@ -82,7 +102,8 @@ class Bench:
 
     @property
     def _own_workers(self) -> list[Worker]:
-        return [each for each in self._shared.workers if each.settings == self.settings]
+        started = [each for each in self._shared.workers if each.settings == self.settings]
+        return [self.host] if self.host else started
 
     def say(self, doing: str) -> None:
         if self.options.progress:
@@ -93,6 +114,8 @@ class Bench:
 
     def start_spares(self, count: int) -> None:
         """Importing TensorFlow takes seconds, so workers that will be needed do it side by side."""
+        if self.host:
+            return
         spares = [worker for worker in self._shared.spares.get(self.settings, []) if worker.alive]
         while len(spares) < count:
             spares.append(Worker(self.settings))
@@ -101,13 +124,15 @@ class Bench:
 
     def spare_worker(self) -> Worker:
         """A ready worker that stays in the pool."""
+        if self.host:
+            return self.host
         self.start_spares(1)
         self._wait_for_spares()
         return self._shared.spares[self.settings][0]
 
     def take_worker(self) -> Worker:
         self.spare_worker()
-        return self._shared.spares[self.settings].pop(0)
+        return self.host or self._shared.spares[self.settings].pop(0)
 
     def any_worker(self) -> Worker:
         """For a job on files, which disturbs nothing that a worker holds."""

@@ -18,6 +18,7 @@ from slowpath.results.errors import SlowpathError
 from slowpath.results.wording import listed, shape_text
 
 MOST_SAMPLES = 8
+LABEL_NAMES = ("y", "labels")
 HOW_TO_SAVE = "Save plain arrays with numpy.save, or with numpy.savez under the inputs' names."
 
 
@@ -31,6 +32,9 @@ def read_inputs(path: Path, graph: Graph) -> list[dict[str, Array]]:
         raise SlowpathError(
             f"{path} is not a whole .npy, .npz or TFRecord file of plain arrays.", HOW_TO_SAVE
         ) from None
+    if graph.network and len(arrays) > len(graph.inputs):
+        labels = {*LABEL_NAMES, *graph.outputs} - set(graph.inputs)
+        arrays = {name: array for name, array in arrays.items() if name not in labels}
     if len(arrays) == len(graph.inputs) == 1:
         arrays = dict(zip(graph.inputs, arrays.values(), strict=True))
     if missing := [name for name in graph.inputs if name not in arrays]:
@@ -41,6 +45,14 @@ def read_inputs(path: Path, graph: Graph) -> list[dict[str, Array]]:
     }
     calls = min((len(each) for each in pieces.values() if len(each) > 1), default=1)
     return [{name: each[index % len(each)] for name, each in pieces.items()} for index in range(calls)]
+
+
+def read_labels(path: Path, graph: Graph) -> dict[str, Array]:
+    """By the name of the output, from a file that `read_inputs` took. Empty unless all are there."""
+    arrays = {name: array for name, array in _read_arrays(path, graph).items() if name not in graph.inputs}
+    if len(graph.outputs) == 1 and (given := [arrays[name] for name in LABEL_NAMES if name in arrays]):
+        return dict(zip(graph.outputs, given, strict=False))
+    return {name: arrays[name] for name in graph.outputs} if set(graph.outputs) <= set(arrays) else {}
 
 
 def _read_arrays(path: Path, graph: Graph) -> dict[str, Array]:

@@ -27,6 +27,7 @@ class Expectation:
     zero_points: Mapping[str, int] = field(default_factory=dict)
     is_classifier: bool = False
     types_may_change: bool = False
+    is_loss: bool = False
 
 
 def compare_outputs(
@@ -55,6 +56,7 @@ def compare_outputs(
         return Outputs("unproven", worst, terms.tolerance, f"{doubt} {on}")
     agreement = "" if top1 is None else f", top-1 agreement {top1:.1%}"
     closeness = f"within {worst:.1e}" if worst else "identical"
+    closeness = f"the first step's loss is {closeness}" if terms.is_loss else closeness
     return Outputs("equal", worst, terms.tolerance, f"{closeness} {on}{agreement}", top1)
 
 

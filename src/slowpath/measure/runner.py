@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from slowpath.formats.model import Model
@@ -22,19 +23,30 @@ class Call:
     feeds: Arrays
 
 
+def opened(bench: Bench, model: Model) -> Model:
+    """Loading some formats runs what is stored in them, and shows more of what a call would do."""
+    _require_trust(bench, model)
+    model = model.opened(bench.spare_worker, bench.new_path("traced"))
+    _require_trust(bench, model)
+    return model
+
+
+def _require_trust(bench: Bench, model: Model) -> None:
+    if model.side_effects and not bench.options.trust:
+        raise CannotRun(
+            f"The model was not run, as it writes files or calls Python ({listed(model.side_effects)}).",
+            "Add --trust if you know where it came from.",
+        )
+
+
 class Runner:
-    """Has a process to itself unless given a worker to share, which is for ops cut out alone."""
+    """Has a process to itself, unless it is a live model or an op cut out alone, given a worker to share."""
 
     def __init__(self, bench: Bench, model: Model, shared: Worker | None = None) -> None:
-        if model.side_effects and not bench.options.trust:
-            raise CannotRun(
-                f"The model was not run, as it writes files or calls Python ({listed(model.side_effects)}).",
-                "Add --trust if you know where it came from.",
-            )
-        self.bench, self.model = bench, model
-        self._is_shared = shared is not None
+        self.bench, self.model = bench, opened(bench, model)
+        self._is_shared = shared is not None or bench.host is not None
         self.worker = shared or bench.take_worker()
-        self._source = model.source(bench.new_path("runnable"))
+        self._source = {**self.model.source(bench.new_path("runnable")), "xla": bench.settings.xla}
         self._inputs = self._slot = str(bench.new_path("inputs.npz"))
         self.load()
 
@@ -54,7 +66,7 @@ class Runner:
             self.load()
 
     def restart(self) -> None:
-        self.worker.close()
+        self.close()
         self.worker = self.bench.take_worker()
         self.load()
 
@@ -64,14 +76,17 @@ class Runner:
         elif self.worker.alive:
             self.worker.ask("unload", "unloading a model", slot=self._slot)
 
-    def run(self, call: Call) -> tuple[Arrays, float]:
-        """The outputs, and the milliseconds that this one call took."""
+    def run(self, call: Call, for_proof: bool = False) -> tuple[Arrays, float]:
+        """The outputs, and the milliseconds that this one call took.
+
+        For a proof, a Keras model starts from the state that it came in, and trains without dropout.
+        """
         outputs = self.bench.new_path("outputs.npz")
         self._current, self._is_fresh = None, False
         save_arrays(self._inputs, call.feeds)
         request = {"signature": call.signature, "inputs": self._inputs, "outputs": str(outputs)}
-        ms = self.worker.ask("call", "calling the model", slot=self._slot, **request)
-        self._current = call
+        ms = self.worker.ask("call", "calling the model", slot=self._slot, for_proof=for_proof, **request)
+        self._current = None if for_proof else call
         arrays = load_arrays(str(outputs))
         outputs.unlink()
         return arrays, ms
@@ -95,7 +110,12 @@ class Runner:
         assert self._current is not None
         return self._inspect("shapes", signature=self._current.signature, inputs=self._inputs)
 
+    def export(self, folder: Path) -> None:
+        self._inspect("export", folder=str(folder))
+
     def peak_mb(self) -> float | None:
+        if self.bench.host:
+            return None  # the process holds much else
         peak = self.worker.ask("peak_mb", "reading its memory use")
         return None if peak is None else round(float(peak), 1)
 

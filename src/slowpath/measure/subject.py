@@ -147,9 +147,9 @@ def run_whole(bench: Bench, model: Model, graph: Graph, request: Request) -> Who
     bench.say("Loading the model")
     runner = Runner(bench, model)
     try:
-        return Whole(runner, establish(runner, graph, request))
+        return Whole(runner, establish(runner, runner.model.graph(graph.signature), request))
     except Rejected as error:
-        if "_Mkl" not in error.cause or bench.settings.onednn is not None:
+        if "_Mkl" not in error.cause or bench.settings.onednn is not None or bench.host:
             raise
         runner.close()
     # Some releases fuse 16-bit ops into oneDNN kernels that do not take 16 bits.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from slowpath.formats.model import Model
 from slowpath.graph.dataflow import is_classifier, outputs_fed_by_inputs
-from slowpath.graph.view import HALF_TYPES, Graph, Tensor, is_float
+from slowpath.graph.view import Graph, Tensor, is_float
 from slowpath.measure import input_shapes
 from slowpath.measure.matching import Match
 from slowpath.measure.outputs import Expectation, compare_outputs
@@ -59,7 +59,10 @@ class Reference:
             self.skipped[graph.signature] = error.message
 
     def check(self, candidate: Runner, tolerance: float, types_may_change: bool = False) -> Outputs:
-        if mismatch := interface_mismatch(self._runner.model, candidate.model, types_may_change):
+        original = self._runner.model
+        types_may_change |= original.keras is not None  # they follow the first and last layers' policies
+        mismatch = interface_mismatch(original, candidate.model, types_may_change)
+        if mismatch := mismatch or candidate.model.lost_from(original):
             return Outputs("different", None, tolerance, mismatch)
         if candidate.loader != self._runner.loader:
             return Outputs("different", None, tolerance, f"{self._runner.loader} no longer loads it")
@@ -124,7 +127,8 @@ def expectation(graph: Graph, tolerance: float, inputs: str) -> Expectation:
     }
     amounts = {name for name, each in graph.outputs.items() if is_float(each.dtype) or name in quantized}
     must_vary = frozenset(amounts & outputs_fed_by_inputs(graph))
-    return Expectation(tolerance, inputs, must_vary, quantized, is_classifier(graph))
+    is_training = bool(graph.network and graph.network.is_training)
+    return Expectation(tolerance, inputs, must_vary, quantized, is_classifier(graph), is_loss=is_training)
 
 
 def worst_of(verdicts: list[Outputs]) -> Outputs:
@@ -146,14 +150,14 @@ def interface_mismatch(original: Model, candidate: Model, types_may_change: bool
 
 def _layout(tensors: dict[str, Tensor], widened: bool = False) -> dict[str, tuple[str, object]]:
     return {
-        name: ("float32" if widened and each.dtype in HALF_TYPES else each.dtype, each.shape)
+        name: ("float32" if widened and is_float(each.dtype) else each.dtype, each.shape)
         for name, each in tensors.items()
     }
 
 
 def _replay(runner: Runner, calls: list[Call]) -> list[Arrays]:
     runner.reset()
-    return [runner.run(call)[0] for call in calls]
+    return [runner.run(call, for_proof=True)[0] for call in calls]
 
 
 def _answer(runner: Runner, workload: Workload, match: Match | None = None) -> Answers:

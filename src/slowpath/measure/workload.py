@@ -70,7 +70,7 @@ def establish(runner: Runner, graph: Graph, request: Request) -> Workload:
     if request.samples:
         call = Call(graph.signature, request.samples[0])
         return Workload(
-            graph, call, _explained(runner, call, "Check the file given to --inputs.")[1], request.samples
+            graph, call, _explained(runner, call, "Check the data that it was given.")[1], request.samples
         )
 
     call, outputs, first_ms = _first_that_runs(runner, graph, request.shapes)
@@ -132,7 +132,7 @@ def _shapes_to_try(graph: Graph, given: Mapping[str, Sizes], runtime: str) -> It
         for each in graph.inputs.values()
         if each.stored_shape and None in (each.shape or ())[:1]
     ]
-    batches = [batch] if batch else [*stored[:1], 1] if runtime == "litert" else [_opening_batch(graph), 1]
+    batches = [batch] if batch else [*stored[:1], 1] if runtime == "litert" else [opening_batch(graph), 1]
     tried = []
     for each_batch in batches:
         for each_size in [size] if size else SIZES_TO_TRY:
@@ -142,13 +142,13 @@ def _shapes_to_try(graph: Graph, given: Mapping[str, Sizes], runtime: str) -> It
                 yield shapes
 
 
-def _opening_batch(graph: Graph) -> int:
+def opening_batch(graph: Graph, allowance: float = 1, size: int = DEFAULT_SIZE) -> int:
     """Small enough that a model a hundred times slower than it should be still answers."""
-    costs = [cost_of(op, Shapes(assumed_batch=1)) for op in graph.heavy_ops]
+    costs = [cost_of(op, Shapes(assumed_batch=1, assumed_size=size)) for op in graph.heavy_ops]
     if costs and not any(costs):
         return 4
     flops = sum(cost.flops for cost in costs if cost)
-    return _power_of_two(FIRST_CALL_FLOPS / max(flops, 1))
+    return _power_of_two(allowance * FIRST_CALL_FLOPS / max(flops, 1))
 
 
 def _fit_batch(

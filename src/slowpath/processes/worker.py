@@ -36,14 +36,18 @@ class Settings:
     device: str | None = None
     patience: float = 600.0
     verbose: bool = False
+    keras: int | None = None  # the major version that `tf.keras` should be
+    is_guest: bool = False  # in a process of the user's, whose settings stay as they are
     onednn: bool | None = None  # None leaves a switch to the runtime
     xnnpack: bool | None = None
     xla: bool = False  # compile each GraphDef whole
     auto_jit: bool = False
+    environment: tuple[tuple[str, str], ...] = ()  # further variables
 
     @property
     def variables(self) -> dict[str, str]:
-        variables = {} if self.onednn is None else {"TF_ENABLE_ONEDNN_OPTS": str(int(self.onednn))}
+        variables = dict(self.environment)
+        variables |= {} if self.onednn is None else {"TF_ENABLE_ONEDNN_OPTS": str(int(self.onednn))}
         return variables | (
             {"TF_XLA_FLAGS": "--tf_xla_auto_jit=2 --tf_xla_cpu_global_jit"} if self.auto_jit else {}
         )
@@ -107,6 +111,9 @@ class Worker:
 
     def task(self, name: str, doing: str, /, **arguments: Any) -> Any:
         return self.ask("task", doing, name=name, arguments=arguments)
+
+    def job(self, module: str, name: str, doing: str, /, **arguments: Any) -> Any:
+        return self.ask("job", doing, module=module, name=name, arguments=arguments)
 
     def close(self) -> None:
         if self.alive:

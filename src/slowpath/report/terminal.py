@@ -62,15 +62,20 @@ def _header(report: Report) -> Iterator[RenderableType]:
         facts = [f"{env.runtime} {env.runtime_version}", f"{(env.device or '').upper()} {device}".strip()]
         facts = facts[1:] if report.sides else [*facts, count(env.threads or 1, "thread")]
     inputs = [f"{name} = {env.dtypes[name]}{shape_text(shape)}" for name, shape in env.shapes.items()]
-    if env.signature not in ("serving_default", "default"):
+    if env.keras:
+        facts.append(f"saved by Keras {env.keras}")
+    if env.loss:
+        facts.append(f"training with {env.loss}")
+    elif env.signature not in ("serving_default", "default", "train"):
         facts.append(f"signature {env.signature}")
     yield plain(report.input, "bold") + plain("   " + ", ".join([*facts, *inputs]))
     if time and not report.sides:
         interval = (
             f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
         )
-        line = f"{milliseconds(time.ms)} ms a call{interval}"
-        line += f"; first call {milliseconds(time.first_ms)} ms" if time.first_ms else ""
+        call = "step" if env.loss else "call"
+        line = f"{milliseconds(time.ms)} ms a {call}{interval}"
+        line += f"; first {call} {milliseconds(time.first_ms)} ms" if time.first_ms else ""
         line += f"; {milliseconds(time.batch_1_ms)} ms at batch 1" if time.batch_1_ms else ""
         yield plain(line)
 
@@ -81,7 +86,8 @@ def _ops(report: Report) -> Iterator[RenderableType]:
     if not report.ops:
         common = sorted(report.op_counts.items(), key=lambda item: -item[1])
         kinds = listed((f"{number} {kind}" for kind, number in common), most=MOST_ROWS)
-        yield indented(f"{count(sum(report.op_counts.values()), 'op')}: {kinds}")
+        is_outline = report.environment.format in ("keras", "h5", "live") and not report.time
+        yield indented(f"{count(sum(report.op_counts.values()), 'layer' if is_outline else 'op')}: {kinds}")
         return
     by_type: dict[str, list[OpTime]] = defaultdict(list)
     for op in report.ops:
@@ -139,10 +145,19 @@ def _finding(
     yield indented(finding.message)
     if report.command == "check" and not is_note:
         if finding.fixable:
-            command = plain(f"  Fix the file:    {_fix_command(report, flags)}")
+            command = plain(_fix_line(finding, report, flags))
             command.no_wrap, command.overflow = True, "ignore"  # a line break would spoil pasting it
             yield command
         yield plain(f"  Fix the source:  slowpath explain {finding.rule}")
+
+
+def _fix_line(finding: Finding, report: Report, flags: Sequence[str]) -> str:
+    if report.environment.format == "live":
+        data = "x, y" if report.environment.loss else "x"
+        allow = f', allow=["{finding.rule}"]' if finding.gives_up else ""
+        return f"  Fix the model:   model = slowpath.fix(model, {data}{allow}).model"
+    allowing = ["--allow", finding.rule] if finding.gives_up else []
+    return f"  Fix the file:    {_fix_command(report, [*flags, *allowing])}"
 
 
 def _fix_command(report: Report, flags: Sequence[str]) -> str:
@@ -175,19 +190,19 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
                 "Warning: check the result yourself before you ship it, or give real data with --inputs.",
                 "yellow",
             )
-    if report.output is None:
+    nothing = ""
+    if report.command == "fix" and not report.speedup:
+        nothing = "No rewrite was kept. " if report.rewrites else "Nothing to gain. "
+    if report.output is not None:
+        yield plain(f"{nothing}Wrote {report.output}")
+    elif report.model is not None:
+        yield plain(f"{nothing}The copy is in .model")
+    elif nothing:
+        yield plain(nothing.rstrip())
+    else:
         yield plain(
             "Nothing was written. Try real data with --inputs, or accept more error with --tolerance."
         )
-    else:
-        nothing = (
-            ""
-            if report.speedup or report.command != "fix"
-            else "No rewrite was kept. "
-            if report.rewrites
-            else "Nothing to gain. "
-        )
-        yield plain(f"{nothing}Wrote {report.output}")
 
 
 def _caveats(report: Report) -> Iterator[RenderableType]:

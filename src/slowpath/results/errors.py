@@ -32,7 +32,7 @@ class SlowpathError(Exception):
         self.report: Report | None = None
 
     def __str__(self) -> str:
-        return f"{self.message} {self.next_step}"
+        return f"{self.message} {self.next_step}".rstrip()
 
 
 class CannotRun(SlowpathError):
@@ -61,3 +61,7 @@ class WorkerDied(CannotRun):
 
 class Refusal(Exception):
     """A rewrite does not apply. The argument is a sentence that says why."""
+
+
+class CannotCopy(Refusal):
+    """Keras cannot build a live model again. The argument is the cause."""

@@ -20,6 +20,9 @@ class Finding:
     message: str
     fixable: bool
     share: float | None = None
+    gives_up: str | None = None  # what its rewrite costs, so that `fix` needs --allow
+    file: str | None = None  # for `run`, the place in the script
+    line: int | None = None
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,9 @@ class Options:
     signature: str | None = None
     shape: Sequence[int] | Mapping[str, Sequence[int]] | None = None
     inputs: PathLike | None = None
+    train: bool | None = None  # by default, when a live model comes with labels
+    batch_size: int | None = None  # how many rows of a live model's arrays make a batch; no flag
+    custom_objects: PathLike | None = None
     ignore: Sequence[str] = ()
     allow: Sequence[str] = ()
     budget: float = 30.0
@@ -33,7 +36,7 @@ class Options:
     progress: Callable[[str], None] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("threads", "budget", "runs"):
+        for name in ("threads", "budget", "runs", "batch_size"):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise SlowpathError(f"--{name} cannot be {value}.", "Give a number above zero.")
@@ -44,6 +47,13 @@ class Options:
         if not isinstance(self.inputs, str | os.PathLike | None):
             raise SlowpathError(
                 "`inputs` takes a path.", "Save the arrays with numpy.save or numpy.savez first."
+            )
+        if self.custom_objects is not None and not (
+            isinstance(self.custom_objects, str | os.PathLike) and os.path.isfile(self.custom_objects)
+        ):
+            raise SlowpathError(
+                f"There is no file at {self.custom_objects}.",
+                "Give --custom-objects a Python file that defines or imports the model's own layers.",
             )
         if self.device not in (None, "cpu", "gpu"):
             raise SlowpathError(f"There is no device called {self.device!r}.", "Use cpu or gpu.")

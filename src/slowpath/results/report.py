@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+import importlib
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from slowpath.results.comparison import Blame, Comparison, Gate, Side
@@ -20,6 +21,7 @@ class Environment:
     slowpath: str | None = None
     format: str | None = None
     saved_by: str | None = None
+    keras: str | None = None  # the version that saved the file
     runtime: str | None = None
     runtime_version: str | None = None
     python: str | None = None
@@ -36,6 +38,8 @@ class Environment:
     dtypes: dict[str, str] = field(default_factory=dict)
     ceilings: Ceilings | None = None
     op_timing: str | None = None
+    loss: str | None = None  # set when a training step was measured
+    in_process: bool = False
 
 
 @dataclass
@@ -62,6 +66,7 @@ class Report:
     comparisons: list[Comparison] = field(default_factory=list)
     gate: Gate | None = None
     repro: str | None = None
+    model: Any = field(default=None, repr=False, compare=False)  # from `fix` or `cast` of a live model
 
     @property
     def exit_code(self) -> int:
@@ -76,7 +81,17 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
-        return {"schema": SCHEMA, **asdict(self, dict_factory=_with_lists)}
+        values = asdict(replace(self, model=None), dict_factory=_with_lists)
+        return {"schema": SCHEMA, **{key: value for key, value in values.items() if key != "model"}}
+
+    def __str__(self) -> str:
+        return str(importlib.import_module("slowpath.report.notebook").as_text(self))
+
+    def _repr_html_(self) -> str:
+        return str(importlib.import_module("slowpath.report.notebook").as_html(self))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
 
 
 def _with_lists(items: list[tuple[str, Any]]) -> dict[str, Any]:

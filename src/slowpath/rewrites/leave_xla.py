@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
+from slowpath.formats.keras.model import Edit, KerasModel
 from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.view import HALF_TYPES, Op
@@ -18,12 +19,19 @@ def leave_xla(ops: Iterable[Op], name: str = "leave-xla") -> ModelRewrite:
     held = list(ops)
     functions = {function for op in held for function in op.compiled_in}
 
-    def write(model: Model, path: Path, get_worker: GetWorker) -> None:
+    def write(model: Model, path: Path, get_worker: GetWorker) -> Model | None:
+        if isinstance(model, KerasModel):
+            return model.edited(Edit(model.config, jit_compile=False), path, get_worker)
         if not functions or not isinstance(model, TensorFlowModel):
             raise Refusal("No function in it is compiled with XLA.")
         model.write_without_xla(functions, path)
+        return None
 
     # XLA keeps 16-bit intermediate values in float32, so there the rounding changes.
     return ModelRewrite(
-        name, PRECISION_CHANGE if any(op.dtype in HALF_TYPES for op in held) else EXACT, write
+        name,
+        PRECISION_CHANGE if any(op.dtype in HALF_TYPES for op in held) else EXACT,
+        write,
+        in_source="Pass jit_compile=False.",
+        to_time=lambda model: model.used(jit_compile=False) if isinstance(model, KerasModel) else None,
     )

@@ -11,21 +11,34 @@ from slowpath.formats.recognise import read_model
 from slowpath.graph.builder import Lowering
 from slowpath.graph.view import Op
 from slowpath.measure.bench import Bench
+from slowpath.results.errors import CannotCopy, Refusal
 
 
 @dataclass(frozen=True)
 class ModelRewrite:
-    """Changes the model as a whole. `write` raises Refusal when it does not apply."""
+    """Changes the model as a whole. `write` raises Refusal when it does not apply.
+
+    It returns the result only if the file does not say all, as for Keras. `in_source` is the same change
+    in a Keras model's code. `to_time` may give a model that is as fast, without writing or copying one.
+    """
 
     name: str
     tolerance: float
-    write: Callable[[Model, Path, GetWorker], None]
+    write: Callable[[Model, Path, GetWorker], Model | None]
+    ops: tuple[str, ...] = ()
+    gives_up: str | None = None
+    in_source: str = ""
+    to_time: Callable[[Model], Model | None] = lambda model: None
 
     def apply(self, model: Model, bench: Bench) -> Model:
         """The rewritten model, read back from the file that would be shipped."""
         path = bench.new_path(f"candidate{model.suffix}")
-        self.write(model, path, bench.spare_worker)
-        return read_model(path)
+        try:
+            return self.write(
+                model, path, bench.any_worker if model.keras else bench.spare_worker
+            ) or read_model(path)
+        except CannotCopy as cause:
+            raise Refusal(f"The model cannot be copied ({cause}). In its source: {self.in_source}") from None
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,14 @@ from difflib import get_close_matches
 
 from slowpath.results.errors import SlowpathError
 from slowpath.rules import (
+    float64_compute,
+    grouped_conv_as_depthwise,
     half_precision_on_cpu,
     outside_xnnpack,
+    rnn_off_cudnn,
     slow_transposed_conv,
     slow_under_xla,
+    unrolled_time_distributed,
     xla_recompiles,
 )
 from slowpath.rules.rule import Rule
@@ -18,7 +22,11 @@ from slowpath.rules.rule import Rule
 # `fix` works in this order, each rule on what the ones before it left.
 RULES = (
     half_precision_on_cpu.RULE,
+    float64_compute.RULE,
     slow_under_xla.RULE,
+    grouped_conv_as_depthwise.RULE,
+    unrolled_time_distributed.RULE,
+    rnn_off_cudnn.RULE,
     xla_recompiles.RULE,
     slow_transposed_conv.RULE,
     outside_xnnpack.RULE,

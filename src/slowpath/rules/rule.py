@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from slowpath.graph.layers import Layer
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
 from slowpath.results.findings import Finding, Switch
@@ -37,6 +38,11 @@ class Evidence:
     def times_of(self, ops: Iterable[Op]) -> list[OpTime]:
         """Slowest first."""
         return sorted((self._times[op.name] for op in ops if op.name in self._times), key=lambda row: -row.ms)
+
+    def may_matter(self, layers: Sequence[Layer]) -> bool:
+        """False only when a profile shows that these layers take little of the run."""
+        shares = [row.share for row in self._times.values() if any(each.made(row.name) for each in layers)]
+        return not shares or sum(shares) >= FINDING_SHARE
 
 
 @dataclass

@@ -12,7 +12,7 @@ NAME = "slow-under-xla"
 PAGE = """\
 ## What it finds
 
-A function exported with `jit_compile=True` that is slower than it would be without XLA. slowpath times a copy
+A function or a Keras model with `jit_compile=True` that is slower than without XLA. slowpath times a copy
 with XLA off, since the same switch wins on one model or release and loses on the next.
 
 ## Why it is slow
@@ -29,6 +29,7 @@ slowpath fix MODEL -o OUT
 `fix` tries two rewrites and keeps the faster. `leave-xla` takes the function out of XLA. `depthwise-as-sums`
 keeps XLA, and writes each depthwise convolution as a sum of shifted slices, which XLA fuses into one loop.
 Only rounding differs. If XLA stays in, TF Serving on a CPU needs `--xla_cpu_compilation_enabled`.
+A Keras model only gets the first: it is compiled with `jit_compile=False`.
 
 ## Fix the source
 
@@ -36,6 +37,7 @@ Export without XLA, and time both ways on the machine that serves:
 
 ```python
 serve = tf.function(model, jit_compile=False)
+model.compile(optimizer, loss, jit_compile=False)
 ```
 """
 
@@ -44,10 +46,15 @@ def _depthwise(ops: list[Op]) -> list[Op]:
     return [op for op in ops if op.kind is Kind.DEPTHWISE_CONV]
 
 
+def _compiled(graph: Graph) -> list[Op]:
+    """Not the XLA calls that Keras makes unasked, which no setting turns off."""
+    return [] if graph.network and not graph.network.jit_compile else graph.compiled_ops
+
+
 def propose(graph: Graph, runtime: str) -> list[Rewrite]:
-    compiled = graph.compiled_ops
+    compiled = _compiled(graph)
     rewrites: list[Rewrite] = [leave_xla(compiled)] if compiled else []
-    if depthwise := _depthwise(compiled):
+    if not graph.network and (depthwise := _depthwise(compiled)):
         rewrites.append(as_shifted_sums(depthwise))
         if {op.compiled_in[0] for op in compiled} != {op.compiled_in[0] for op in depthwise}:
             rewrites.append(leave_xla(depthwise, "leave-xla-around-depthwise"))
@@ -55,7 +62,7 @@ def propose(graph: Graph, runtime: str) -> list[Rewrite]:
 
 
 def detect(evidence: Evidence) -> Diagnosis:
-    compiled, trial = evidence.graph.compiled_ops, evidence.trials.get(NAME)
+    compiled, trial = _compiled(evidence.graph), evidence.trials.get(NAME)
     if not compiled:
         return Diagnosis()
     diagnosis, depthwise = Diagnosis(switches=[_switch(evidence)]), _depthwise(compiled)
@@ -79,7 +86,7 @@ def detect(evidence: Evidence) -> Diagnosis:
         )
     times = evidence.times_of(depthwise)
     share = sum(row.share for row in times)
-    if share < FINDING_SHARE:
+    if share < FINDING_SHARE or evidence.graph.network:
         return diagnosis
     message = (
         f"Leaving XLA is no way out, but these take {percent(share)} of the time; `fix` tries them as sums."

@@ -12,6 +12,7 @@ from typing import Any, Callable
 
 import numpy as np
 
+from . import keras_library
 from .protocol import load_arrays, save_arrays
 
 COPY_BYTES = 40 * 2**20
@@ -24,6 +25,8 @@ class Service:
         self._calls: dict[str, Callable[[], Any]] = {}
 
     def start(self, runtime: str, **settings: Any) -> dict[str, Any]:
+        if settings["keras"] and not settings["is_guest"]:
+            keras_library.select(settings["keras"])
         module = importlib.import_module(f".{runtime}_runtime", __package__)
         self._runtime = module.Runtime(**settings)
         return {"python": platform.python_version(), **self._runtime.describe()}
@@ -38,10 +41,12 @@ class Service:
         self._calls.pop(slot, None)
         self._models.pop(slot, None)
 
-    def call(self, slot: str, signature: str, inputs: str, outputs: str | None) -> float:
+    def call(self, slot: str, signature: str, inputs: str, outputs: str | None, for_proof: bool) -> float:
         """Call once and return the milliseconds. Later `time` requests repeat this call."""
         self._calls.pop(slot, None)
-        call = self._models[slot].bind(signature, load_arrays(inputs))
+        model = self._models[slot]
+        bind = getattr(model, "bind_for_proof", model.bind) if for_proof else model.bind
+        call = bind(signature, load_arrays(inputs))
         start = time.perf_counter()
         results = call()
         elapsed = time.perf_counter() - start
@@ -73,6 +78,10 @@ class Service:
     def task(self, name: str, arguments: dict[str, Any]) -> Any:
         """Run one of the runtime's jobs that needs no loaded model."""
         return getattr(self._runtime, name)(**arguments)
+
+    def job(self, module: str, name: str, arguments: dict[str, Any]) -> Any:
+        """Call a function in another module of this package."""
+        return getattr(importlib.import_module("." + module, __package__), name)(**arguments)
 
     def copy_rate(self, threads: int) -> float:
         """Gigabytes a second, read plus written, for a copy too large for the caches."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import glob
 import inspect
 import os
-import time
 import traceback
 from typing import Any, Callable
 
@@ -15,6 +13,7 @@ from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from . import tensorflow_convert, tensorflow_files
 from .protocol import load_arrays
+from .tensorflow_graphs import profile
 
 v1 = tf.compat.v1
 Call = Callable[[], Any]
@@ -28,8 +27,12 @@ class Runtime:
     widen_checkpoint = staticmethod(tensorflow_files.widen_checkpoint)
     write_fingerprint = staticmethod(tensorflow_files.write_fingerprint)
 
-    def __init__(self, threads: int | None, device: str | None, xla: bool, **_: Any) -> None:
-        self.threads, self.xla = threads, xla
+    def __init__(self, threads: int | None, device: str | None, is_guest: bool, **_: Any) -> None:
+        self.threads = threads
+        if is_guest:  # the process is the user's, and so are its settings
+            self.threads = tf.config.threading.get_intra_op_parallelism_threads()
+            self.gpus = tf.config.experimental.get_visible_devices("GPU")
+            return
         if threads:
             tf.config.threading.set_intra_op_parallelism_threads(threads)
             tf.config.threading.set_inter_op_parallelism_threads(threads)
@@ -47,8 +50,12 @@ class Runtime:
             "device": "gpu" if self.gpus else "cpu",
         }
 
-    def load(self, source: dict[str, Any]) -> Loaded:
-        if self.xla:
+    def load(self, source: dict[str, Any]) -> Any:
+        if "origin" in source:
+            from . import keras_runtime
+
+            return keras_runtime.load(source)
+        if source["xla"]:
             return Compiled(self, source)
         if source["has_objects"] and HAS_PROFILER:
             try:
@@ -63,19 +70,7 @@ class Loaded:
         self._runtime, self._source = runtime, source
 
     def trace(self, call: Call, calls: int, folder: str) -> dict[str, Any]:
-        options = tf.profiler.experimental.ProfilerOptions(
-            host_tracer_level=3, python_tracer_level=0, device_tracer_level=0
-        )
-        tf.profiler.experimental.start(folder, options)
-        try:
-            start = time.perf_counter()
-            for _ in range(calls):
-                call()
-            ms = (time.perf_counter() - start) * 1e3 / calls
-        finally:
-            tf.profiler.experimental.stop()
-        pattern = os.path.join(glob.escape(folder), "**", "*.xplane.pb")
-        return {"xplane": glob.glob(pattern, recursive=True)[0], "ms": ms}
+        return profile(call, calls, folder)
 
     def shapes(self, signature: str, inputs: str) -> dict[str, list[Any]]:
         """Each node's output shapes, from a run with as little optimized away as possible."""

@@ -10,6 +10,7 @@ from slowpath.formats.recognise import read_model
 from slowpath.measure.runner import Runner
 from slowpath.measure.statistics import total_speedup
 from slowpath.measure.subject import InPieces, Subject, Whole
+from slowpath.measure.swaps import with_swaps_alone
 from slowpath.measure.verify import interface_mismatch, worst_of
 from slowpath.results.errors import CannotRun, Refusal
 from slowpath.results.findings import RewriteOutcome
@@ -40,7 +41,7 @@ class Attempt:
         """What to report, with the main outcome first, and the model to go on with."""
         if isinstance(self.rewrite, ModelRewrite):
             outcome, result = self._try_model(self.rewrite)
-            return [outcome], result
+            return [replace(outcome, ops=self.rewrite.ops)], result
         if self.rewrite.as_one_group and isinstance(self.current, InPieces):
             return [self._dropped("It cannot be timed, as the model does not run.")[0]], self.current
         choices = choose_forms(self.current, self.rewrite, self._tolerance, self.keep_slower)
@@ -74,7 +75,7 @@ class Attempt:
             return self._dropped("It cannot be verified, as the model does not run.")
         self.current.bench.say(f"Trying {rewrite.name}")
         try:
-            candidate = Candidate(rewrite.apply(self.current.model, self.current.bench))
+            candidate = Candidate(rewrite.apply(self.current.model, self.current.bench), rewrite.gives_up)
         except Refusal as refusal:
             return self._dropped(str(refusal))
         return self._judge_whole(self.current, candidate)
@@ -115,6 +116,7 @@ class Attempt:
         if outputs.verdict == "unproven" and candidate.choices:
             proof = self._proof_alone(candidate)
             outputs = replace(proof, reason=f"{proof.reason}; for the whole model, {outputs.reason}")
+        outputs = with_swaps_alone(current, runner.model, outputs)
         if outputs.verdict == "equal":
             result = Whole(runner, current.workload)
             outcome, subject = self._decide(candidate, current.speedup_of(result), outputs, result)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from slowpath.formats.model import Model
+from slowpath.formats.output import Destination
 from slowpath.measure.bench import Bench
 from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole, run_whole
@@ -16,29 +17,48 @@ from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.rewrites.float32 import NOTHING_TO_WIDEN, to_float32
 from slowpath.rules import half_precision_on_cpu
+from slowpath.workflows.cast_keras import cast_keras
 from slowpath.workflows.job import Job
+from slowpath.workflows.live import taken_in
 from slowpath.workflows.shipping import note_batch_1, note_unverified_signatures, publish
 
-DTYPES = ("float32",)
+DTYPES = ("float32", "mixed_float16", "mixed_bfloat16")
 
 
 def cast(
-    model: PathLike, dtype: str = "float32", *, output: PathLike, cast_io: bool = False, **options: Any
+    model: Any,
+    dtype: str = "float32",
+    *,
+    output: PathLike | None = None,
+    x: Any = None,
+    y: Any = None,
+    cast_io: bool = False,
+    **options: Any,
 ) -> Report:
-    """Write a SavedModel or GraphDef that computes in `dtype`. Nothing is written if its outputs differ.
+    """Write a model that computes in `dtype`. Nothing is written if its outputs differ.
 
+    For a live Keras model the copy is the report's `model`, and `x` is data to verify it with. A graph's
     16-bit inputs and outputs keep their type unless `cast_io` is set. `options` are the fields of
     `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
     """
     if dtype not in DTYPES:
         raise SlowpathError(f"slowpath cannot cast to {dtype}.", f"Use --dtype {' or '.join(DTYPES)}.")
-    job = Job("cast", model, Options(**options))
-    destination = job.destination(output)
+    with taken_in([model], x, y, Options(**options)) as ([subject], settled):
+        job = Job("cast", subject, settled)
+        destination = job.output(output)
+        if job.model.keras or destination is None:
+            return cast_keras(job, dtype, destination)
+        return _cast_graph(job, dtype, destination, cast_io)
+
+
+def _cast_graph(job: Job, dtype: str, destination: Destination, cast_io: bool) -> Report:
     if job.model.runtime != "tensorflow":
         raise SlowpathError(
-            f"{model} is a .tflite file, which cannot be retyped.",
+            f"{job.report.input} is a .tflite file, which cannot be retyped.",
             "Cast its SavedModel, and convert that again.",
         )
+    if dtype != "float32":
+        raise SlowpathError(f"Only a Keras model can be cast to {dtype}.", "Give a .keras or .h5 file.")
     rewrite, report = to_float32(keep_io=not cast_io), job.report
     with job.bench() as bench:
         bench.start_spares(2)

@@ -12,16 +12,30 @@ from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.rewrites.rewrite import ModelRewrite
 from slowpath.workflows.job import Job
+from slowpath.workflows.live import taken_in
 from slowpath.workflows.reproduce import reproduce_finding
 
 
-def check(model: PathLike, *, static: bool = False, repro: PathLike | None = None, **options: Any) -> Report:
+def check(
+    model: Any,
+    x: Any = None,
+    y: Any = None,
+    *,
+    static: bool = False,
+    repro: PathLike | None = None,
+    **options: Any,
+) -> Report:
     """Time a model, find its hot ops and run the rules on it. With `static`, nothing is run.
 
-    `repro` is a folder for a script and a report that show the slowest op alone.
+    `model` is a path, or a Keras model or tf.function with its data `x`; with labels `y`, a training step
+    is measured. `repro` is a folder for a script and a report that show the slowest op alone.
     `options` are the fields of `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
     """
-    job = Job("check", model, Options(**options))
+    with taken_in([model], x, y, Options(**options)) as ([subject], settled):
+        return check_job(Job("check", subject, settled), static, repro)
+
+
+def check_job(job: Job, static: bool = False, repro: PathLike | None = None) -> Report:
     if static and repro:
         raise SlowpathError(
             "--repro needs measurements, and --static makes none.", "Leave out one of the two."
@@ -30,14 +44,14 @@ def check(model: PathLike, *, static: bool = False, repro: PathLike | None = Non
     if static:
         job.diagnose(job.static_evidence())
         return job.report
-    to_try = {
-        rule.name: rewrite
-        for rule in job.rules
-        if rule.needs_trial
-        for rewrite in rule.propose(job.graph, job.model.runtime)[:1]
-        if isinstance(rewrite, ModelRewrite)
-    }
     with job.bench() as bench:
+        to_try = {
+            rule.name: rewrite
+            for rule in job.rules
+            if rule.needs_trial
+            for rewrite in job.rewrites_for(rule, job.graph)[:1]
+            if isinstance(rewrite, ModelRewrite)
+        }
         bench.start_spares(1 + len(to_try))
         subject = open_subject(bench, job.model, job.graph, job.request)
         job.describe(subject)
@@ -57,7 +71,7 @@ def _trial(job: Job, subject: Whole, rewrite: ModelRewrite) -> Speedup | None:
     bench = subject.bench
     bench.say(f"Trying {rewrite.name}")
     try:
-        runner = Runner(bench, rewrite.apply(subject.model, bench))
+        runner = Runner(bench, rewrite.to_time(subject.model) or rewrite.apply(subject.model, bench))
         runner.select(subject.workload.call)
     except (Refusal, CannotRun) as error:
         job.caveat(f"{rewrite.name} could not be timed. {error.args[0]}")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.model import Model
 from slowpath.formats.recognise import read_model
 from slowpath.measure.bench import Bench
@@ -22,6 +23,8 @@ from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.workflows.contest import Contest, Entrant
 from slowpath.workflows.job import PHONE_CAVEAT, SERVING_CAVEAT, Job
+from slowpath.workflows.keras_setup import with_options
+from slowpath.workflows.live import is_live, is_path, taken_in
 from slowpath.workflows.reproduce import reproduce_gap
 from slowpath.workflows.switches import SWITCHES, Setup, find_switch
 
@@ -31,8 +34,10 @@ TWO_BY_TWO = [(2, 3), (0, 1), (0, 2), (1, 3)]
 
 
 def compare(
-    model: PathLike,
-    other: PathLike | None = None,
+    model: Any,
+    other: Any = None,
+    x: Any = None,
+    y: Any = None,
     *,
     switch: str | None = None,
     python: PathLike | Sequence[PathLike] | None = None,
@@ -44,16 +49,36 @@ def compare(
     """Race two models, one model with a switch off and on, or one model on two interpreters.
 
     A switch and two interpreters together give all four. A side that crashes is a result, not an error.
+    Live models and tf.functions are followed by their data, as in `compare(model, x, switch="xla")`.
     `options` are the fields of `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
     """
+    if is_live(model) and other is not None and not is_path(other) and not is_live(other):
+        other, x, y = None, other, y if x is None else x
     given = [python] if isinstance(python, str | os.PathLike) else python or []
     pythons: list[PathLike | None] = [*given] or [None]
-    if len(pythons) > 2 or (other and switch) or not (other or switch or len(pythons) == 2):
+    is_two = other is not None
+    if len(pythons) > 2 or (is_two and switch) or not (is_two or switch or len(pythons) == 2):
         raise SlowpathError("That is not two things to compare.", USAGE)
     if fail_if_slower is not None and not fail_if_slower >= 0:
         raise SlowpathError(f"--fail-if-slower cannot be {fail_if_slower}.", "Give a percentage, such as 10.")
-    job = Job("compare", model, Options(python=pythons[0], **options), diagnoses=False)
-    second = read_model(other) if other else None
+    things = [model, other] if is_two else [model]
+    with taken_in(things, x, y, Options(python=pythons[0], **options)) as ([first, *rest], settled):
+        job = Job("compare", first, settled, diagnoses=False)
+        return _compare(job, next(iter(rest), None), switch, pythons, verify, fail_if_slower, repro)
+
+
+def _compare(
+    job: Job,
+    other: PathLike | Model | None,
+    switch: str | None,
+    pythons: list[PathLike | None],
+    verify: bool,
+    fail_if_slower: float | None,
+    repro: PathLike | None,
+) -> Report:
+    second = None
+    if other is not None:
+        second = with_options(other if isinstance(other, Model) else read_model(other), job.options)
     switch = find_switch(switch, job.model) if switch else None
     destination = job.destination(repro, second, is_folder=True) if repro else None
     with job.bench() as bench:
@@ -82,12 +107,18 @@ def _for_switch(job: Job, benches: list[Bench], switch: str) -> list[Entrant]:
 
 
 def _for_models(
-    job: Job, benches: list[Bench], other: PathLike | None, second: Model | None
+    job: Job, benches: list[Bench], other: PathLike | Model | None, second: Model | None
 ) -> list[Entrant]:
-    paths, models = [job.report.input, os.fspath(other or job.report.input)], [job.model, second or job.model]
+    paths = [
+        job.report.input,
+        os.fspath(other.path if isinstance(other, Model) else other or job.report.input),
+    ]
+    if isinstance(second, KerasModel) and isinstance(job.model, KerasModel):
+        second = second.used(**vars(job.model.use))  # the same batch and labels
     labels = ["", ""] if second is None else paths if paths[0] != paths[1] else ["A", "B"]
+    models = [job.model, second or job.model]
     return [
-        Entrant(label, path, Setup(bench.for_runtime(model.runtime), partial(_itself, model)))
+        Entrant(label, path, Setup(bench.for_model(model), partial(_itself, model)))
         for label, path, model, bench in zip(labels, paths, models, (benches[0], benches[-1]), strict=True)
     ]
 
@@ -193,7 +224,7 @@ def _fill_report(
         if sentence := too_small(slowest):
             job.caveat(sentence)
     for entrant in entrants:
-        if entrant.whole and entrant.whole.graph.compiled_ops and switch == "xla":
+        if entrant.whole and entrant.whole.graph.compiled_ops and switch == "xla" and not job.graph.network:
             job.caveat(SERVING_CAVEAT)
         if entrant.setup.caveat:
             job.caveat(entrant.setup.caveat)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.model import Model
 from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE, fill_free_sizes
 from slowpath.graph.view import HALF_TYPES, Graph
@@ -48,11 +49,16 @@ class Contest:
 
     def start(self) -> None:
         start_spares_for([entrant.setup.bench for entrant in self.entrants])
-        models = {}
+        models: dict[int, Model] = {}
+        runners: dict[int, Runner] = {}
         for index, entrant in enumerate(self.entrants):
             try:
                 models[index] = entrant.setup.model()
+                if isinstance(models[index], KerasModel):  # its inputs and outputs come from its trace
+                    runners[index] = Runner(entrant.setup.bench, models[index])
+                    models[index] = runners[index].model
             except (CannotRun, Refusal) as error:
+                models.pop(index, None)
                 entrant.crash = error if isinstance(error, CannotRun) else CannotRun(str(error), "")
         matches = {
             index: self._match(self._job.graph, self.graph_of(model)) for index, model in models.items()
@@ -64,7 +70,7 @@ class Contest:
             entrant = self.entrants[index]
             entrant.setup.bench.say(f"Loading {entrant.label}")
             try:
-                runner = Runner(entrant.setup.bench, model)
+                runner = runners.get(index) or Runner(entrant.setup.bench, model)
                 tried[index] = (
                     runner,
                     establish(runner, matches[index].second, _translated(request, matches[index])),

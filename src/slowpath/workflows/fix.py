@@ -11,31 +11,48 @@ from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.workflows.attempt import Attempt
 from slowpath.workflows.job import Job
-from slowpath.workflows.shipping import note_batch_1, publish
+from slowpath.workflows.live import taken_in
+from slowpath.workflows.shipping import hand_back_unchanged, note_batch_1, publish
 
 
-def fix(model: PathLike, *, output: PathLike, keep_slower: bool = False, **options: Any) -> Report:
+def fix(
+    model: Any,
+    x: Any = None,
+    y: Any = None,
+    *,
+    output: PathLike | None = None,
+    keep_slower: bool = False,
+    **options: Any,
+) -> Report:
     """Write a faster model with the same outputs, or an unchanged copy if nothing gains.
 
+    For a live Keras model, with its data `x` and labels `y`, the copy is the report's `model`.
     `keep_slower` keeps verified rewrites that lose here, to time on another device. `options` are the fields
     of `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
     """
-    job = Job("fix", model, Options(**options))
-    destination = job.destination(output)
-    report, runtime = job.report, job.model.runtime
+    with taken_in([model], x, y, Options(**options)) as ([subject], settled):
+        return _fix(Job("fix", subject, settled), output, keep_slower)
+
+
+def _fix(job: Job, output: PathLike | None, keep_slower: bool) -> Report:
+    destination, report = job.output(output), job.report
     with job.bench() as bench:
-        bench.start_spares(1 + min(2, sum(len(rule.propose(job.graph, runtime)) for rule in job.rules)))
+        bench.start_spares(1 + min(2, sum(len(job.rewrites_for(rule, job.graph)) for rule in job.rules)))
         original = current = open_subject(bench, job.model, job.graph, job.request)
         job.describe(original)
         trials = {}
         for rule in job.rules:
-            rivals = rule.propose(current.graph, runtime)
+            rivals = job.rewrites_for(rule, current.graph)
             attempts = [Attempt(job, current, rule.name, rewrite, keep_slower).run() for rewrite in rivals]
             if current is original and attempts and (gain := attempts[0][0][0].speedup):
                 trials[rule.name] = gain
             current = _keep_the_fastest(report, attempts) or current
         job.diagnose_measured(original, trials)
-        publish(job, bench, _sum_up(job, original, current).model, destination)
+        result = _sum_up(job, original, current)
+        if destination is None and result is original:
+            hand_back_unchanged(job, original)
+        else:
+            publish(job, bench, result.model, destination)
     return report
 
 

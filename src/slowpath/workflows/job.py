@@ -7,14 +7,17 @@ import platform
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
+from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
 from slowpath.formats.recognise import read_model
 from slowpath.graph.dataflow import compiled_with_free_shapes
 from slowpath.graph.shapes import Shapes
+from slowpath.graph.view import Graph
 from slowpath.hardware.processor import this_processor
 from slowpath.measure.bench import Bench, open_bench
 from slowpath.measure.subject import InPieces, Subject, Whole
@@ -24,9 +27,10 @@ from slowpath.results.measurements import Speedup
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.results.wording import listed, release_of
-from slowpath.rewrites.rewrite import Rewrite
+from slowpath.rewrites.rewrite import ModelRewrite, Rewrite
 from slowpath.rules import find_rule, rules_except
-from slowpath.rules.rule import Evidence
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
+from slowpath.workflows.keras_setup import caveats_of, loss_in_words, make_ready, with_options
 
 SPEED_VARIABLES = (
     "TF_ENABLE_ONEDNN_OPTS",
@@ -35,6 +39,7 @@ SPEED_VARIABLES = (
     "XLA_FLAGS",
     "RUY_PATHS",
 )
+SUFFIXES = {".keras": {".keras"}, ".h5": {".h5", ".hdf5"}}  # Keras picks its loader by them
 SERVING_CAVEAT = "With XLA in the model, TF Serving on a CPU needs --xla_cpu_compilation_enabled."
 PHONE_CAVEAT = "A verdict from this processor tells little about a phone: time the file there too."
 
@@ -42,28 +47,49 @@ PHONE_CAVEAT = "A verdict from this processor tells little about a phone: time t
 class Job:
     """One verb on one model, and the report that it fills in."""
 
-    def __init__(self, command: str, path: PathLike, options: Options, diagnoses: bool = True) -> None:
+    def __init__(
+        self, command: str, path: PathLike | Model, options: Options, diagnoses: bool = True
+    ) -> None:
         self.options = options
         self.rules = rules_except(options.ignore) if diagnoses else []
         self.allowed = {find_rule(name).name for name in options.allow}
-        self.model = read_model(path)
+        self.model = with_options(path if isinstance(path, Model) else read_model(path), options)
         self.graph = self.model.graph(options.signature)
-        self.request = Request.read(self.graph, options)
-        self.report = Report(
-            command, os.fspath(path), op_counts=dict(Counter(op.type for op in self.graph.ops))
-        )
+        # What a Keras model takes is only sure once it is loaded.
+        self.request = Request() if self.graph.network else Request.read(self.graph, options)
+        self.report = Report(command, os.fspath(path.path if isinstance(path, Model) else path))
         environment = self.report.environment
         environment.slowpath, environment.format = version("slowpath"), self.model.format
         environment.saved_by, environment.signature = self.model.saved_by, self.graph.signature
-        for name, tensor in self.graph.inputs.items():
-            shape = self.request.shapes.get(name, tensor.shape)
-            environment.shapes[name] = None if shape is None else list(shape)
-            environment.dtypes[name] = tensor.dtype
-        if self.model.path.name.isdecimal() and self.model.path.name not in os.fspath(path):
+        environment.keras = self.model.keras_version if isinstance(self.model, KerasModel) else None
+        self._describe_graph()
+        if self.model.path.name.isdecimal() and self.model.path.name not in self.report.input:
             self.caveat(f"Version {self.model.path.name}, the highest in the folder, was used.")
-
         if command in ("check", "fix") and options.signature is None:
             self._note_other_signatures()
+
+    def _describe_graph(self) -> None:
+        self.report.op_counts = dict(Counter(op.type for op in self.graph.ops))
+        environment, inputs = self.report.environment, self.graph.inputs
+        shapes = {name: self.request.shapes.get(name, tensor.shape) for name, tensor in inputs.items()}
+        environment.shapes = {name: None if shape is None else list(shape) for name, shape in shapes.items()}
+        environment.dtypes = {name: tensor.dtype for name, tensor in inputs.items()}
+
+    def open(self, bench: Bench) -> None:
+        """Replace a Keras model's outline by the ops that it runs."""
+        if not isinstance(self.model, KerasModel):
+            return
+        ready = make_ready(bench, self.model)
+        self.model, self.graph, self.request = ready.model, ready.model.graph(), ready.request
+        self._describe_graph()
+        self.report.environment.loss = loss_in_words(ready.model)
+        for sentence in [*ready.caveats, *caveats_of(ready.model)]:
+            self.caveat(sentence)
+
+    def rewrites_for(self, rule: Rule, graph: Graph) -> list[Rewrite]:
+        """A Keras model is rewritten by its layers, and never op by op."""
+        proposed = rule.propose(graph, self.model.runtime)
+        return [each for each in proposed if not graph.network or isinstance(each, ModelRewrite)]
 
     def _note_other_signatures(self) -> None:
         covered = {op.ref for op in self.graph.heavy_ops}
@@ -79,8 +105,27 @@ class Job:
     def tolerance_for(self, rewrite: Rewrite) -> float:
         return rewrite.tolerance if self.options.tolerance is None else self.options.tolerance
 
+    def output(self, path: PathLike | None) -> Destination | None:
+        """None for a live model, which is returned and not written."""
+        if self.model.host and self.model.keras is None:
+            raise SlowpathError("A tf.function cannot be rewritten.", "Give a Keras model or a SavedModel.")
+        if self.model.host and path is not None:
+            raise SlowpathError("A live model is returned, not written.", "Save the result's `model`.")
+        if not self.model.host and path is None:
+            raise SlowpathError("There is nowhere to write the result.", "Give `output`.")
+        if (
+            path
+            and self.model.keras
+            and Path(path).suffix.lower() in {".keras", ".h5", ".hdf5"} - SUFFIXES[self.model.suffix]
+        ):
+            raise SlowpathError(
+                f"{path} is named as another format than the input's.",
+                f"End its name in {self.model.suffix}.",
+            )
+        return None if path is None else self.destination(path)
+
     def destination(self, path: PathLike, other: Model | None = None, is_folder: bool = False) -> Destination:
-        sources = [model.path for model in (self.model, other) if model]
+        sources = [model.path for model in (self.model, other) if model and not model.host]
         sources += [Path(self.options.inputs)] if self.options.inputs else []
         return Destination(path, sources, self.options.force, is_folder or self.model.path.is_dir())
 
@@ -89,10 +134,13 @@ class Job:
             self.report.caveats.append(sentence)
 
     @contextmanager
-    def bench(self) -> Iterator[Bench]:
+    def bench(self, opens: bool = True) -> Iterator[Bench]:
         """A model that was read but cannot run still gets its static report, on the error."""
         try:
-            with open_bench(self.options, self.model.runtime) as bench:
+            with open_bench(self.options, self.model.runtime, self.model.keras, self.model.host) as bench:
+                if opens and self.graph.network:
+                    bench.start_spares(1 if self.report.command == "check" else 2)
+                    self.open(bench)
                 yield bench
         except OSError as error:
             raise SlowpathError(
@@ -118,13 +166,26 @@ class Job:
         return Evidence(self.graph, self.model.runtime, Shapes(assumed_batch=1), device=self.options.device)
 
     def diagnose(self, evidence: Evidence) -> None:
-        diagnoses = [rule.detect(evidence) for rule in self.rules]
+        diagnoses = [self._for_keras(rule, rule.detect(evidence)) for rule in self.rules]
         report = self.report
         report.findings = sorted(
             (each for d in diagnoses for each in d.findings), key=lambda each: -(each.share or 0)
         )
         report.notes = [each for diagnosis in diagnoses for each in diagnosis.notes]
         report.switches = [each for diagnosis in diagnoses for each in diagnosis.switches]
+
+    def _for_keras(self, rule: Rule, diagnosis: Diagnosis) -> Diagnosis:
+        """Whoever has a live model has its source too, and is told the edit."""
+        if not self.graph.network or not diagnosis.findings:
+            return diagnosis
+        rewrites = [each for each in self.rewrites_for(rule, self.graph) if isinstance(each, ModelRewrite)]
+        advice = rewrites[0].in_source if rewrites and self.model.host else ""
+        can_fix = bool(rewrites and self.model.keras)
+        diagnosis.findings = [
+            replace(each, message=f"{each.message} {advice}".rstrip(), fixable=each.fixable and can_fix)
+            for each in diagnosis.findings
+        ]
+        return diagnosis
 
     def diagnose_measured(self, subject: Subject, trials: Mapping[str, Speedup]) -> None:
         profile = subject.profile
@@ -172,11 +233,16 @@ class Job:
                 "Its heavy ops were run cut out alone, and times and shares cover only those."
             )
         else:
-            environment.inputs = os.fspath(self.options.inputs or "generated")
+            environment.inputs = os.fspath(
+                self.options.inputs or ("given" if subject.workload.given else "generated")
+            )
             environment.shapes = {name: list(shape) for name, shape in subject.workload.shapes.items()}
             environment.dtypes = {name: tensor.dtype for name, tensor in subject.graph.inputs.items()}
             for sentence in subject.workload.caveats:
                 self.caveat(sentence)
+        if self.model.host:
+            environment.in_process = True
+            self.caveat("It was measured inside the running process, with that process's settings.")
         saved_by = self.model.saved_by
         is_tensorflow = subject.model.runtime == "tensorflow"
         if (

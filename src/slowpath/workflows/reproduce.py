@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.output import Destination
 from slowpath.graph.cost import cost_of
 from slowpath.graph.view import HALF_TYPES, Kind, Op
@@ -99,10 +100,11 @@ def _counterpart(op: Op, ours: Subject, theirs: Subject) -> Op | None:
 
 def _probe(label: str, subject: Subject, op: Op) -> Probe:
     settings, facts = subject.bench.settings, subject.facts
+    traced = subject.model.traced if isinstance(subject.model, KerasModel) else None
     is_compiled = settings.auto_jit or bool(op.compiled_in)
     return Probe(
         label,
-        subject.model,
+        traced or subject.model,
         op,
         subject.shapes,
         settings,

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import importlib
+
+from slowpath.formats.keras.model import Edit, KerasModel
 from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
 from slowpath.formats.tensorflow import keras_metadata
 from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.graph.view import HALF_TYPES, Graph
 from slowpath.measure.bench import Bench
-from slowpath.measure.subject import Whole
+from slowpath.measure.outputs import EXACT
+from slowpath.measure.runner import Runner
+from slowpath.measure.subject import Subject, Whole
 from slowpath.measure.verify import Reference
-from slowpath.results.errors import CannotRun
+from slowpath.results.errors import CannotRun, Refusal
 from slowpath.rewrites.float32 import to_float32
 from slowpath.workflows.job import SERVING_CAVEAT, Job
 
@@ -26,22 +31,57 @@ def note_unverified_signatures(job: Job, reference: Reference) -> None:
         job.caveat(f"Signature {name} was not verified. {why} Use --signature {name} with --inputs.")
 
 
-def publish(job: Job, bench: Bench, result: Model, destination: Destination) -> None:
+def publish(job: Job, bench: Bench, result: Model, destination: Destination | None) -> None:
+    if isinstance(result, KerasModel):
+        _note_new_types(job, result)
+    if destination is None:
+        assert isinstance(result, KerasModel)
+        job.report.model = importlib.import_module("slowpath.worker.live").fresh_copy(result.origin)
+        return
     bench.say("Writing the result")
     if result is job.model:
         job.caveat("The output is an unchanged copy.")
     elif not job.model.renew_fingerprint(result.path, bench.any_worker):
         job.caveat("fingerprint.pb was left out: it named the original, and this TensorFlow cannot renew it.")
-    if job.report.command == "cast" and _has_16_bit_edges(result.graph(job.graph.signature)):
+    if (
+        job.report.command == "cast"
+        and not result.keras
+        and _has_16_bit_edges(result.graph(job.graph.signature))
+    ):
         job.caveat(
             "The signature keeps its 16-bit types. --cast-io changes them, as old .tflite converters need."
         )
     if isinstance(job.model, SavedModel) and job.model.keras_metadata and result is not job.model:
         _note_what_keras_sees(job, bench, job.model, result)
-    if result.graph(job.graph.signature).compiled_ops:
+    if result.graph(job.graph.signature).compiled_ops and not result.keras:
         job.caveat(SERVING_CAVEAT)
     destination.publish(result.path)
     job.report.output = destination.name
+
+
+def hand_back_unchanged(job: Job, original: Subject) -> None:
+    """Even a copy with no edit can differ, if the model changed itself after it was made."""
+    model, bench = job.model, original.bench
+    assert isinstance(model, KerasModel)
+    try:
+        copy = model.edited(Edit(model.config), bench.new_path("copy"), bench.any_worker)
+        if isinstance(original, Whole):
+            outputs = original.reference.check(Runner(bench, copy), EXACT)
+            if outputs.verdict == "different":
+                raise Refusal(f"in a copy, {outputs.reason}")
+    except (Refusal, CannotRun) as error:
+        job.caveat(f"`model` is None, as the model cannot be copied ({error.args[0]}).")
+        return
+    job.caveat("`model` is an unchanged copy.")
+    publish(job, bench, copy, None)
+
+
+def _note_new_types(job: Job, result: KerasModel) -> None:
+    before, after = job.graph, result.graph()
+    for side, old, new in (("Input", before.inputs, after.inputs), ("Output", before.outputs, after.outputs)):
+        for name in old.keys() & new.keys():
+            if old[name].dtype != new[name].dtype:
+                job.caveat(f"{side} {name} is now {new[name].dtype}, not {old[name].dtype}.")
 
 
 def _has_16_bit_edges(graph: Graph) -> bool:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import partial
 
+from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.litert import weights
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import Model
@@ -18,13 +19,17 @@ from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import Graph, Op
 from slowpath.measure.bench import Bench
+from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole
-from slowpath.results.errors import SlowpathError
+from slowpath.results.errors import Refusal, SlowpathError
 from slowpath.results.measurements import Engaged, engaged_by_share
 from slowpath.results.wording import count, listed, percent
 from slowpath.rewrites.float32 import to_float32
 from slowpath.rewrites.leave_xla import leave_xla
+from slowpath.rewrites.mixed_policy import to_mixed_policy
+from slowpath.rewrites.rewrite import ModelRewrite
 from slowpath.rules.half_precision_on_cpu import half_ops
+from slowpath.workflows.live import FIXED_AT_START
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,9 @@ class SwitchKind:
 
 
 def _xla(bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
+    if isinstance(model, KerasModel):
+        off, on = (Setup(bench, partial(model.used, jit_compile=value)) for value in (False, True))
+        return off, on
     if graph.compiled_ops:
         return Setup(bench, partial(leave_xla(graph.compiled_ops).apply, model, bench)), Setup(
             bench, lambda: model
@@ -65,19 +73,34 @@ def _xla(bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
 
 
 def _setting(name: str, bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
+    if model.host:
+        raise SlowpathError(f"The switch {name} does not apply to a live model.", FIXED_AT_START)
     off, on = (Setup(bench.variant(**{name: value}), lambda: model) for value in (False, True))
     return off, on
 
 
 def _converted(bench: Bench, model: Model, graph: Graph, quantize: bool = False) -> Setup:
+    if bench.options.train:
+        raise SlowpathError("A converted model has no training step.", "Leave out --train, or the labels.")
+
     def convert() -> Model:
         bench.say("Converting to LiteRT")
-        path, source = bench.new_path("converted.tflite"), model.source(bench.new_path("runnable"))
-        request = {"source": source, "signature": graph.signature, "target": str(path), "quantize": quantize}
+        saved = _exported(bench, model) if graph.network else model
+        signature = saved.graph(None if graph.network else graph.signature).signature
+        path, source = bench.new_path("converted.tflite"), saved.source(bench.new_path("runnable"))
+        request = {"source": source, "signature": signature, "target": str(path), "quantize": quantize}
         bench.spare_worker().task("convert", "converting the model to LiteRT", **request)
         return read_model(path)
 
     return Setup(bench.for_runtime("litert"), convert)
+
+
+def _exported(bench: Bench, model: Model) -> Model:
+    folder = bench.new_path("exported")
+    runner = Runner(bench, model, shared=bench.spare_worker())
+    runner.export(folder)
+    runner.close()
+    return read_model(folder)
 
 
 def _litert(bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
@@ -105,14 +128,30 @@ def _quantization(bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setu
     )
 
 
+def _rewritten(rewrite: ModelRewrite, model: Model, bench: Bench) -> Callable[[], Model]:
+    """A Keras model that cannot be edited has not crashed: there is just nothing to race it against."""
+    if not isinstance(model, KerasModel):
+        return partial(rewrite.apply, model, bench)
+    try:
+        result = rewrite.apply(model, bench)
+    except Refusal as refusal:
+        raise SlowpathError(str(refusal), "Build both models, and compare the two.") from None
+    return lambda: result
+
+
 def _mixed(dtype: str, bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
     present = {op.dtype for op in half_ops(graph)}
     if dtype in present:
-        return Setup(bench, partial(to_float32().apply, model, bench)), Setup(bench, lambda: model)
+        return Setup(bench, _rewritten(to_float32(), model, bench)), Setup(bench, lambda: model)
     if present:
         other = f"mixed-{present.pop()}"
         raise SlowpathError(
             f"The model is {other} already.", f"Use --switch {other}, or cast it to float32 first."
+        )
+
+    if graph.network:
+        return Setup(bench, lambda: model), Setup(
+            bench, _rewritten(to_mixed_policy(f"mixed_{dtype}"), model, bench)
         )
 
     def narrowed() -> Model:

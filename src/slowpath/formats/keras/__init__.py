@@ -1,0 +1,1 @@
+"""Keras models: .keras and .h5 files, and live ones. They are edited as configuration and arrays."""

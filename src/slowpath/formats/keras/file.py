@@ -1,0 +1,82 @@
+"""What .keras and .h5 files have in common."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from slowpath.formats.keras.config import Config, custom_classes, inputs_of, stored_code, stored_layers
+from slowpath.formats.keras.model import Edit, KerasModel
+from slowpath.formats.model import GetWorker
+from slowpath.results.errors import Refusal, Rejected, SlowpathError
+from slowpath.results.wording import release_of
+
+
+def damaged(path: Path) -> SlowpathError:
+    return SlowpathError(f"{path} is not a whole Keras model.", "Save or download it again.")
+
+
+class KerasFile(KerasModel):
+    """`stored` is all else in the file that Keras builds objects from."""
+
+    def __init__(
+        self, path: Path, config: Config, version: str, jit_compile: bool, stored: Any = None
+    ) -> None:
+        self.config, self.keras_version = config, version
+        self.keras = (release_of(version) or (2,))[0]
+        if self.keras < 2:
+            raise SlowpathError(
+                f"{path} was saved by Keras {version}, and no TensorFlow since 2.0 reads Keras 1.",
+                "Load it with Keras 2.2, which converts the old layers, and save it again.",
+            )
+        try:
+            super().__init__(path, stored_layers(config), inputs_of(config), jit_compile)
+            self._code, self._custom = stored_code([config, stored]), custom_classes(config)
+        except (KeyError, TypeError, AttributeError, RecursionError):
+            raise damaged(path) from None
+        self._runnable = path.absolute()
+
+    @property
+    def side_effects(self) -> list[str]:
+        return [*self._code, *(self.traced.side_effects if self.traced else [])]
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        return {
+            "path": str(self._runnable),
+            "major": self.keras,
+            "custom_objects": self.use.custom_objects,
+            "custom_classes": self._custom,
+            "trust": self.use.trust,
+            "inputs": self._inputs,
+        }
+
+    def _link(self, spare_path: Path) -> None:
+        if self._runnable.suffix != self.suffix:  # Keras picks its loader by the suffix
+            self._runnable = spare_path.with_suffix(self.suffix)
+            self._runnable.symlink_to(self.path.absolute())
+
+    def edited(self, edit: Edit, path: Path, get_worker: GetWorker) -> KerasModel:
+        weights = self.path
+        if edit.swaps:
+            if why := self.facts.get("uncompiled"):
+                raise Refusal(f"Its optimizer would be lost, as {why}. Supply that with --custom-objects.")
+            weights = path.with_name(f"swapped-{path.name}")
+            request = {"origin": self.origin, "edit": asdict(edit), "path": str(weights)}
+            try:
+                get_worker().job("keras_swaps", "save_swapped", "swapping layers", **request)
+            except Rejected as error:
+                raise Refusal(error.message) from None
+        self._write(edit, weights, path)
+        result = self._reread(path)
+        result.use = self.use
+        return result
+
+    @abstractmethod
+    def _write(self, edit: Edit, weights: Path, path: Path) -> None:
+        """This file with the edit, and with the arrays of the file `weights`."""
+
+    @abstractmethod
+    def _reread(self, path: Path) -> KerasFile: ...

@@ -1,0 +1,26 @@
+"""Why Keras did not load or trace a model, and what to do about it."""
+
+from __future__ import annotations
+
+from slowpath.results.errors import CannotLoad, Rejected, SlowpathError
+from slowpath.results.wording import listed
+
+
+def explained(error: Rejected, custom_objects: str | None, is_training: bool) -> SlowpathError:
+    topic, _, detail = error.cause.partition(": ")
+    if topic == "custom objects failed":
+        return SlowpathError(f"{custom_objects} could not be run: {detail}.", "Check --custom-objects.")
+    if topic == "custom objects missing":
+        names = listed(detail.split(), most=8)
+        message = f"The model needs the custom object {names}, which Keras does not have."
+        next_step = "Give --custom-objects FILE.py, a file that defines or imports it."
+        if custom_objects:
+            next_step = f"Define or import it in {custom_objects}."
+    elif topic.startswith("no Keras"):
+        message = f"The model needs Keras {topic[-1]}, which the measuring environment does not have."
+        remedy = "tf-keras" if topic[-1] == "2" else "TensorFlow 2.16 or later"
+        next_step = f"Install {remedy} there, or give --python an environment that has it."
+    else:
+        message = f"Keras cannot load {'or train ' if is_training else 'or call '}the model: {error.cause}."
+        next_step = "Give --python the environment that it works in, or add -v to see the whole error."
+    return CannotLoad(message, next_step, error.cause)

@@ -1,0 +1,166 @@
+"""What Keras files and live models have in common."""
+
+from __future__ import annotations
+
+import copy
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from slowpath.formats.keras import policies
+from slowpath.formats.keras.config import Config, Inputs
+from slowpath.formats.keras.loading import explained
+from slowpath.formats.keras.outline import described_layers, outline
+from slowpath.formats.keras.swaps import Swap, swapped
+from slowpath.formats.keras.traced import ONLY_LAYERS, Traced
+from slowpath.formats.model import CutOut, GetWorker, Model
+from slowpath.graph.builder import Lowering
+from slowpath.graph.layers import Layer, Network
+from slowpath.graph.shapes import Shapes, Sizes
+from slowpath.graph.view import Graph, Op
+from slowpath.results.errors import Refusal, Rejected
+
+
+@dataclass(frozen=True)
+class Use:
+    """How the model is run. Its rewrites are run the same way."""
+
+    custom_objects: str | None = None
+    trust: bool = False
+    is_training: bool = False
+    shapes: Mapping[str, Sizes] = field(default_factory=dict)  # a training step is traced for one batch
+    labels: str | None = None
+    jit_compile: bool | None = None  # in place of the model's own
+
+
+@dataclass(frozen=True)
+class Edit:
+    """`policies` is for the layers that `config` does not list. None leaves a setting as it is."""
+
+    config: Config
+    policies: Mapping[str, str] = field(default_factory=dict)
+    jit_compile: bool | None = None
+    loss_scaling: bool | None = None
+    swaps: Mapping[str, Config] = field(default_factory=dict)
+
+
+class KerasModel(Model):
+    """Until it is opened, its graph is an outline with one op for each layer."""
+
+    runtime = "tensorflow"
+    config: Config
+    keras_version: str | None = None
+
+    def __init__(self, path: Path, layers: tuple[Layer, ...], inputs: Inputs, jit_compile: bool) -> None:
+        super().__init__(path)
+        self._layers, self._inputs, self._jit_compile = layers, inputs, jit_compile
+        self.use = Use()
+        self.facts: dict[str, Any] = {}  # what the worker said of it
+        self.traced: Traced | None = None
+        self.swaps: Mapping[str, Config] = {}  # the layers that its last edit put in
+        self._traced_by: str | None = None
+
+    def used(self, **changes: Any) -> KerasModel:
+        other = copy.copy(self)
+        other.use, other.traced, other._graphs = replace(self.use, **changes), None, {}
+        return other
+
+    @property
+    def signatures(self) -> list[str]:
+        return ["train" if self.use.is_training else "default"]
+
+    def _read_graph(self, signature: str) -> Graph:
+        if self.traced is None:
+            jit_compile = self._jit_compile if self.use.jit_compile is None else self.use.jit_compile
+            network = Network(self.keras, self._layers, jit_compile, self.use.is_training)
+            return outline(signature, self._inputs, network)
+        layers = described_layers(self.facts.get("layers", []), self.config)
+        network = Network(self.keras, layers, self.facts["jit_compile"], self.use.is_training)
+        return replace(self.traced.graph(), network=network)
+
+    @property
+    def keeps_state(self) -> bool:
+        return False  # the worker puts it back before each call that is compared
+
+    @property
+    @abstractmethod
+    def origin(self) -> dict[str, Any]:
+        """Where a worker finds the model."""
+
+    def source(self, spare_path: Path) -> dict[str, Any]:
+        use = self.use
+        train = {"shapes": use.shapes, "labels": use.labels} if use.is_training else None
+        return {"origin": self.origin, "jit_compile": use.jit_compile, "train": train}
+
+    def opened(self, get_worker: GetWorker, spare_path: Path) -> KerasModel:
+        worker = get_worker()
+        if self.traced and self._traced_by == worker.settings.interpreter:
+            return self
+        other = self.used()
+        other._link(spare_path)
+        request = {"source": other.source(spare_path), "folder": str(spare_path)}
+        try:
+            other.facts = worker.job("keras_runtime", "open_model", "loading the model", **request)
+        except Rejected as error:
+            raise explained(error, self.use.custom_objects, self.use.is_training) from None
+        other.traced = Traced(spare_path, self.signatures[0], other.facts)
+        other._traced_by = worker.settings.interpreter
+        return other
+
+    def _link(self, spare_path: Path) -> None:
+        """For a file whose name would mislead Keras."""
+
+    def lost_from(self, original: Model) -> str | None:
+        assert isinstance(original, KerasModel)
+        before, after = original.facts, self.facts
+        if sorted(before.get("layer_names", [])) != sorted(after.get("layer_names", [])):
+            return "the names of its layers changed"
+        old, new = before.get("optimizer"), after.get("optimizer")
+        if old and (not new or old["type"] != new["type"]):
+            return f"it lost its compile settings: {after.get('uncompiled') or 'it has another optimizer'}"
+        is_kept = (
+            new
+            and old
+            and old["steps"] == new["steps"]
+            and math.isclose(old["state"], new["state"], rel_tol=1e-3)
+        )
+        return "it lost the state of its optimizer" if old and old["steps"] and not is_kept else None
+
+    def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
+        assert self.traced is not None
+        return self.traced.cut_out(op, shapes, path, lowering)
+
+    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+        raise Refusal(ONLY_LAYERS)
+
+    def retyped(self, names: Mapping[str, str], path: Path, get_worker: GetWorker) -> KerasModel | None:
+        """None if it has none of those types."""
+        config = policies.retyped(self.config, names)
+        if config == self.config and not self._has_unlisted(names):
+            return None
+        edit = Edit(config, names, loss_scaling=False if "mixed_float16" in names else None)
+        return self.edited(edit, path, get_worker)
+
+    def _has_unlisted(self, names: Mapping[str, str]) -> bool:
+        """Whether an edit reaches a layer with one of these policies that the configuration leaves out."""
+        return False
+
+    def mixed(self, policy: str, path: Path, get_worker: GetWorker) -> KerasModel:
+        config = policies.mixed(self.config, policy)
+        names = dict.fromkeys(["float32", "float64", "mixed_float16", "mixed_bfloat16"], policy)
+        if policies.retyped(config, policies.FROM_16_BITS) == config and not self._has_unlisted(names):
+            raise Refusal("Its configuration lists no layer but the output layer, which stays float32.")
+        return self.edited(Edit(config, names, loss_scaling=policy == "mixed_float16"), path, get_worker)
+
+    def with_layers(self, swaps: Mapping[str, Swap], path: Path, get_worker: GetWorker) -> KerasModel:
+        config, entries = swapped(self.config, swaps)
+        result = self.edited(Edit(config, swaps=entries), path, get_worker)
+        result.swaps = entries
+        return result
+
+    @abstractmethod
+    def edited(self, edit: Edit, path: Path, get_worker: GetWorker) -> KerasModel:
+        """A file is written to `path` and read back. Raises Refusal."""

@@ -1,0 +1,43 @@
+"""What a Keras model, or a tf.function, knows beyond its ops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """`weights` holds shapes, and is None until the model is loaded.
+
+    A layer that the user's own class makes is in no configuration, and so `is_stored` is False.
+    """
+
+    name: str
+    type: str
+    policy: str | None
+    config: Mapping[str, Any]
+    input_shape: tuple[int | None, ...] | None = None
+    weights: tuple[tuple[int, ...], ...] | None = None
+    is_stored: bool = True
+
+    @property
+    def compute_type(self) -> str | None:
+        return self.policy and self.policy.removeprefix("mixed_")
+
+    def made(self, op_name: str) -> bool:
+        return f"/{self.name}/" in f"/{op_name}/"
+
+
+@dataclass(frozen=True)
+class Network:
+    """`keras` is the major version, and None for a tf.function."""
+
+    keras: int | None
+    layers: tuple[Layer, ...]
+    jit_compile: bool
+    is_training: bool
+
+    def of_type(self, *types: str) -> list[Layer]:
+        return [layer for layer in self.layers if layer.type in types]

@@ -1,0 +1,75 @@
+"""What a Keras model in memory says about itself, as plain values."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+
+from .keras_library import (
+    all_layers,
+    inner_optimizer,
+    is_keras_3,
+    is_own,
+    keras_of,
+    optimizer_of,
+    optimizer_variables,
+    policy_of,
+    raw_variable,
+    steps_taken,
+    sublayers,
+)
+
+
+def describe_model(model: Any) -> dict[str, Any]:
+    keras = keras_of(model)
+    layers = [each for each in all_layers(model)[1:] if not isinstance(each, keras.Model)]
+    return {
+        "keras": "3" if is_keras_3(keras) else "2",
+        "layers": [_describe_layer(each) for each in layers],
+        "layer_names": [each.name for each in model.layers] if not is_own(type(model)) else [],
+        "jit_compile": bool(getattr(model, "jit_compile", False)),
+        "run_eagerly": bool(getattr(model, "run_eagerly", False)),
+        "optimizer": _describe_optimizer(optimizer_of(model)),
+    }
+
+
+def _describe_layer(layer: Any) -> dict[str, Any]:
+    try:
+        config = json.loads(json.dumps(layer.get_config(), default=str))
+    except Exception:  # a custom layer need not have one
+        config = {}
+    return {
+        "name": layer.name,
+        "type": type(layer).__name__,
+        "policy": policy_of(layer),
+        "config": config,
+        "input_shape": input_shape_of(layer),
+        "weights": [] if sublayers(layer) else [list(each.shape) for each in layer.weights],
+    }
+
+
+def input_shape_of(layer: Any) -> list[Any] | None:
+    """None unless the layer takes one tensor."""
+    readers: list[Any] = [lambda: layer.get_build_config()["input_shape"], lambda: layer.input_shape]
+    for read in readers:
+        try:
+            return [None if size is None else int(size) for size in read()]
+        except (AttributeError, KeyError, TypeError, ValueError):
+            continue
+    return None
+
+
+def _describe_optimizer(optimizer: Any) -> dict[str, Any] | None:
+    """`state` is one number that changes if any of its slots does."""
+    if not hasattr(optimizer, "get_config"):
+        return None
+    inner = inner_optimizer(optimizer)
+    slots = [raw_variable(each).numpy() for each in optimizer_variables(inner) if len(each.shape)]
+    return {
+        "type": type(inner).__name__,
+        "steps": steps_taken(inner),
+        "state": float(np.nan_to_num(sum(np.abs(each, dtype=np.float64).sum() for each in slots))),
+        "scales_loss": inner is not optimizer,
+    }

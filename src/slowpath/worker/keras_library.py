@@ -1,0 +1,119 @@
+"""Finding the Keras that wrote a model, and the few things that Keras 2 and Keras 3 spell differently."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+import runpy
+import sys
+from typing import Any
+
+PACKAGES = ("keras", "tf_keras", "tensorflow")
+
+
+def select(major: int) -> None:
+    """Before TensorFlow is imported, so that `tf.keras` in the user's code is that Keras too."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ["TF_USE_LEGACY_KERAS"] = str(int(major == 2 and bool(importlib.util.find_spec("tf_keras"))))
+
+
+def import_keras(major: int) -> Any:
+    if major == 2 and importlib.util.find_spec("tf_keras"):
+        return importlib.import_module("tf_keras")
+    keras = importlib.import_module("tensorflow").keras
+    if is_keras_3(keras) != (major == 3):
+        raise ImportError(f"no Keras {major}")
+    return importlib.import_module("keras") if major == 3 else keras
+
+
+def keras_of(model: Any) -> Any:
+    """None for anything but a Keras model."""
+    for kind in type(model).__mro__:
+        package = kind.__module__.partition(".")[0]
+        if kind.__name__ == "Model" and package in PACKAGES:
+            library = importlib.import_module(package)
+            return library.keras if package == "tensorflow" else library
+    return None
+
+
+def is_keras_3(keras: Any) -> bool:
+    return hasattr(keras, "ops")
+
+
+def is_own(thing: Any) -> bool:
+    """Whether a class or a function is the user's, and not Keras's or TensorFlow's."""
+    return (getattr(thing, "__module__", None) or "").partition(".")[0] not in PACKAGES
+
+
+def custom_objects_in(path: str, keras: Any) -> dict[str, Any]:
+    """The classes and functions that a Python file defines or imports, and those in its `custom_objects`."""
+    before = {name: module for name, module in sys.modules.items() if name.partition(".")[0] == "keras"}
+    aliases = {name[3:]: each for name, each in sys.modules.items() if name.partition(".")[0] == "tf_keras"}
+    if keras.__name__ != "tf_keras":
+        aliases = {}
+    sys.path.insert(0, os.path.dirname(path))
+    sys.modules.update(aliases)  # code written for Keras 2 says `import keras`
+    try:
+        names = runpy.run_path(path, run_name="custom_objects")
+    finally:
+        for name in aliases:
+            del sys.modules[name]
+        sys.modules.update(before)
+    found = {name: each for name, each in names.items() if callable(each) and is_own(each)}
+    for table in (names.get("custom_objects"), names.get("CUSTOM_OBJECTS")):
+        found.update(table if isinstance(table, dict) else {})
+    return found
+
+
+def all_layers(layer: Any) -> list[Any]:
+    """The layer and all inside it, parents first. Keras 2 counts metrics as layers."""
+    return [each for each in layer._flatten_layers() if not hasattr(each, "update_state")]
+
+
+def sublayers(layer: Any) -> list[Any]:
+    inside = layer._flatten_layers(recursive=False, include_self=False)
+    return [each for each in inside if not hasattr(each, "update_state")]
+
+
+def policy_of(layer: Any) -> str:
+    return str((getattr(layer, "dtype_policy", None) or layer._dtype_policy).name)
+
+
+def raw_variable(variable: Any) -> Any:
+    """The tf.Variable inside Keras 3's variable, or inside Keras 2's self-casting one."""
+    for name in ("_value", "_variable"):
+        if name in vars(variable):
+            return vars(variable)[name]
+    return variable
+
+
+def optimizer_of(model: Any) -> Any:
+    return getattr(model, "optimizer", None)
+
+
+def inner_optimizer(optimizer: Any) -> Any:
+    """Without loss scaling."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
+def optimizer_variables(optimizer: Any) -> list[Any]:
+    variables = optimizer.variables
+    return list(variables if isinstance(variables, list) else variables())
+
+
+def steps_taken(optimizer: Any) -> int:
+    counter = vars(optimizer).get("_iterations", vars(optimizer).get("iterations"))
+    return 0 if counter is None else int(raw_variable(counter).numpy())
+
+
+def symbolic_inputs(model: Any) -> list[Any]:
+    """Empty for a subclassed model, and for one that is not built."""
+    try:
+        return list(model.inputs or [])
+    except (AttributeError, ValueError):
+        return []
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(getattr(dtype, "name", dtype))

@@ -1,0 +1,93 @@
+"""`cast` of a Keras model. A file is converted from its configuration, whether or not it loads."""
+
+from __future__ import annotations
+
+from slowpath.formats.keras.model import KerasModel
+from slowpath.formats.model import Model
+from slowpath.formats.output import Destination
+from slowpath.measure.bench import Bench
+from slowpath.measure.runner import Runner
+from slowpath.measure.subject import Whole, run_whole
+from slowpath.results.errors import CannotRun, Refusal, SlowpathError
+from slowpath.results.findings import RewriteOutcome
+from slowpath.results.measurements import Outputs
+from slowpath.results.report import Report
+from slowpath.results.wording import count
+from slowpath.rewrites.float32 import NOTHING_TO_WIDEN, all_to_float32
+from slowpath.rewrites.mixed_policy import to_mixed_policy
+from slowpath.rules import half_precision_on_cpu
+from slowpath.workflows.job import Job
+from slowpath.workflows.shipping import hand_back_unchanged, note_batch_1, publish
+
+RULE = half_precision_on_cpu.NAME
+
+
+def cast_keras(job: Job, dtype: str, destination: Destination | None) -> Report:
+    rewrite, report = all_to_float32() if dtype == "float32" else to_mixed_policy(dtype), job.report
+    with job.bench(opens=False) as bench:
+        original = _original(job, bench)
+        bench.say("Converting the model")
+        try:
+            result = rewrite.apply(job.model, bench)
+        except Refusal as refusal:
+            if str(refusal) != NOTHING_TO_WIDEN:
+                raise SlowpathError(str(refusal), "" if job.model.host else rewrite.in_source) from None
+            report.rewrites = [RewriteOutcome(rewrite.name, RULE, False, str(refusal))]
+            _note_what_is_left(job, job.model)
+            if destination is None and isinstance(original, Whole):
+                hand_back_unchanged(job, original)
+            else:
+                publish(job, bench, job.model, destination)
+            return report
+        tolerance = job.tolerance_for(rewrite)
+        if isinstance(original, Whole):
+            result, outputs = _verify(job, original, result, tolerance)
+        else:
+            outputs = Outputs(
+                "unproven", None, tolerance, f"the original was not run. {original}".rstrip(".")
+            )
+        is_kept, report.outputs = outputs.verdict != "different", outputs
+        reason = "Asked for." if is_kept else "Its outputs differ."
+        report.rewrites = [RewriteOutcome(rewrite.name, RULE, is_kept, reason, (), report.speedup, outputs)]
+        if is_kept:
+            if dtype == "float32":
+                _note_what_is_left(job, result)
+            publish(job, bench, result, destination)
+    return report
+
+
+def _original(job: Job, bench: Bench) -> Whole | CannotRun:
+    if not job.model.side_effects or job.options.trust:
+        bench.start_spares(2)
+    try:
+        job.open(bench)
+        whole = run_whole(bench, job.model, job.graph, job.request)
+    except CannotRun as error:
+        if job.model.host:
+            raise
+        return error
+    job.describe(whole)
+    return whole
+
+
+def _verify(job: Job, original: Whole, result: Model, tolerance: float) -> tuple[Model, Outputs]:
+    reference = original.reference
+    original.bench.say("Verifying the outputs")
+    try:
+        runner = Runner(original.bench, result)
+    except CannotRun as error:
+        reason = f"the result does not load. {error.message.rstrip('.')}"
+        return result, Outputs("different", None, tolerance, reason)
+    outputs = reference.check(runner, tolerance)
+    if outputs.verdict != "different":
+        converted = Whole(runner, original.workload)
+        job.report.speedup = original.speedup_of(converted)
+        note_batch_1(job, original, converted)
+        job.report.time = original.timing
+    return runner.model, outputs
+
+
+def _note_what_is_left(job: Job, result: Model) -> None:
+    assert isinstance(result, KerasModel)
+    if left := half_precision_on_cpu.half_ops(result.graph()):
+        job.caveat(f"Its own code names a 16-bit type, which stays in {count(len(left), 'op')}.")
