@@ -4,14 +4,16 @@ PIP := $(BIN)/python -m pip install --quiet
 # The pins hold for the Python that they were resolved on; on another, pip picks the versions.
 PINS = $$($(BIN)/python -c 'import sys; print("-c constraints.txt" * (sys.version_info[:2] == (3, 11)))')
 OLD := .venv-tf2.15
+KERAS2 := .venv-keras2
 
 .PHONY: demo test test-quick lint bench calibrate clean
 
 demo: .venv/.base
 	$(BIN)/slowpath demo
 
-test: .venv/.full $(OLD)/.tried
+test: .venv/.full $(KERAS2)/.tried
 	$(BIN)/pytest
+	test ! -x $(KERAS2)/bin/pytest || $(KERAS2)/bin/pytest tests/keras_models
 
 test-quick: .venv/.full
 	$(BIN)/pytest tests/plain tests/litert/test_transposed_conv_rewrite.py
@@ -29,7 +31,7 @@ calibrate: .venv/.full
 	$(BIN)/python benchmarks/calibrate.py
 
 clean:
-	rm -rf .venv $(OLD) build
+	rm -rf .venv $(OLD) $(KERAS2) build
 
 .venv/.base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -51,4 +53,15 @@ $(OLD)/.tried:
 			break; \
 		fi; \
 	done
+	touch $@
+
+# That TensorFlow with slowpath on top, for live Keras 2 models.
+SITE = -c 'import sysconfig; print(sysconfig.get_paths()["purelib"])'
+$(KERAS2)/.tried: $(OLD)/.tried pyproject.toml
+	mkdir -p $(KERAS2)
+	if test -x $(OLD)/bin/python && $(OLD)/bin/python -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then \
+		$(OLD)/bin/python -m venv $(KERAS2) && \
+		$(OLD)/bin/python $(SITE) > "$$($(KERAS2)/bin/python $(SITE))/tensorflow.pth" && \
+		$(KERAS2)/bin/python -m pip install --quiet -c constraints-keras2.txt -e . hypothesis pytest; \
+	fi
 	touch $@

@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from slowpath.workflows.check import check
     from slowpath.workflows.compare import compare
     from slowpath.workflows.fix import fix
+    from slowpath.workflows.run import run
 
-__all__ = ["Options", "Report", "SlowpathError", "cast", "check", "compare", "fix"]
+__all__ = ["Options", "Report", "SlowpathError", "cast", "check", "compare", "fix", "run"]
 
 # Imported on first use, so that `slowpath --help` does not wait for NumPy.
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "check": "workflows.check",
     "compare": "workflows.compare",
     "fix": "workflows.fix",
+    "run": "workflows.run",
 }
 
 

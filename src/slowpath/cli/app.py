@@ -178,6 +178,26 @@ def compare(
     _run("compare", locals())
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python script. Options go before it.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARG]...", help="For the script.")] = None,
+    steps: Annotated[
+        int | None, typer.Option(metavar="N", help="End the script after N steps of any one loop.")
+    ] = None,
+    python: flag.Python = None,
+    ignore: flag.Ignore = None,
+    budget: flag.Budget = None,
+    runs: flag.Runs = None,
+    json: flag.Json = False,
+    exit_zero: flag.ExitZero = False,
+    verbose: flag.Verbose = False,
+) -> None:
+    """Run a script unchanged, and report on its Keras and tf.function calls."""
+    flags = {**locals(), "output_to_stderr": json}
+    _run("run", {"paths": [flags.pop("script")], **flags})
+
+
 @app.command()
 def explain(rule: Annotated[str | None, typer.Argument(metavar="[RULE]")] = None) -> None:
     """Show a rule's page, or list the rules."""

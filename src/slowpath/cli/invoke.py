@@ -40,9 +40,10 @@ def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:
     as_json, exit_zero = arguments.pop("json", False), arguments.pop("exit_zero", False)
     out, err, worst = Console(highlight=False), Console(stderr=True, highlight=False), 0
     for number, path in enumerate(paths):
-        with _progress(err) as progress:
+        with _progress(err, at_once=verb != "run") as progress:
             report = _call(verb, path, {**arguments, "progress": progress})
-        worst = max(worst, report.exit_code)
+        is_excused = exit_zero and report.exit_code == 1 and not (report.script and report.script.status)
+        worst = max(worst, 0 if is_excused else report.exit_code)
         if as_json:
             print(json.dumps(report.to_dict(), allow_nan=False), flush=True)
         elif report.environment.format:
@@ -51,7 +52,7 @@ def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:
             print_report(report, out, _repeated(arguments))
         if report.error:
             print_failure(report.error, err)
-    return 0 if exit_zero and worst == 1 else worst
+    return worst
 
 
 def _call(verb: str, path: str, arguments: dict[str, Any]) -> Report:
@@ -95,11 +96,21 @@ def _repeated(arguments: Mapping[str, Any]) -> list[str]:
 
 
 @contextmanager
-def _progress(console: Console) -> Iterator[Callable[[str], None]]:
+def _progress(console: Console, at_once: bool) -> Iterator[Callable[[str], None]]:
     """A spinner on a terminal. In a log, a line now and then once the work has proved long."""
     if console.is_terminal:
-        with console.status("Reading the model", refresh_per_second=3) as status:
-            yield lambda doing: status.update(Text(doing))
+        status = console.status("Reading the model", refresh_per_second=3)
+
+        def spin(doing: str) -> None:
+            status.update(Text(doing))
+            status.start()
+
+        try:
+            if at_once:  # otherwise the terminal is a script's for now
+                status.start()
+            yield spin
+        finally:
+            status.stop()
         return
     last = time.monotonic()
 

@@ -31,6 +31,10 @@ class _Shared:
     spares: dict[Settings, list[Worker]] = field(default_factory=dict)
 
 
+def patience_for(options: Options) -> float:
+    return (15 + 3 * options.budget) * (SLOWER_TO_TRAIN if options.train else 1)
+
+
 @contextmanager
 def open_bench(
     options: Options, runtime: str, keras: int | None = None, host: Worker | None = None
@@ -44,7 +48,7 @@ def open_bench(
         runtime=runtime,
         threads=options.threads,
         device=options.device,
-        patience=(15 + 3 * options.budget) * (SLOWER_TO_TRAIN if options.train else 1),
+        patience=patience_for(options),
         verbose=options.verbose,
         keras=keras,
     )

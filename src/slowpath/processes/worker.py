@@ -74,6 +74,8 @@ class Worker:
                 f"{settings.interpreter} cannot be started: {error.strerror}.",
                 "Give --python the path of a Python interpreter.",
             ) from None
+        assert self._process.stdin is not None
+        self._requests: IO[bytes] = self._process.stdin
         self._log_reader = threading.Thread(target=self._read_log, args=[self._process.stderr], daemon=True)
         self._log_reader.start()
         threading.Thread(target=self._read_replies, args=[self._process.stdout], daemon=True).start()
@@ -119,14 +121,12 @@ class Worker:
         if self.alive:
             end_group(self._process)
         with contextlib.suppress(OSError):
-            assert self._process.stdin is not None
-            self._process.stdin.close()
+            self._requests.close()
 
     def _send(self, do: str, **arguments: Any) -> None:
-        assert self._process.stdin is not None
         with contextlib.suppress(OSError, ValueError):  # a dead worker shows in the missing reply
-            self._process.stdin.write(json.dumps({"do": do, **arguments}).encode() + b"\n")
-            self._process.stdin.flush()
+            self._requests.write(json.dumps({"do": do, **arguments}).encode() + b"\n")
+            self._requests.flush()
 
     def _receive(self, doing: str, patience: float) -> Any:
         try:

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from slowpath.report.comparison import comparison_sections
 from slowpath.report.pieces import indented, op_names, outputs_line, plain
+from slowpath.report.script import script_section
 from slowpath.results.errors import Failure
 from slowpath.results.findings import Finding
 from slowpath.results.measurements import OpTime
@@ -22,6 +23,7 @@ from slowpath.results.wording import count, listed, milliseconds, percent, shape
 
 MOST_ROWS, SMALLEST_SHARE = 6, 0.01
 UNWRAPPED = 4000
+DIAGNOSING = ("check", "run")
 
 
 def print_report(report: Report, console: Console, flags: Sequence[str] = ()) -> None:
@@ -30,6 +32,7 @@ def print_report(report: Report, console: Console, flags: Sequence[str] = ()) ->
         sections = [_header(report), *comparison_sections(report), _switches(report), _caveats(report)]
     else:
         sections = [
+            script_section(report),
             _header(report),
             _ops(report),
             _switches(report),
@@ -56,6 +59,11 @@ def print_failure(failure: Failure, console: Console) -> None:
 
 def _header(report: Report) -> Iterator[RenderableType]:
     env, time = report.environment, report.time
+    title = report.input
+    if report.script:
+        if not (report.script.model and env.runtime):
+            return
+        title = f"The model at {report.script.model.where}"
     facts = ["read, not run"]
     if env.runtime:
         device = f"{env.processor} ({env.instruction_set})" if env.device == "cpu" else ""
@@ -68,7 +76,7 @@ def _header(report: Report) -> Iterator[RenderableType]:
         facts.append(f"training with {env.loss}")
     elif env.signature not in ("serving_default", "default", "train"):
         facts.append(f"signature {env.signature}")
-    yield plain(report.input, "bold") + plain("   " + ", ".join([*facts, *inputs]))
+    yield plain(title, "bold") + plain("   " + ", ".join([*facts, *inputs]))
     if time and not report.sides:
         interval = (
             f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
@@ -81,7 +89,7 @@ def _header(report: Report) -> Iterator[RenderableType]:
 
 
 def _ops(report: Report) -> Iterator[RenderableType]:
-    if report.command != "check":
+    if report.command not in DIAGNOSING or not (report.ops or report.op_counts):
         return
     if not report.ops:
         common = sorted(report.op_counts.items(), key=lambda item: -item[1])
@@ -117,7 +125,7 @@ def _rate(ops: list[OpTime]) -> str:
 def _switches(report: Report) -> Iterator[RenderableType]:
     engaged = {"yes": "engaged", "partly": "partly engaged", "no": "not engaged", "unknown": "unknown"}
     effect = {"faster": ", faster", "same": ", no effect", "slower": ", slower", "unknown": ""}
-    for switch in report.switches if report.command in ("check", "compare") else []:
+    for switch in report.switches if report.command in (*DIAGNOSING, "compare") else []:
         state = f" {engaged[switch.engaged]}{effect[switch.effect]} ({switch.basis}): {switch.reason}"
         yield plain(switch.name, "bold") + plain(state)
 
@@ -125,9 +133,9 @@ def _switches(report: Report) -> Iterator[RenderableType]:
 def _diagnosis(report: Report, flags: Sequence[str]) -> Iterator[Iterator[RenderableType]]:
     for finding in report.findings:
         yield _finding(finding, report, flags, is_note=False)
-    for note in report.notes if report.command == "check" else []:
+    for note in report.notes if report.command in DIAGNOSING else []:
         yield _finding(note, report, flags, is_note=True)
-    if report.command == "check" and not report.findings and not report.error:
+    if report.command in DIAGNOSING and not report.exit_code:
         yield iter(
             [
                 plain(
@@ -141,9 +149,9 @@ def _finding(
     finding: Finding, report: Report, flags: Sequence[str], is_note: bool
 ) -> Iterator[RenderableType]:
     title = plain(f"note: {finding.rule}", "bold") if is_note else plain(finding.rule, "bold yellow")
-    yield title + plain(f" ({finding.basis})  {op_names(finding.ops)}")
+    yield title + plain(f" ({finding.basis})  {op_names(finding.ops)}".rstrip())
     yield indented(finding.message)
-    if report.command == "check" and not is_note:
+    if report.command in DIAGNOSING and not is_note:
         if finding.fixable:
             command = plain(_fix_line(finding, report, flags))
             command.no_wrap, command.overflow = True, "ignore"  # a line break would spoil pasting it
@@ -171,7 +179,7 @@ def _fix_command(report: Report, flags: Sequence[str]) -> str:
 
 
 def _outcome(report: Report) -> Iterator[RenderableType]:
-    if report.command == "check" or report.error:
+    if report.command not in ("fix", "cast") or report.error:
         return
     for rewrite in report.rewrites:
         if report.command == "fix" or not rewrite.outputs:

@@ -10,6 +10,7 @@ from slowpath.results.comparison import Blame, Comparison, Gate, Side
 from slowpath.results.errors import Failure
 from slowpath.results.findings import Finding, RewriteOutcome, Switch
 from slowpath.results.measurements import Ceilings, OpTime, Outputs, Speedup, Timing
+from slowpath.results.script import ScriptRun
 
 SCHEMA = 1
 
@@ -66,13 +67,16 @@ class Report:
     comparisons: list[Comparison] = field(default_factory=list)
     gate: Gate | None = None
     repro: str | None = None
+    script: ScriptRun | None = None
     model: Any = field(default=None, repr=False, compare=False)  # from `fix` or `cast` of a live model
 
     @property
     def exit_code(self) -> int:
+        if self.script and self.script.status:
+            return self.script.status
         if self.error:
             return 2
-        if self.command == "check":
+        if self.command in ("check", "run"):
             return int(bool(self.findings))
         verdicts = [
             each.verdict for each in (self.outputs, self.gate, *(c.outputs for c in self.comparisons)) if each

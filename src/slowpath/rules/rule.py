@@ -11,6 +11,7 @@ from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
 from slowpath.results.findings import Finding, Switch
 from slowpath.results.measurements import OpTime, Profile, Speedup, UnseenShape
+from slowpath.results.script import ScriptRun
 from slowpath.rewrites.rewrite import Rewrite
 
 FINDING_SHARE = 0.10  # a cause worth less of the run than this is a note
@@ -27,6 +28,7 @@ class Evidence:
     runtime_title: str | None = None
     lacks_xnnpack: bool = False
     profile: Profile | None = None
+    script: ScriptRun | None = None
     partitions: list[list[Op]] | None = None
     trials: Mapping[str, Speedup] = field(default_factory=dict)  # by rule: what its first rewrite gained
     unseen_shape: UnseenShape | None = None

@@ -10,6 +10,7 @@ from slowpath.graph.shapes import Sizes
 from slowpath.graph.view import Graph, Op, Tensor
 from slowpath.results.measurements import Backend
 from slowpath.traces.events import Spent
+from slowpath.traces.filter_gradients import FilterGradients
 from slowpath.traces.xplane import OpEvent
 
 REWRITTEN_TYPE = re.compile(r"^_+(Mkl|Zen)?(Native)?(PadWith)?(Fused(?!BatchNorm))?|WithBias$")
@@ -61,12 +62,13 @@ def attribute_events(graph: Graph, events: Iterable[OpEvent], calls: int) -> lis
     for event in events:
         if event.type not in PLUMBING:
             grouped[event.name, event.type, event.under_xla].append(event.ms)
-    index = NameIndex(graph)
+    index, gradients = NameIndex(graph), FilterGradients(graph)
     rows: dict[str, Spent] = {}
     for (name, runtime_type, under_xla), times in grouped.items():
         op, kind = index.find(name), REWRITTEN_TYPE.sub("", runtime_type)
         if op and op.type != kind:
             op = _heavy_source(op) if HEAVY_TYPE.search(kind) else None
+        op = op or gradients.find(name)
         name, kind = (
             (op.name, op.type) if op else (re.sub(r"(Stateful)?PartitionedCall(_\d+)?/", "", name), kind)
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from slowpath.formats.tensorflow.protos import message
+from slowpath.traces.filter_gradients import nameless_convolution
 
 OP_EVENT = re.compile(r"([^\s:]+):(_*[A-Z]\w*)")
 HEAVY_INSTRUCTIONS = ("convolution", "dot")
@@ -72,7 +73,9 @@ def _xla_origins(space: Any) -> Iterator[tuple[tuple[str, str], tuple[str, str]]
                 computations = {each.id: each for each in module.computations}
                 for computation in module.computations:
                     for instruction in computation.instructions:
-                        yield (module.name, instruction.name), _origin(instruction, computations)
+                        sized = nameless_convolution(instruction, computation.instructions, computations)
+                        origin = (sized, "XLA convolution") if sized else _origin(instruction, computations)
+                        yield (module.name, instruction.name), origin
 
 
 def _origin(instruction: Any, computations: dict[int, Any]) -> tuple[str, str]:

@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any
+from typing import IO, Any
 
 PACKAGE = "slowpath_worker"
 PR_SET_PDEATHSIG = 1
@@ -55,16 +55,24 @@ def answer(service: Any, request: dict[str, Any]) -> dict[str, Any]:
         return {"error": str(error), "kind": type(error).__name__}
 
 
+def reply(replies: IO[bytes], message: dict[str, Any]) -> None:
+    marker = importlib.import_module(PACKAGE + ".protocol").MARKER
+    replies.write(b"\n" + marker + json.dumps(message).encode() + b"\n")
+    replies.flush()
+
+
+def serve(requests: IO[str], replies: IO[bytes]) -> None:
+    service = importlib.import_module(PACKAGE + ".service").Service()
+    for line in requests:
+        reply(replies, answer(service, json.loads(line)))
+
+
 def main() -> None:
     die_with_parent(int(sys.argv[1]))
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever the runtime prints must not mix with the replies
     import_own_package()
-    marker = importlib.import_module(PACKAGE + ".protocol").MARKER
-    service = importlib.import_module(PACKAGE + ".service").Service()
-    for line in sys.stdin:
-        replies.write(b"\n" + marker + json.dumps(answer(service, json.loads(line))).encode() + b"\n")
-        replies.flush()
+    serve(sys.stdin, replies)
     os._exit(0)
 
 

@@ -57,15 +57,13 @@ def make_ready(bench: Bench, model: KerasModel) -> Ready:
     rows = _rows(request, graph)
     is_ours = not model.keeps_batch if isinstance(model, LiveModel) and model.samples else rows is None
     if is_ours and input_shapes.has_free_batch(graph) and (is_training or request.samples):
-        rows = _affordable(graph, request, options, is_training, rows or DEFAULT_BATCH)
+        wanted = rows or DEFAULT_BATCH
+        rows = _affordable(graph, request, options, is_training, wanted)
         request = replace(
             request, samples=[{k: v[:rows] for k, v in each.items()} for each in request.samples]
         )
-        if rows < DEFAULT_BATCH:
-            how = "batch_size" if model.host else "--shape"
-            caveats.append(
-                f"The batch is {rows}, to fit the budget or the data; {how} sets the one that you use."
-            )
+        if rows < wanted:
+            caveats.append(f"The batch is {rows}, not {wanted}: a larger one does not fit the budget.")
     if not is_training:
         return Ready(called, request, caveats)
 

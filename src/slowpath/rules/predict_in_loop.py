@@ -1,0 +1,50 @@
+from __future__ import annotations
+
+from slowpath.results.findings import Finding
+from slowpath.results.wording import milliseconds
+from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+
+NAME = "predict-in-loop"
+PAGE = """\
+## What it finds
+
+A line of a script that calls `model.predict` again and again, on one batch or less. Only `slowpath run`
+sees it.
+
+## Why it is slow
+
+Each call builds a `tf.data` pipeline, callbacks and a progress bar, which takes tens of milliseconds however
+small the model. After the script ends, slowpath times a direct call on the same data, and compares.
+
+## Fix the source
+
+```python
+serve = tf.function(lambda x: model(x, training=False))  # once
+y = serve(x).numpy()  # was model.predict(x)
+```
+
+In Keras 3, `model.predict_on_batch(x)` does the same; in Keras 2 it still builds a pipeline.
+If the inputs are all known beforehand, stack them and call `predict` once.
+"""
+WORTH_A_CHANGE = 2.0
+
+
+def detect(evidence: Evidence) -> Diagnosis:
+    diagnosis, script = Diagnosis(), evidence.script
+    for seen in script.predicts if script else ():
+        assert script is not None
+        if not seen.direct_seconds or seen.call_seconds < WORTH_A_CHANGE * seen.direct_seconds:
+            continue
+        share = script.share(seen.calls * (seen.call_seconds - seen.direct_seconds))
+        message = (
+            f"{seen.where} calls predict() {seen.calls} times on a single batch, at "
+            f"{milliseconds(seen.call_seconds * 1e3)} ms each. Call model(x) inside a tf.function, which "
+            f"takes {milliseconds(seen.direct_seconds * 1e3)} ms (in Keras 3, predict_on_batch does that), "
+            "or pass all the inputs to one predict()."
+        )
+        finding = Finding(NAME, "measured", (), message, False, share, file=seen.file, line=seen.line)
+        diagnosis.add(finding, share >= FINDING_SHARE)
+    return diagnosis
+
+
+RULE = Rule(NAME, "predict() is called for one batch at a time.", PAGE, detect)

@@ -1,0 +1,119 @@
+"""`slowpath run` on real scripts."""
+
+import json
+import subprocess
+
+import pytest
+from support.command import COMMAND
+
+START = """\
+import sys, time, numpy as np, tensorflow as tf
+keras = tf.keras
+model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(16, "relu"), keras.layers.Dense(2)])
+model.compile("sgd", "mse")
+x, y = np.random.rand(64, 8).astype("float32"), np.random.rand(64, 2).astype("float32")
+data = tf.data.Dataset.from_tensor_slices((x, y)).batch(8)
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    def call(source, *flags, arguments=()):
+        (tmp_path / "train.py").write_text(source)
+        command = [*COMMAND, "run", "--json", "--runs", "2", *flags, "train.py", *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=400)
+        return done, json.loads(done.stdout)
+
+    return call
+
+
+def causes(report):
+    return {
+        (each["rule"], each["file"], each["line"]): each["message"]
+        for each in report["findings"] + report["notes"]
+    }
+
+
+def test_each_cause_comes_with_its_line(run):
+    _, report = run(
+        START
+        + """\
+slow = data.filter(lambda a, b: tf.reshape(tf.numpy_function(lambda: not time.sleep(.05), [], bool), []))
+model.fit(slow, epochs=2, verbose=0)
+for row in x[:12]:
+    model.predict(row[None], verbose=0)
+scaled = tf.function(lambda v, rate: model(v) * rate)
+for rate in range(12):
+    scaled(x, float(rate))
+for rows in range(1, 12):
+    tf.function(lambda v: v + 1)(x)
+step = tf.function(lambda a, b: model(a) - b)
+for a, b in slow:
+    step(a, b)
+"""
+    )
+    found = causes(report)
+    lines = [
+        ("input-bound", 8),
+        ("predict-in-loop", 10),
+        ("retracing", 13),
+        ("retracing", 15),
+        ("input-bound", 17),
+    ]
+    assert set(found) == {(rule, "train.py", line) for rule, line in lines}
+    assert "tf.constant(rate)" in found["retracing", "train.py", 13]
+    assert "outside the loop" in found["retracing", "train.py", 15]
+
+
+def test_a_healthy_script_runs_unchanged_and_gets_no_finding(run, tmp_path):
+    source = (
+        START
+        + """\
+import atexit
+print("given", sys.argv, __name__)
+log = open("log.txt", "w")
+log.write("not flushed")
+model.fit(data.prefetch(2), epochs=3, validation_data=data, verbose=0)
+model.predict(x, batch_size=4, verbose=0)
+weights = model.get_weights()
+atexit.register(lambda: print("same", all((a == b).all() for a, b in zip(weights, model.get_weights()))))
+"""
+    )
+    done, report = run(source, arguments=["--steps", "3"])
+    assert (done.returncode, report["findings"]) == (0, [])
+    assert "given ['train.py', '--steps', '3'] __main__" in done.stderr
+    assert "same True" in done.stderr
+    assert (tmp_path / "log.txt").read_text() == "not flushed"
+    assert (report["script"]["loops"][0]["steps"], bool(report["time"])) == (24, True)
+
+
+def test_steps_ends_the_script_and_the_model_rules_run(run, tmp_path):
+    source = START.replace('Dense(16, "relu")', 'Dense(16, "relu", dtype="float64")')
+    done, report = run(
+        source + "model.fit(x, y, epochs=10**6, verbose=0)\nopen('saved', 'w')\n", "--steps", "9"
+    )
+    assert (report["script"]["was_stopped"], report["script"]["loops"][0]["steps"]) == (True, 9)
+    assert not (tmp_path / "saved").exists()
+    assert "float64" in causes(report)["float64-compute", "train.py", 7]
+    assert done.returncode in (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("source", "status"),
+    [
+        ("raise KeyError('mine')", 1),
+        ("import sys; sys.exit(7)", 7),
+        ("import os; os.abort()", 134),
+        ("x = (", 1),
+    ],
+)
+def test_a_failing_status_passes_through(run, source, status):
+    done, report = run(source, "--exit-zero")
+    assert done.returncode == report["script"]["status"] == status
+    assert "slowpath" not in done.stderr
+
+
+def test_a_script_with_nothing_to_watch_gets_the_library_call(run):
+    done, report = run("print('hello')")
+    assert (done.returncode, done.stderr.splitlines()[0]) == (2, "hello")
+    assert "slowpath.check(" in report["error"]["next_step"]
