@@ -12,10 +12,11 @@ if TYPE_CHECKING:
     from slowpath.workflows.cast import cast
     from slowpath.workflows.check import check
     from slowpath.workflows.compare import compare
+    from slowpath.workflows.env import env
     from slowpath.workflows.fix import fix
     from slowpath.workflows.run import run
 
-__all__ = ["Options", "Report", "SlowpathError", "cast", "check", "compare", "fix", "run"]
+__all__ = ["Options", "Report", "SlowpathError", "cast", "check", "compare", "env", "fix", "run"]
 
 # Imported on first use, so that `slowpath --help` does not wait for NumPy.
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "cast": "workflows.cast",
     "check": "workflows.check",
     "compare": "workflows.compare",
+    "env": "workflows.env",
     "fix": "workflows.fix",
     "run": "workflows.run",
 }

@@ -48,12 +48,15 @@ def _root(
 @app.command()
 def check(
     paths: Annotated[
-        list[str],
-        typer.Argument(metavar="MODEL", help="SavedModels, GraphDefs, .tflite, .keras or .h5 files."),
+        list[str], typer.Argument(metavar="PATH", help="Models, logs or profiles; - is standard input.")
     ],
     static: Annotated[bool, typer.Option("--static", help="Only read the model; run nothing.")] = False,
+    trace: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A profile of this model, taken elsewhere.")
+    ] = None,
     python: flag.Python = None,
     device: flag.Device = None,
+    target: flag.Target = None,
     threads: flag.Threads = None,
     signature: flag.Signature = None,
     shape: flag.Shape = None,
@@ -85,6 +88,7 @@ def fix(
     ] = False,
     python: flag.Python = None,
     device: flag.Device = None,
+    target: flag.Target = None,
     threads: flag.Threads = None,
     signature: flag.Signature = None,
     shape: flag.Shape = None,
@@ -116,6 +120,7 @@ def cast(
     cast_io: Annotated[bool, typer.Option("--cast-io", help="Change 16-bit inputs and outputs too.")] = False,
     python: flag.Python = None,
     device: flag.Device = None,
+    target: flag.Target = None,
     threads: flag.Threads = None,
     signature: flag.Signature = None,
     shape: flag.Shape = None,
@@ -131,7 +136,7 @@ def cast(
     exit_zero: flag.ExitZero = False,
     verbose: flag.Verbose = False,
 ) -> None:
-    """Change the type that a model computes in, without its source."""
+    """Save a model as float32 or in mixed precision, without its source."""
     _run("cast", locals())
 
 
@@ -139,13 +144,14 @@ def cast(
 def compare(
     model: flag.Model,
     other: Annotated[
-        str | None, typer.Argument(metavar="[OTHER]", help="A second model, of any format.")
+        str | None, typer.Argument(metavar="[OTHER]", help="A second model, of any format, or a second log.")
     ] = None,
     switch: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
-            help="Off against on: xla, onednn, xnnpack, litert, quantization, mixed-float16, mixed-bfloat16.",
+            help="Off against on: xla, onednn, xnnpack, litert, quantization, mixed-float16, mixed-bfloat16."
+            " With --target: tf32, amp.",
         ),
     ] = None,
     python: Annotated[
@@ -158,6 +164,7 @@ def compare(
     ] = None,
     verify: Annotated[bool, typer.Option(help="Compare the outputs too.")] = True,
     device: flag.Device = None,
+    target: flag.Target = None,
     threads: flag.Threads = None,
     signature: flag.Signature = None,
     shape: flag.Shape = None,
@@ -196,6 +203,18 @@ def run(
     """Run a script unchanged, and report on its Keras and tf.function calls."""
     flags = {**locals(), "output_to_stderr": json}
     _run("run", {"paths": [flags.pop("script")], **flags})
+
+
+@app.command()
+def env(
+    python: flag.Python = None,
+    ignore: flag.Ignore = None,
+    json: flag.Json = False,
+    exit_zero: flag.ExitZero = False,
+    verbose: flag.Verbose = False,
+) -> None:
+    """Show the hardware and runtimes, and settings that do nothing or do harm."""
+    _run("env", {**locals(), "paths": [""]})
 
 
 @app.command()

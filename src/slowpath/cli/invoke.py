@@ -24,6 +24,7 @@ QUIET_SECONDS = 10.0
 REPEATED_FLAGS = (
     "python",
     "device",
+    "target",
     "threads",
     "signature",
     "shape",
@@ -46,7 +47,7 @@ def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:
         worst = max(worst, 0 if is_excused else report.exit_code)
         if as_json:
             print(json.dumps(report.to_dict(), allow_nan=False), flush=True)
-        elif report.environment.format:
+        elif report.environment.format or report.machine:
             if number:
                 out.print()
             print_report(report, out, _repeated(arguments))
@@ -59,7 +60,7 @@ def _call(verb: str, path: str, arguments: dict[str, Any]) -> Report:
     try:
         if "shape" in arguments:
             arguments["shape"] = dict(map(parse_shape, arguments["shape"])) or None
-        report: Report = getattr(slowpath, verb)(path, **arguments)
+        report: Report = getattr(slowpath, verb)(*([] if verb == "env" else [path]), **arguments)
     except SlowpathError as error:
         return error.report or Report(verb, path, error=Failure(error.message, error.next_step))
     except MemoryError:

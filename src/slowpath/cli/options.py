@@ -39,3 +39,6 @@ Train = Annotated[bool, Option("--train", help="Measure a Keras model's training
 CustomObjects = Annotated[
     str | None, Option(metavar="FILE.py", help="Defines or imports a Keras model's custom layers and losses.")
 ]
+Target = Annotated[
+    str | None, Option(metavar="DEVICE", help="Predict for a GPU, a CPU class, or a file from `env --json`.")
+]

@@ -109,6 +109,17 @@ class Builder(ABC):
     def shape_of(self, x: Value) -> Value:
         return self.emit("shape", [x], (len(x.shape),))
 
+    def size_of(self, x: Value, axis: int) -> Value:
+        """A vector of one item."""
+        size = x.shape[axis]
+        if size is not None:
+            return self.vector([size])
+        return self.emit("part_of_vector", [self.shape_of(x), self.vector([axis]), self.vector([1])], (1,))
+
+    def join(self, vectors: Sequence[Value]) -> Value:
+        length = sum(each.shape[0] or 0 for each in vectors)
+        return self.emit("join_vectors", [*vectors, self.integers(0)], (length,))
+
     def arithmetic(self, operation: str, left: Value, right: Value | Sequence[int]) -> Value:
         """add, subtract, multiply, divide or subtract_to_zero (never negative), on vectors."""
         other = right if isinstance(right, Value) else self.vector(right)

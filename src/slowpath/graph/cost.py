@@ -56,6 +56,33 @@ def share_of_flops(part: Iterable[Op], whole: Iterable[Op], shapes: Shapes) -> f
     return total(part) / everything if everything else None
 
 
+def widths_of(op: Op, shapes: Shapes) -> tuple[int, int] | None:
+    """A TensorFlow convolution's channels in and out, or a matrix product's inner size and its columns."""
+    weights = shapes.of(op.inputs[1]) if op.is_heavy and len(op.inputs) > 1 else None
+    if not weights or len(weights) < 2:
+        return None
+    if op.kind is not Kind.MATMUL:
+        return (weights[-1], weights[-2]) if op.kind is Kind.TRANSPOSED_CONV else (weights[-2], weights[-1])
+    if "equation" not in op.attributes:
+        return (
+            (weights[-1], weights[-2])
+            if op.attributes["contracted_axis"] == -1
+            else (weights[-2], weights[-1])
+        )
+    left, right, result = re.split(",|->", op.attributes["equation"].replace(" ", ""))
+    sizes = _sizes_by_letter(right, weights)
+    inner = prod(size for letter, size in sizes.items() if letter in left and letter not in result)
+    return inner, prod(size for letter, size in sizes.items() if letter in result and letter not in left)
+
+
+def is_depthwise(op: Op, shapes: Shapes) -> bool:
+    """Also a grouped convolution with one channel in each group."""
+    if op.kind is not Kind.CONV or not op.conv:
+        return op.kind is Kind.DEPTHWISE_CONV or op.type.startswith("DepthwiseConv2dNative")
+    data, widths = shapes.of(op.conv.data), widths_of(op, shapes)
+    return bool(data and widths and widths[0] == 1 < data[1 if op.conv.channels_first else -1])
+
+
 def _multiplies(op: Op, data: Sizes, weights: Sizes, output: Sizes) -> float | None:
     if op.conv:
         if len(weights) != 4:
@@ -75,9 +102,13 @@ def _multiplies(op: Op, data: Sizes, weights: Sizes, output: Sizes) -> float | N
 
 def _contracted_size(equation: str, left: Sizes) -> int:
     terms, _, result = equation.replace(" ", "").partition("->")
-    before, _, after = terms.split(",")[0].partition("...")
-    sizes = dict(zip(before, left, strict=False)) | dict(zip(after[::-1], left[::-1], strict=False))
+    sizes = _sizes_by_letter(terms.split(",")[0], left)
     return prod(size for letter, size in sizes.items() if letter not in result)
+
+
+def _sizes_by_letter(term: str, shape: Sizes) -> dict[str, int]:
+    before, _, after = term.partition("...")
+    return dict(zip(before, shape, strict=False)) | dict(zip(after[::-1], shape[::-1], strict=False))
 
 
 def _item_size(tensor: Tensor) -> float:

@@ -24,10 +24,12 @@ INSTRUCTION_SETS = {
 class Processor:
     name: str
     instruction_set: str
+    features: tuple[str, ...] = ()
 
 
 @cache
 def this_processor() -> Processor:
-    features = detect.detected_info().features
+    features = detect.detected_info().features or detect.host().features  # Apple's give only their model
     widest = next((title for flag, title in INSTRUCTION_SETS.items() if flag in features), platform.machine())
-    return Processor(" ".join((detect.brand_string() or platform.machine()).split()), widest)
+    name = " ".join((detect.brand_string() or platform.machine()).split())
+    return Processor(name, widest, tuple(sorted(features)))

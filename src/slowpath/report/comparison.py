@@ -23,7 +23,8 @@ GATE = {
 def comparison_sections(report: Report) -> Iterator[Iterator[RenderableType]]:
     if not report.comparisons:
         return
-    yield iter([indented(_two_by_two(report.sides) if len(report.sides) == 4 else _sides(report.sides))])
+    if sides := report.sides:
+        yield iter([indented(_two_by_two(sides) if len(sides) == 4 else _sides(sides))])
     headline, *others = report.comparisons
     yield _comparison(headline, MOST_BLAMED)
     for other in others:
@@ -31,6 +32,7 @@ def comparison_sections(report: Report) -> Iterator[Iterator[RenderableType]]:
     if report.gate:
         sentence, style = GATE[report.gate.verdict]
         sentence = sentence if headline.speedup else "failed: a side crashes"
+        sentence = sentence.removesuffix(" Raise --budget.") if report.log else sentence
         yield iter([plain("Gate " + sentence.format(report.gate.percent), style)])
 
 

@@ -13,7 +13,10 @@ from rich.table import Table
 from rich.text import Text
 
 from slowpath.report.comparison import comparison_sections
+from slowpath.report.logs import log_header, log_sections
+from slowpath.report.machine import machine_sections
 from slowpath.report.pieces import indented, op_names, outputs_line, plain
+from slowpath.report.prediction import prediction_sections
 from slowpath.report.script import script_section
 from slowpath.results.errors import Failure
 from slowpath.results.findings import Finding
@@ -23,23 +26,24 @@ from slowpath.results.wording import count, listed, milliseconds, percent, shape
 
 MOST_ROWS, SMALLEST_SHARE = 6, 0.01
 UNWRAPPED = 4000
-DIAGNOSING = ("check", "run")
+DIAGNOSING = ("check", "run", "env")
 
 
 def print_report(report: Report, console: Console, flags: Sequence[str] = ()) -> None:
     """`flags` are repeated in the commands that the report suggests."""
-    if report.command == "compare":
-        sections = [_header(report), *comparison_sections(report), _switches(report), _caveats(report)]
-    else:
-        sections = [
-            script_section(report),
-            _header(report),
-            _ops(report),
-            _switches(report),
-            *_diagnosis(report, flags),
-            _outcome(report),
-            _caveats(report),
-        ]
+    sections = [
+        *machine_sections(report),
+        script_section(report),
+        _header(report),
+        *comparison_sections(report),
+        _ops(report),
+        *log_sections(report),
+        _switches(report),
+        *prediction_sections(report),
+        *_diagnosis(report, flags),
+        _outcome(report),
+        _caveats(report),
+    ]
     parts: list[RenderableType] = []
     for section in filter(None, map(list, sections)):
         parts += [Text(), *section] if parts else section
@@ -64,11 +68,19 @@ def _header(report: Report) -> Iterator[RenderableType]:
         if not (report.script.model and env.runtime):
             return
         title = f"The model at {report.script.model.where}"
+    if report.command == "env":
+        return
+    if env.format == "log":
+        yield from log_header(report)
+        return
     facts = ["read, not run"]
     if env.runtime:
         device = f"{env.processor} ({env.instruction_set})" if env.device == "cpu" else ""
         facts = [f"{env.runtime} {env.runtime_version}", f"{(env.device or '').upper()} {device}".strip()]
         facts = facts[1:] if report.sides else [*facts, count(env.threads or 1, "thread")]
+    if report.prediction:
+        stack = f" with TensorFlow {report.prediction.tensorflow}" if report.prediction.tensorflow else ""
+        facts = [f"predicted for {report.prediction.target.name}{stack}"]
     inputs = [f"{name} = {env.dtypes[name]}{shape_text(shape)}" for name, shape in env.shapes.items()]
     if env.keras:
         facts.append(f"saved by Keras {env.keras}")
@@ -77,7 +89,7 @@ def _header(report: Report) -> Iterator[RenderableType]:
     elif env.signature not in ("serving_default", "default", "train"):
         facts.append(f"signature {env.signature}")
     yield plain(title, "bold") + plain("   " + ", ".join([*facts, *inputs]))
-    if time and not report.sides:
+    if time and not report.sides and not report.log:
         interval = (
             f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
         )
@@ -89,7 +101,9 @@ def _header(report: Report) -> Iterator[RenderableType]:
 
 
 def _ops(report: Report) -> Iterator[RenderableType]:
-    if report.command not in DIAGNOSING or not (report.ops or report.op_counts):
+    if report.command not in DIAGNOSING or report.log or report.prediction:
+        return
+    if not (report.ops or report.op_counts):
         return
     if not report.ops:
         common = sorted(report.op_counts.items(), key=lambda item: -item[1])
@@ -135,14 +149,11 @@ def _diagnosis(report: Report, flags: Sequence[str]) -> Iterator[Iterator[Render
         yield _finding(finding, report, flags, is_note=False)
     for note in report.notes if report.command in DIAGNOSING else []:
         yield _finding(note, report, flags, is_note=True)
-    if report.command in DIAGNOSING and not report.exit_code:
-        yield iter(
-            [
-                plain(
-                    "Nothing found" + (" that is worth a tenth of the run." if report.notes else "."), "green"
-                )
-            ]
-        )
+    if report.command == "check" and report.log and not report.findings:
+        yield iter([plain("No rule has a finding in what the log shows.")])
+    elif report.command in DIAGNOSING and not report.exit_code:
+        major = " beyond the notes" if report.command == "env" else " that is worth a tenth of the run"
+        yield iter([plain(f"Nothing found{major if report.notes else ''}.", "green")])
 
 
 def _finding(
@@ -152,7 +163,7 @@ def _finding(
     yield title + plain(f" ({finding.basis})  {op_names(finding.ops)}".rstrip())
     yield indented(finding.message)
     if report.command in DIAGNOSING and not is_note:
-        if finding.fixable:
+        if finding.fixable and report.environment.format != "log":
             command = plain(_fix_line(finding, report, flags))
             command.no_wrap, command.overflow = True, "ignore"  # a line break would spoil pasting it
             yield command
@@ -182,7 +193,7 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
     if report.command not in ("fix", "cast") or report.error:
         return
     for rewrite in report.rewrites:
-        if report.command == "fix" or not rewrite.outputs:
+        if report.command == "fix" or not rewrite.outputs or (rewrite.kept and rewrite.ops):
             state = plain("kept     ", "green") if rewrite.kept else plain("dropped  ", "yellow")
             yield state + plain(rewrite.name, "bold") + plain(f"  {op_names(rewrite.ops)}".rstrip())
             yield indented(rewrite.reason)
@@ -199,7 +210,7 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
                 "yellow",
             )
     nothing = ""
-    if report.command == "fix" and not report.speedup:
+    if report.command == "fix" and not (report.speedup or report.outputs):
         nothing = "No rewrite was kept. " if report.rewrites else "Nothing to gain. "
     if report.output is not None:
         yield plain(f"{nothing}Wrote {report.output}")
@@ -216,5 +227,8 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
 def _caveats(report: Report) -> Iterator[RenderableType]:
     if report.repro:
         yield plain(f"Wrote {Path(report.repro, 'report.md')}, to paste into a bug tracker.")
-    for caveat in report.caveats:
-        yield plain(caveat, "dim")
+    for line in (line for caveat in report.caveats for line in caveat.splitlines()):
+        text = plain(line, "dim")
+        if line.startswith("  "):  # a command, which a line break would spoil
+            text.no_wrap, text.overflow = True, "ignore"
+        yield text

@@ -20,7 +20,7 @@ class Timing:
     ms: float
     low: float | None
     high: float | None
-    p95_ms: float
+    p95_ms: float | None  # a log gives none
     calls: int
     first_ms: float | None = None
     peak_mb: float | None = None

@@ -18,6 +18,7 @@ class Options:
 
     python: PathLike | None = None
     device: str | None = None
+    target: PathLike | None = None
     threads: int | None = None
     signature: str | None = None
     shape: Sequence[int] | Mapping[str, Sequence[int]] | None = None

@@ -9,7 +9,10 @@ from typing import Any
 from slowpath.results.comparison import Blame, Comparison, Gate, Side
 from slowpath.results.errors import Failure
 from slowpath.results.findings import Finding, RewriteOutcome, Switch
+from slowpath.results.logs import Reading
+from slowpath.results.machine import Machine
 from slowpath.results.measurements import Ceilings, OpTime, Outputs, Speedup, Timing
+from slowpath.results.prediction import Prediction
 from slowpath.results.script import ScriptRun
 
 SCHEMA = 1
@@ -69,6 +72,10 @@ class Report:
     repro: str | None = None
     script: ScriptRun | None = None
     model: Any = field(default=None, repr=False, compare=False)  # from `fix` or `cast` of a live model
+    machine: Machine | None = None
+    prediction: Prediction | None = None
+    log: Reading | None = None
+    tensor_core_share: float | None = None
 
     @property
     def exit_code(self) -> int:
@@ -76,7 +83,7 @@ class Report:
             return self.script.status
         if self.error:
             return 2
-        if self.command in ("check", "run"):
+        if self.command in ("check", "run", "env"):
             return int(bool(self.findings))
         verdicts = [
             each.verdict for each in (self.outputs, self.gate, *(c.outputs for c in self.comparisons)) if each

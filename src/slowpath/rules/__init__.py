@@ -7,16 +7,28 @@ from difflib import get_close_matches
 
 from slowpath.results.errors import SlowpathError
 from slowpath.rules import (
+    depthwise_under_xla_on_gpu,
     float64_compute,
+    gpu_not_visible,
     grouped_conv_as_depthwise,
     half_precision_on_cpu,
+    ineffective_env_var,
     input_bound,
+    layout_conversions,
+    missing_kernel,
+    no_tensor_cores,
     outside_xnnpack,
     predict_in_loop,
+    profile_is_autotuning,
+    ptxas_too_old,
     retracing,
     rnn_off_cudnn,
+    ruy_slow_path,
     slow_transposed_conv,
     slow_under_xla,
+    tensor_core_alignment,
+    tf32_cannot_help,
+    tf32_overridden,
     unrolled_time_distributed,
     xla_recompiles,
 )
@@ -36,6 +48,18 @@ RULES = (
     xla_recompiles.RULE,
     slow_transposed_conv.RULE,
     outside_xnnpack.RULE,
+    missing_kernel.RULE,
+    tf32_cannot_help.RULE,
+    depthwise_under_xla_on_gpu.RULE,
+    tensor_core_alignment.RULE,
+    ineffective_env_var.RULE,
+    tf32_overridden.RULE,
+    ruy_slow_path.RULE,
+    gpu_not_visible.RULE,
+    ptxas_too_old.RULE,
+    profile_is_autotuning.RULE,
+    no_tensor_cores.RULE,
+    layout_conversions.RULE,
 )
 
 

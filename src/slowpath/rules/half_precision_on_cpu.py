@@ -1,9 +1,12 @@
 from __future__ import annotations
 
+from dataclasses import replace
+
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import HALF_TYPES, Graph, Kind, Op
 from slowpath.results.findings import Basis, Finding, Switch
-from slowpath.results.measurements import Speedup, engaged_by_share
+from slowpath.results.measurements import Effect, Speedup, engaged_by_share
+from slowpath.results.prediction import Target
 from slowpath.results.wording import count, listed, percent
 from slowpath.rewrites.float32 import to_float32
 from slowpath.rewrites.rewrite import Rewrite
@@ -22,6 +25,7 @@ Most processors have no 16-bit arithmetic, so TensorFlow converts each number to
 releases do that outside their fast matrix kernels. The cost belongs to the stack: one file can be tens of
 times slower on one TensorFlow release and lose nothing on another. So slowpath times a float32 copy, and
 leaves a note even when 16 bits cost nothing. Use `--python` to measure on the stack that serves the model.
+With `--target`, it is a finding only for a processor that has no fast arithmetic for the type.
 
 ## Fix the file
 
@@ -46,6 +50,11 @@ ONLY_MOVE_DATA = (Kind.CAST, Kind.MOVE, Kind.GATHER, Kind.SHAPE, Kind.STACK, Kin
 ON_OTHER_STACKS = (
     "Other TensorFlow releases and processors run 16 bits many times slower; --python measures on one."
 )
+SUPPORT = {  # worst first
+    "no": "has no fast arithmetic for",
+    "unknown": "may or may not gain from",
+    "yes": "has fast arithmetic for",
+}
 
 
 def half_ops(graph: Graph) -> list[Op]:
@@ -68,6 +77,10 @@ def detect(evidence: Evidence) -> Diagnosis:
     basis: Basis = "measured" if trial else "predicted"
     saved = max(0.0, 1 - 1 / trial.ratio) if trial else None
 
+    if evidence.prediction:
+        return _predict(
+            evidence, evidence.prediction.target, dtypes, Finding(NAME, basis, names, what, fixable)
+        )
     if trial:
         is_major = trial.effect == "faster" and (saved or 0) >= FINDING_SHARE and evidence.device == "cpu"
         message = f"{what}. On {evidence.runtime_title}, here, a float32 copy is {trial}."
@@ -78,6 +91,24 @@ def detect(evidence: Evidence) -> Diagnosis:
         message += "" if fixable else " Cast its SavedModel to float32, and convert that again."
     diagnosis = Diagnosis(switches=[_switch(dtype, evidence, trial) for dtype in dtypes])
     return diagnosis.add(Finding(NAME, basis, names, message, fixable, saved), is_major)
+
+
+def _predict(evidence: Evidence, target: Target, dtypes: list[str], finding: Finding) -> Diagnosis:
+    diagnosis = Diagnosis()
+    for dtype in dtypes:
+        switch = _switch(dtype, evidence, None)
+        effect: Effect = (
+            "slower" if target.device == "cpu" and target.support_for(dtype) == "no" else "unknown"
+        )
+        reason = f"{switch.reason}; the {target.title} {SUPPORT[target.support_for(dtype)]} it"
+        diagnosis.switches.append(replace(switch, effect=effect, reason=reason))
+    if target.device == "gpu":
+        return diagnosis
+    worst = min(map(target.support_for, dtypes), key=list(SUPPORT).index)
+    message = (
+        f"{finding.message}, and the {target.title} {SUPPORT[worst]} that. What it costs was not measured."
+    )
+    return diagnosis.add(replace(finding, message=message), worst == "no")
 
 
 def _switch(dtype: str, evidence: Evidence, trial: Speedup | None) -> Switch:

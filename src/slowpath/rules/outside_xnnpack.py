@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import Op
 from slowpath.results.findings import Basis, Finding, Switch
+from slowpath.results.logs import LoggedRun, exact_percent
 from slowpath.results.wording import count, milliseconds, percent
+from slowpath.rules.logged import in_excerpt, layer_lines, logged_run, ops_behind, row_names, xnnpack_switch
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 from slowpath.rules.slow_transposed_conv import can_rewrite
 from slowpath.rules.xnnpack_refusals import certain_refusal, explain_refusal
@@ -44,6 +46,8 @@ MOST_REASONS, WORTH_A_REASON = 4, 0.01
 def detect(evidence: Evidence) -> Diagnosis:
     if evidence.runtime != "litert":
         return Diagnosis()
+    if run := logged_run(evidence):
+        return _from_log(evidence, run)
     return _predict(evidence) if evidence.profile is None else _measure(evidence)
 
 
@@ -92,6 +96,27 @@ def _predict(evidence: Evidence) -> Diagnosis:
     for (kind, why), members in _by_reason(ops, explain_refusal).items():
         message += f"\n{kind} ({count(len(members), 'op')}): {why}."
     return Diagnosis().add(_finding("predicted", ops, message, share), (share or 0) >= FINDING_SHARE)
+
+
+def _from_log(evidence: Evidence, run: LoggedRun) -> Diagnosis:
+    diagnosis = Diagnosis(switches=xnnpack_switch(run))
+    outside = [row for row in run.types if row.backend == "builtin"]
+    if (share := sum(row.share for row in outside)) < WORTH_A_REASON:
+        return diagnosis
+    rows = [row for row in run.ops if row.backend == "builtin"]
+    ops, is_absent = ops_behind(evidence, rows), diagnosis.switches[0].engaged == "no"
+    lines = [f"{exact_percent(share)} of the time is in built-in kernels, outside XNNPACK{in_excerpt(run)}."]
+    if is_absent:
+        lines.append("No op ran in XNNPACK: try --use_xnnpack=true, or a newer runtime.")
+    for total in [] if is_absent and share > 0.9 else outside[:MOST_REASONS]:
+        of_type = [op for op in ops if op.type == total.type and not is_absent]
+        cost = f"{count(total.count, 'op')}, {milliseconds(total.ms)} ms, {exact_percent(total.share)}"
+        if total.share >= WORTH_A_REASON or total is outside[0]:
+            lines.append(f"{total.type} ({cost})" + (f": {explain_refusal(of_type[0])}." if of_type else ""))
+    message = "\n".join([*lines, *([] if is_absent else layer_lines(evidence, ops))])
+    names = tuple(op.name for op in ops) or row_names(rows)
+    finding = Finding(NAME, "log", names, message, any(map(can_rewrite, ops)), share)
+    return diagnosis.add(finding, share >= FINDING_SHARE)
 
 
 def _finding(basis: Basis, ops: list[Op], message: str, share: float | None) -> Finding:

@@ -10,7 +10,10 @@ from slowpath.graph.layers import Layer
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
 from slowpath.results.findings import Finding, Switch
+from slowpath.results.logs import Reading
+from slowpath.results.machine import Machine
 from slowpath.results.measurements import OpTime, Profile, Speedup, UnseenShape
+from slowpath.results.prediction import Prediction
 from slowpath.results.script import ScriptRun
 from slowpath.rewrites.rewrite import Rewrite
 
@@ -32,6 +35,9 @@ class Evidence:
     partitions: list[list[Op]] | None = None
     trials: Mapping[str, Speedup] = field(default_factory=dict)  # by rule: what its first rewrite gained
     unseen_shape: UnseenShape | None = None
+    prediction: Prediction | None = None  # with --target
+    machine: Machine | None = None
+    log: Reading | None = None  # set when the profile was taken elsewhere
 
     @cached_property
     def _times(self) -> dict[str, OpTime]:

@@ -1,12 +1,16 @@
 from __future__ import annotations
 
+import re
+
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.results.errors import Refusal
 from slowpath.results.findings import Finding
+from slowpath.results.logs import UNLISTED, exact_percent
 from slowpath.results.wording import percent
 from slowpath.rewrites import transposed_conv
 from slowpath.rewrites.rewrite import Rewrite
+from slowpath.rules.logged import layer_lines, logged_run, row_names
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 
 NAME = "slow-transposed-conv"
@@ -14,7 +18,8 @@ PAGE = """\
 ## What it finds
 
 Transposed convolutions (`TRANSPOSE_CONV`, `Conv2DBackpropInput`) that run at under half of what this
-processor can do for their FLOPs and bytes.
+processor can do for their FLOPs and bytes. A profile from elsewhere shows no ceiling: there it goes by their
+share of the time, or with `--trace` by their rate against the model's other convolutions and matrix products.
 
 ## Why it is slow
 
@@ -45,6 +50,11 @@ In two dimensions, use `filters * stride**2` channels and `tf.nn.depth_to_space`
 """
 SLOW_BELOW = 0.5  # of the ceiling
 WORTH_A_NOTE = 0.01
+LOGGED_TYPE = re.compile(r"^(TRANSPOSE_CONV|Conv2DBackpropInput)$|Deconvolution \(")
+OTHER_HEAVY_TYPE = re.compile(
+    r"CONV_[23]D$|FULLY_CONNECTED|MATMUL|Conv[23]D$|DepthwiseConv2dNative$|MatMul|Einsum"
+    r"|(Convolution|Fully Connected|Matrix Multiply) \("
+)
 
 
 def propose(graph: Graph, runtime: str) -> list[Rewrite]:
@@ -53,6 +63,8 @@ def propose(graph: Graph, runtime: str) -> list[Rewrite]:
 
 
 def detect(evidence: Evidence) -> Diagnosis:
+    if evidence.log:
+        return _from_log(evidence)
     ops = evidence.graph.of_kind(Kind.TRANSPOSED_CONV)
     if not ops or evidence.device == "gpu":
         return Diagnosis()
@@ -82,6 +94,40 @@ def _predict(evidence: Evidence, ops: list[Op]) -> Diagnosis:
         NAME, "predicted", tuple(op.name for op in ops), message, any(map(can_rewrite, ops)), share
     )
     return Diagnosis().add(finding, (share or 0) >= FINDING_SHARE)
+
+
+def _from_log(evidence: Evidence) -> Diagnosis:
+    profiled = evidence.profile.ops if evidence.profile else ()
+    # In training, TensorFlow's op is also the gradient of every plain convolution.
+    rows = [row for row in profiled if LOGGED_TYPE.search(row.type) and "gradient" not in row.name.lower()]
+    if any(row.type == "Conv2DBackpropFilter" for row in profiled):
+        rows = [row for row in rows if row.name.removesuffix(UNLISTED) != row.type]
+    share, ops = sum(row.share for row in rows), evidence.graph.of_kind(Kind.TRANSPOSED_CONV)
+    if share < WORTH_A_NOTE:
+        return Diagnosis()
+    message = f"Transposed convolutions take {exact_percent(share)} of the time"
+    if (rate := _relative_rate(evidence, ops, share)) is None:
+        message += ", and often run well below the rate of plain ones."
+        message += "" if ops else " `check MODEL --trace FILE` compares the rates."
+    elif rate < SLOW_BELOW:
+        message += f", at {percent(rate)} of the rate of the model's other heavy ops."
+    else:
+        return Diagnosis()
+    ops.sort(key=lambda op: -sum(row.share for row in evidence.times_of([op])))
+    message = "\n".join([message, *layer_lines(evidence, ops)])
+    names = tuple(op.name for op in ops) or row_names(rows)
+    finding = Finding(NAME, "log", names, message, any(map(can_rewrite, ops)), share)
+    return Diagnosis().add(finding, share >= FINDING_SHARE)
+
+
+def _relative_rate(evidence: Evidence, ops: list[Op], share: float) -> float | None:
+    """FLOPs a second, against the other heavy ops together. None if there are none to go by."""
+    run = logged_run(evidence)
+    flops = share_of_flops(ops, evidence.graph.ops, evidence.shapes)
+    others = sum(row.share for row in run.types if OTHER_HEAVY_TYPE.search(row.type)) if run else 0
+    if not run or run.is_excerpt or not others or not flops or flops > 1 - WORTH_A_NOTE:
+        return None
+    return (flops / share) / ((1 - flops) / others)
 
 
 def can_rewrite(op: Op) -> bool:

@@ -1,1 +1,1 @@
-"""The runtimes' own profiles, read into time for each of the model's ops."""
+"""Profiles and logs, slowpath's own or taken elsewhere, read into time for each op."""

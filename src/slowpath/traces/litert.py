@@ -36,6 +36,30 @@ LIGHT_KERNELS = {
     "Static Reshape": "RESHAPE",
     "Subtract": "SUB",
 }
+HEAVY_TYPES = {
+    "Deconvolution": "TRANSPOSE_CONV",
+    "Convolution": "CONV_2D",
+    "Fully Connected": "FULLY_CONNECTED",
+    "Dynamic Fully Connected": "FULLY_CONNECTED",
+    "Batch Matrix Multiply": "BATCH_MATMUL",
+}
+
+
+def kernel_of(tag: str) -> str | None:
+    """'Convolution', from a printed type such as 'Convolution (NHWC, F32) GEMM'. None if not XNNPACK's."""
+    kernel, bracket, _ = tag.removeprefix("Delegate/").partition(" (")
+    return kernel if bracket else None
+
+
+def builtin_type(tag: str) -> str:
+    """The op that one of XNNPACK's kernels most often stands for. Any other type is left as it is."""
+    if (kernel := kernel_of(tag)) is None:
+        return tag
+    return "DEPTHWISE_CONV_2D" if "DWConv" in tag else _usual_type(kernel)
+
+
+def _usual_type(kernel: str) -> str:
+    return HEAVY_TYPES.get(kernel) or LIGHT_KERNELS.get(kernel) or kernel.upper().replace(" ", "_")
 
 
 def partition_members(graph: Graph, partitions: Sequence[Mapping[str, list[int]]]) -> list[list[Op]]:
@@ -89,7 +113,7 @@ def _one_call(graph: Graph, events: Sequence[Event], partitions: list[list[Op]])
         if delegated and kernel in HEAVY_KERNELS:
             heavy[subgraph].append((kernel, microseconds))
         elif delegated:
-            kind = LIGHT_KERNELS.get(kernel, kernel.upper().replace(" ", "_"))
+            kind = _usual_type(kernel)
             add(f"XNNPACK {kernel} kernels", kind, None, microseconds, True)
         elif op and op.kind is not Kind.CONTROL:  # a loop's time is that of the ops in it
             add(op.name, op.type, op, microseconds, False)

@@ -11,6 +11,7 @@ from typing import Any
 from slowpath.formats.tensorflow.protos import message
 from slowpath.traces.filter_gradients import nameless_convolution
 
+HOST = "/host:CPU"
 OP_EVENT = re.compile(r"([^\s:]+):(_*[A-Z]\w*)")
 HEAVY_INSTRUCTIONS = ("convolution", "dot")
 
@@ -26,10 +27,32 @@ class OpEvent:
 
 
 def read_xplane(path: Path) -> list[OpEvent]:
-    space = message("XSpace").FromString(path.read_bytes())
+    return op_events(message("XSpace").FromString(path.read_bytes()))
+
+
+def op_events(space: Any) -> list[OpEvent]:
     origins = dict(_xla_origins(space))
-    planes = [plane for plane in space.planes if plane.name.startswith("/host:CPU")]
+    planes = [plane for plane in space.planes if plane.name.startswith(HOST)]
     return [event for plane in planes for event in _plane_events(plane, origins)]
+
+
+def host_events(space: Any) -> Iterator[tuple[str, float]]:
+    """The name and the milliseconds of everything that the host did, ops or not."""
+    return _named_times(space, HOST, "")
+
+
+def kernel_events(space: Any) -> Iterator[tuple[str, float]]:
+    """Only a GPU's streams count: its other lines repeat the same time by op and by step."""
+    return _named_times(space, "/device:GPU", "Stream #")
+
+
+def _named_times(space: Any, plane_name: str, line_name: str) -> Iterator[tuple[str, float]]:
+    for plane in space.planes:
+        names = {number: each.name for number, each in plane.event_metadata.items()}
+        for line in plane.lines:
+            if plane.name.startswith(plane_name) and line.name.startswith(line_name):
+                for event in line.events:
+                    yield names.get(event.metadata_id, ""), max(0, event.duration_ps) / 1e9
 
 
 def _plane_events(plane: Any, origins: dict[tuple[str, str], tuple[str, str]]) -> Iterator[OpEvent]:
@@ -81,7 +104,7 @@ def _xla_origins(space: Any) -> Iterator[tuple[tuple[str, str], tuple[str, str]]
 def _origin(instruction: Any, computations: dict[int, Any]) -> tuple[str, str]:
     """A fusion is blamed on the heaviest thing in it, not on the activation that it ends with."""
     called = instruction.called_computation_ids if instruction.opcode == "fusion" else []
-    fused = [inner for number in called for inner in computations[number].instructions]
+    fused = [inner for at in called if at in computations for inner in computations[at].instructions]
     heavy = [inner for inner in fused if inner.opcode in HEAVY_INSTRUCTIONS]
     for candidate in [*heavy, instruction, *reversed(fused)]:
         if candidate.metadata.op_type and not candidate.metadata.op_type.startswith(("XLA_", "_")):

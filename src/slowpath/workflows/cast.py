@@ -18,6 +18,7 @@ from slowpath.results.report import Report
 from slowpath.rewrites.float32 import NOTHING_TO_WIDEN, to_float32
 from slowpath.rules import half_precision_on_cpu
 from slowpath.workflows.cast_keras import cast_keras
+from slowpath.workflows.cast_mixed import cast_to_mixed
 from slowpath.workflows.job import Job
 from slowpath.workflows.live import taken_in
 from slowpath.workflows.shipping import note_batch_1, note_unverified_signatures, publish
@@ -58,7 +59,7 @@ def _cast_graph(job: Job, dtype: str, destination: Destination, cast_io: bool) -
             "Cast its SavedModel, and convert that again.",
         )
     if dtype != "float32":
-        raise SlowpathError(f"Only a Keras model can be cast to {dtype}.", "Give a .keras or .h5 file.")
+        return cast_to_mixed(job, dtype, destination)
     rewrite, report = to_float32(keep_io=not cast_io), job.report
     with job.bench() as bench:
         bench.start_spares(2)

@@ -11,8 +11,15 @@ from slowpath.results.measurements import Speedup
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.rewrites.rewrite import ModelRewrite
+from slowpath.workflows import logs
+from slowpath.workflows.env import (
+    add_environment_findings,
+    add_variable_findings,
+    explaining_failure,
+)
 from slowpath.workflows.job import Job
 from slowpath.workflows.live import taken_in
+from slowpath.workflows.predict import check_for_target
 from slowpath.workflows.reproduce import reproduce_finding
 
 
@@ -23,6 +30,7 @@ def check(
     *,
     static: bool = False,
     repro: PathLike | None = None,
+    trace: PathLike | None = None,
     **options: Any,
 ) -> Report:
     """Time a model, find its hot ops and run the rules on it. With `static`, nothing is run.
@@ -31,8 +39,22 @@ def check(
     is measured. `repro` is a folder for a script and a report that show the slowest op alone.
     `options` are the fields of `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
     """
+    if repro and (trace or logs.is_log(model)):
+        raise SlowpathError("--repro runs a model, and a log is only read.", "Give the model alone.")
+    if logs.is_log(model):
+        if trace:
+            raise SlowpathError(f"{model} is a log, not a model.", "Write `check MODEL --trace LOG`.")
+        return logs.check_log(model, Options(**options))
     with taken_in([model], x, y, Options(**options)) as ([subject], settled):
-        return check_job(Job("check", subject, settled), static, repro)
+        job = Job("check", subject, settled)
+        if trace:
+            return logs.check_with_trace(job, trace)
+        logs.note_phone_profile(job)
+        if job.options.target:
+            check_for_target(job, repro)
+            add_variable_findings(job)
+            return job.report
+        return check_job(job, static, repro)
 
 
 def check_job(job: Job, static: bool = False, repro: PathLike | None = None) -> Report:
@@ -43,8 +65,9 @@ def check_job(job: Job, static: bool = False, repro: PathLike | None = None) -> 
     destination = job.destination(repro, is_folder=True) if repro else None
     if static:
         job.diagnose(job.static_evidence())
+        add_environment_findings(job)
         return job.report
-    with job.bench() as bench:
+    with explaining_failure(job), job.bench() as bench:
         to_try = {
             rule.name: rewrite
             for rule in job.rules
@@ -61,6 +84,7 @@ def check_job(job: Job, static: bool = False, repro: PathLike | None = None) -> 
                 name: gain for name, rewrite in to_try.items() if (gain := _trial(job, subject, rewrite))
             }
         job.diagnose_measured(subject, trials)
+        add_environment_findings(job, subject)
         if destination:
             reproduce_finding(job, subject, destination)
     return job.report

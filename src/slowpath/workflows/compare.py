@@ -21,10 +21,12 @@ from slowpath.results.findings import Switch
 from slowpath.results.measurements import Speedup
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
+from slowpath.workflows import logs
 from slowpath.workflows.contest import Contest, Entrant
 from slowpath.workflows.job import PHONE_CAVEAT, SERVING_CAVEAT, Job
 from slowpath.workflows.keras_setup import with_options
 from slowpath.workflows.live import is_live, is_path, taken_in
+from slowpath.workflows.predict import PREDICTED_SWITCHES, compare_for_target
 from slowpath.workflows.reproduce import reproduce_gap
 from slowpath.workflows.switches import SWITCHES, Setup, find_switch
 
@@ -61,9 +63,14 @@ def compare(
         raise SlowpathError("That is not two things to compare.", USAGE)
     if fail_if_slower is not None and not fail_if_slower >= 0:
         raise SlowpathError(f"--fail-if-slower cannot be {fail_if_slower}.", "Give a percentage, such as 10.")
+    if is_two and (logs.is_log(model) or logs.is_log(other)):
+        return logs.compare_logs(model, other, fail_if_slower, Options(**options))
     things = [model, other] if is_two else [model]
     with taken_in(things, x, y, Options(python=pythons[0], **options)) as ([first, *rest], settled):
         job = Job("compare", first, settled, diagnoses=False)
+        if job.options.target or switch in PREDICTED_SWITCHES:
+            needs_clock = bool(repro) or fail_if_slower is not None or len(pythons) == 2
+            return compare_for_target(job, switch, verify, needs_clock)
         return _compare(job, next(iter(rest), None), switch, pythons, verify, fail_if_slower, repro)
 
 

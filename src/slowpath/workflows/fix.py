@@ -10,6 +10,7 @@ from slowpath.results.findings import RewriteOutcome
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.workflows.attempt import Attempt
+from slowpath.workflows.fix_for_target import fix_for_target
 from slowpath.workflows.job import Job
 from slowpath.workflows.live import taken_in
 from slowpath.workflows.shipping import hand_back_unchanged, note_batch_1, publish
@@ -36,6 +37,8 @@ def fix(
 
 def _fix(job: Job, output: PathLike | None, keep_slower: bool) -> Report:
     destination, report = job.output(output), job.report
+    if job.options.target:
+        return fix_for_target(job, destination, keep_slower)
     with job.bench() as bench:
         bench.start_spares(1 + min(2, sum(len(job.rewrites_for(rule, job.graph)) for rule in job.rules)))
         original = current = open_subject(bench, job.model, job.graph, job.request)

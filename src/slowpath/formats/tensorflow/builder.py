@@ -22,6 +22,11 @@ OPERATIONS = {
     "take": ("GatherV2", "output", "Tparams", ["Tindices", "Taxis"]),
     "times": ("Mul", "z", "T", []),
     "plus": ("AddV2", "z", "T", []),
+    "sum": ("Sum", "output", "T", ["Tidx"]),
+    "matmul": ("MatMul", "product", "T", []),
+    "batch_matmul": ("BatchMatMulV2", "output", "T", []),
+    "part_of_vector": ("Slice", "output", None, ["T", "Index"]),
+    "join_vectors": ("ConcatV2", "output", None, ["T", "Tidx"]),
     "shape": ("Shape", "output", "T", ["out_type"]),
     "reverse": ("ReverseV2", "output", None, ["T", "Tidx"]),
     "pair_up": ("Pack", "output", None, ["T"]),
@@ -93,6 +98,8 @@ class TensorFlowBuilder(Builder):
         node = self._add(name, [value.ref for value in inputs], shape, **types)
         if name == "Pack":
             node.attr["N"].i, node.attr["axis"].i = len(inputs), 1
+        if name == "ConcatV2":
+            node.attr["N"].i = len(inputs) - 1
         if name == "StridedSlice":
             node.attr["begin_mask"].i = node.attr["end_mask"].i = 1
         return Value(self._scope.edge(node.name, output), shape)

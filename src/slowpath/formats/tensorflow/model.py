@@ -10,10 +10,11 @@ from typing import Any
 
 from slowpath.formats.model import CutOut, GetWorker, Model
 from slowpath.formats.tensorflow import editor, reader
-from slowpath.formats.tensorflow.narrow import narrow_nodes
+from slowpath.formats.tensorflow.narrow import narrow_nodes, watch_for_overflow
 from slowpath.formats.tensorflow.proto_files import damaged, write_proto
 from slowpath.formats.tensorflow.raw_ops import RawCall, raw_call
-from slowpath.formats.tensorflow.scope import Scope, scopes_of
+from slowpath.formats.tensorflow.rounding import round_operands_to_tf32
+from slowpath.formats.tensorflow.scope import Scope, node_name, scopes_of
 from slowpath.formats.tensorflow.xla import enter_xla, leave_xla
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
@@ -89,15 +90,18 @@ class TensorFlowModel(Model):
             for name, entry in self.entries.items()
         }
 
+    def node_of(self, op: Op) -> Any:
+        """The op's NodeDef, which is not to be changed."""
+        return self._scopes[op.ref[0]].by_name[op.ref[1]]
+
     def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
         from slowpath.formats.tensorflow.frozen import FrozenGraph
 
-        node = self._scopes[op.ref[0]].by_name[op.ref[1]]
-        write_proto(editor.isolate(node, op, shapes, lowering), path, as_text=False)
+        write_proto(editor.isolate(self.node_of(op), op, shapes, lowering), path, as_text=False)
         return CutOut(FrozenGraph(path), {})
 
     def raw_call(self, op: Op) -> RawCall:
-        return raw_call(self._scopes[op.ref[0]].by_name[op.ref[1]], self._op_defs.get(op.type))
+        return raw_call(self.node_of(op), self._op_defs.get(op.type))
 
     def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
         protected = self._nodes_named_outside()
@@ -109,21 +113,33 @@ class TensorFlowModel(Model):
 
     def signature_function(self, graph: Graph) -> str | None:
         """The one function that a TF2 signature calls. A TF1 graph has none."""
-        nodes = [
-            self._scopes[""].by_name[op.ref[1]]
-            for op in graph.ops
-            if not op.ref[0] and op.kind is not Kind.CONSTANT
-        ]
+        nodes = [self.node_of(op) for op in graph.ops if not op.ref[0] and op.kind is not Kind.CONSTANT]
         return str(nodes[0].attr["f"].func.name) if len(nodes) == 1 and nodes[0].op in reader.CALLS else None
 
     def write_with_xla(self, function: str, path: Path) -> None:
         self._write_edited(path, lambda graph_def, _: enter_xla(graph_def, [function]))
 
     def write_narrowed(self, ops: Sequence[Op], dtype: str, path: Path) -> None:
-        self._write_edited(path, lambda graph_def, _: narrow_nodes(graph_def, ops, dtype))
+        protected = self._nodes_named_outside()
+        self._write_edited(path, lambda graph_def, _: narrow_nodes(graph_def, ops, dtype, protected))
+
+    def write_overflow_probe(self, ops: Sequence[Op], path: Path) -> None:
+        """The model with `ops` in float16, made to fail at the first of them that meets an infinity."""
+
+        def edit(graph_def: Any, objects: Any) -> None:
+            leave_xla(graph_def, objects, self._scopes.keys() - {""})  # XLA drops the checks
+            watch_for_overflow(graph_def, ops, self._nodes_named_outside())
+
+        self._write_edited(path, edit)
+
+    def write_with_tf32_rounding(self, ops: Sequence[Op], path: Path) -> None:
+        self._write_edited(path, lambda graph_def, _: round_operands_to_tf32(graph_def, ops))
 
     def _nodes_named_outside(self) -> set[str]:
-        return set()
+        ports = [
+            port for each in self.entries.values() for port in (*each.inputs.values(), *each.outputs.values())
+        ]
+        return {node_name(port.edge) for port in ports}
 
     @abstractmethod
     def _write_edited(self, path: Path, edit: Edit) -> None: ...

@@ -1,0 +1,156 @@
+"""The part of a terminal report that was read from a log."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.bar import Bar
+from rich.console import RenderableType
+from rich.table import Table
+
+from slowpath.report.pieces import LONGEST_NAME, indented, plain
+from slowpath.results.logs import UNLISTED, Delegate, LoggedRun, Message, Reading, RuyProfile, exact_percent
+from slowpath.results.report import Report
+from slowpath.results.wording import count, listed, milliseconds
+
+MOST_RUNS, MOST_ROWS, MOST_MESSAGES, SMALLEST_SHARE = 6, 5, 10, 0.005
+TEMPLATE_NOISE = re.compile(
+    r"^void |cutlass::Kernel2?<|\b\w{1,40}::|[<(](?:unnamed|anonymous namespace)[>)]::"
+)
+
+
+def log_header(report: Report) -> Iterator[RenderableType]:
+    assert report.log is not None
+    sources = [run.source for run in report.log.runs] if report.command == "compare" else []
+    title = " and ".join(sources) or ("standard input" if report.input == "-" else report.input)
+    yield plain(title, "bold") + plain(f"   read, not run: {listed(report.log.kinds, most=8)}")
+
+
+def log_sections(report: Report) -> Iterator[Iterator[RenderableType]]:
+    if not (reading := report.log):
+        return
+    runs = reading.runs[:MOST_RUNS]
+    if report.command == "compare":
+        yield (line for run in runs for line in _run(run, f"{run.source}: ", rows=0))
+        return
+    is_joined, rows = report.environment.format != "log", MOST_ROWS if len(runs) == 1 else 3
+    for run in runs:
+        where = f"{run.tool}, line {run.line}: " if len(runs) > 1 and run.line else ""
+        yield _run(run, where or (f"{run.source} ({run.tool}): " if is_joined else ""), rows)
+    if len(reading.runs) > MOST_RUNS:
+        yield iter([plain(f"And {count(len(reading.runs) - MOST_RUNS, 'more run')}, which --json lists.")])
+    yield map(_ruy, reading.ruy[:MOST_RUNS])
+    yield _messages(reading, {each.message for each in (*report.findings, *report.notes)})
+
+
+def _run(run: LoggedRun, where: str, rows: int) -> Iterator[RenderableType]:
+    yield plain(where + "; ".join(_facts(run)))
+    if rows and run.ops:
+        yield indented(_kernel_table(run, rows) if run.kernels else _type_table(run, rows))
+    op = next((op for op in run.ops if not op.name.endswith(UNLISTED)), None)
+    if rows and op and op.name != op.type and not run.kernels:
+        yield indented(f"Slowest op: {op.name.partition(';')[0][:200]}, {exact_percent(op.share)}.")
+    for sentence in (*map(_delegate, run.delegates), *run.remarks):
+        yield indented(sentence)
+
+
+def _facts(run: LoggedRun) -> list[str]:
+    facts = []
+    if time := run.time:
+        spread = f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
+        facts.append(f"{milliseconds(time.ms)} ms a {run.unit}{spread}")
+        if run.kind == "training" and run.steps:
+            facts.append(
+                f"{milliseconds(time.ms * run.steps / 1e3)} s an epoch of {count(run.steps, run.unit)}"
+            )
+        elif run.steps:
+            facts.append(f"{count(run.steps, run.unit)} outside any epoch")
+        if time.first_ms:
+            first = {"training": "epoch", "steps": "pass"}.get(run.kind, "call")
+            facts.append(f"{milliseconds(time.first_ms)} ms in the first {first}")
+    facts += [count(run.threads, "thread")] if run.threads else []
+    if run.kernels:
+        facts.append(f"{exact_percent(run.kernel_share('tensor-core'))} of the GPU's time on Tensor Cores")
+    return facts or ["No time for a whole call."]
+
+
+def _grid() -> Table:
+    table = Table.grid(padding=(0, 1))
+    for justify in ("left", "right", "right", "right", "left"):
+        table.add_column(justify=justify, no_wrap=True)
+    return table
+
+
+def _type_table(run: LoggedRun, rows: int) -> Table:
+    table = _grid()
+    for number, row in enumerate(run.types[:rows]):
+        if row.share >= SMALLEST_SHARE or not number:
+            cells = (count(row.count, "op"), f"{milliseconds(row.ms)} ms", exact_percent(row.share))
+            table.add_row(plain(_cut(row.type)), *cells, Bar(1, 0, row.share, width=10))
+    return table
+
+
+def _kernel_table(run: LoggedRun, rows: int) -> Table:
+    table, rest = _grid(), Counter[str]()
+    for kernel in run.kernels[:rows]:
+        each = f"{milliseconds(kernel.ms * 1e3 / max(kernel.calls, 1))} us each"
+        name = _cut(re.split(r"[<(>]", TEMPLATE_NOISE.sub("", kernel.name))[0])
+        table.add_row(plain(name or _cut(kernel.name)), exact_percent(kernel.share), each, "", kernel.title)
+    for kernel in run.kernels[rows:]:
+        rest[kernel.title] += 1
+    if rest:
+        share = sum(kernel.share for kernel in run.kernels[rows:])
+        kinds = listed(rest, most=1)
+        table.add_row(count(rest.total(), "more kernel"), exact_percent(share), "", "", kinds)
+    return table
+
+
+def _cut(name: str) -> str:
+    return name if len(name) <= LONGEST_NAME - 6 else name[: LONGEST_NAME - 9] + "..."
+
+
+def _delegate(delegate: Delegate) -> str:
+    state = {
+        "yes": "runs the whole model",
+        "partly": "runs only part of the model",
+        "no": "runs none of the model",
+        "unknown": "was created",
+    }[delegate.engaged]
+    if delegate.nodes is not None:
+        state += (
+            f", with {delegate.nodes} of its {delegate.all_nodes} nodes"
+            if delegate.all_nodes
+            else f", with {count(delegate.nodes, 'node')}"
+        )
+    if (delegate.partitions or 0) > 1:
+        state += f", in {delegate.partitions} partitions; data changes hands at each"
+    return f"The {delegate.name} delegate {state}."
+
+
+def _ruy(profile: RuyProfile) -> RenderableType:
+    kernels = listed(f"{name} {exact_percent(share)}" for name, share in profile.kernels.items())
+    paths = f"path {listed(profile.paths)}" if profile.paths else ""
+    return plain(f"Ruy's profile at line {profile.line}: " + "; ".join(filter(None, [kernels, paths])))
+
+
+def _messages(reading: Reading, in_findings: set[str]) -> Iterator[RenderableType]:
+    telling = [each for each in reading.messages if each.weight != "noise"]
+    telling = [each for each in telling if not any(each.meaning in text for text in in_findings)]
+    shown = sorted(telling, key=lambda each: each.weight != "warning")[:MOST_MESSAGES]
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    for message in sorted(shown, key=lambda each: each.line):
+        style = "yellow" if message.weight == "warning" else ""
+        table.add_row(f"line {message.line}", plain(message.meaning + _repeats(message), style))
+    if len(telling) > len(shown):
+        table.add_row("", f"And {len(telling) - len(shown)} more, which --json lists.")
+    if noise := [each.meaning + _repeats(each) for each in reading.messages if each.weight == "noise"]:
+        table.add_row("noise", plain(f"Safe to ignore: {', '.join(noise)}.", "dim"))
+    if table.row_count:
+        yield indented(table)
+
+
+def _repeats(message: Message) -> str:
+    return f" ({message.count} times)" if message.count > 1 else ""

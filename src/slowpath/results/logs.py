@@ -1,0 +1,128 @@
+"""What a log or a profile from elsewhere says."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from slowpath.results.measurements import Backend, Engaged, OpTime, Timing
+
+RunKind = Literal["benchmark", "kernels", "capture", "training", "steps"]
+Weight = Literal["warning", "fact", "noise"]
+
+WHOLE = 0.98  # printed percentages are rounded, so a whole table can add up to a little less than 1
+UNLISTED = " (unlisted, at the mean)"  # ends the name of a row that stands for a node left out of the log
+PRODUCTS = ("tensor-core", "plain", "fft", "direct")  # the kernel classes that multiply matrices or convolve
+
+
+@dataclass(frozen=True)
+class TypeTime:
+    """All the nodes of one op type, in one call."""
+
+    type: str
+    count: int
+    ms: float
+    share: float
+    backend: Backend | None = None
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A GPU kernel. `kind` and `dtype` are read from its name, and `ms` is for all of its `calls`."""
+
+    name: str
+    kind: str
+    dtype: str | None
+    ms: float
+    share: float
+    calls: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.dtype}" if self.kind == "tensor-core" and self.dtype else self.kind
+
+
+@dataclass(frozen=True)
+class Delegate:
+    """`nodes` of the model's `all_nodes` went to it, in `partitions` pieces."""
+
+    name: str
+    engaged: Engaged = "unknown"
+    partitions: int | None = None
+    nodes: int | None = None
+    all_nodes: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoggedRun:
+    """One benchmark, table, capture or series of progress bars, which starts at `line` of `source`.
+
+    `time` is for one `unit`. `remarks` say what qualifies the figures.
+    """
+
+    kind: RunKind
+    tool: str
+    source: str = ""
+    line: int | None = None
+    runtime: Literal["litert", "tensorflow"] | None = None
+    time: Timing | None = None
+    unit: str = "call"
+    steps: int | None = None
+    epochs: int | None = None
+    threads: int | None = None
+    ops: tuple[OpTime, ...] = ()
+    types: tuple[TypeTime, ...] = ()
+    run_order: tuple[str, ...] = ()
+    kernels: tuple[Kernel, ...] = ()
+    delegates: tuple[Delegate, ...] = ()
+    coverage: float | None = None
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def is_excerpt(self) -> bool:
+        return self.coverage is not None and self.coverage < WHOLE
+
+    def kernel_share(self, *kinds: str) -> float:
+        return min(1.0, sum((kernel.share for kernel in self.kernels if kernel.kind in kinds), 0.0))
+
+
+@dataclass(frozen=True)
+class Message:
+    """A console message that slowpath knows. `values` are the parts of it that vary."""
+
+    key: str
+    weight: Weight
+    meaning: str
+    line: int
+    count: int
+    values: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RuyProfile:
+    """Shares are of the samples of the profile's busiest thread. `paths` are ruy's own numbers for them."""
+
+    line: int
+    kernels: dict[str, float]
+    plain_share: float
+    paths: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reading:
+    """All that was recognised in a file. `problems` name what looked like evidence and could not be read."""
+
+    kinds: tuple[str, ...]
+    runs: tuple[LoggedRun, ...] = ()
+    messages: tuple[Message, ...] = ()
+    ruy: tuple[RuyProfile, ...] = ()
+    problems: tuple[str, ...] = ()
+
+    def said(self, *keys: str) -> Message | None:
+        """The first message with the earliest of these keys."""
+        return next((each for key in keys for each in self.messages if each.key == key), None)
+
+
+def exact_percent(fraction: float) -> str:
+    """To a tenth, so that a share can be found again in the log."""
+    return "under 0.1%" if 0 < fraction < 0.0005 else f"{fraction:.1%}"

@@ -1,0 +1,94 @@
+"""What the rules share when the profile was taken elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from slowpath.graph.view import Op
+from slowpath.results.findings import Switch
+from slowpath.results.logs import UNLISTED, LoggedRun, exact_percent
+from slowpath.results.measurements import Engaged, OpTime, engaged_by_share
+from slowpath.results.wording import count, shape_text
+from slowpath.rules.rule import Evidence
+
+MOST_LAYERS = 3
+
+
+def logged_run(evidence: Evidence) -> LoggedRun | None:
+    """A log's runs come to the rules one at a time. Without --trace, the graph has no ops."""
+    return evidence.log.runs[0] if evidence.log and evidence.log.runs else None
+
+
+def row_names(rows: Iterable[OpTime]) -> tuple[str, ...]:
+    """The nodes that the log names, or else their types."""
+    names = dict.fromkeys(row.name for row in rows)
+    return tuple(
+        [name for name in names if not name.endswith(UNLISTED)] or [n.removesuffix(UNLISTED) for n in names]
+    )
+
+
+def ops_behind(evidence: Evidence, rows: Iterable[OpTime]) -> list[Op]:
+    """The model's ops for these rows. For a row that names none, those of its type that no row names."""
+    graph, rows = evidence.graph, list(rows)
+    named = {row.name for row in evidence.profile.ops} if evidence.profile else set()
+    types = {row.type for row in rows if row.name not in graph.by_name}
+    joined = [graph.by_name[row.name] for row in rows if row.name in graph.by_name]
+    return joined + [op for op in graph.ops if op.type in types and op.name not in named]
+
+
+def layer_lines(evidence: Evidence, ops: list[Op]) -> list[str]:
+    """The first few ops with their shapes, which no profile shows."""
+    lines = []
+    for op in ops[:MOST_LAYERS]:
+        data = op.conv.data if op.conv else next(iter(op.inputs), None)
+        if data and op.outputs:
+            line = (
+                f"{op.name.partition(';')[0]}: {shape_text(data.shape)} to {shape_text(op.outputs[0].shape)}"
+            )
+            line += f", filter {shape_text(op.conv.filter.shape)}" if op.conv else ""
+            lines.append(line + "".join(f", {exact_percent(row.share)}" for row in evidence.times_of([op])))
+    return lines
+
+
+def in_excerpt(run: LoggedRun) -> str:
+    return f"; the excerpt covers {exact_percent(run.coverage or 0)} of the run" if run.is_excerpt else ""
+
+
+def xnnpack_switch(run: LoggedRun) -> list[Switch]:
+    """By the op table where there is one, and else by the runtime's messages."""
+    said = next((delegate for delegate in run.delegates if delegate.name == "XNNPACK"), None)
+    inside = [row for row in run.types if row.backend == "xnnpack"]
+    share, outside = (
+        sum(row.share for row in inside),
+        sum(row.share for row in run.types if row.backend == "builtin"),
+    )
+    has_loop = any(row.type in ("WHILE", "IF") and row.share > 0.1 for row in run.types)
+    engaged: Engaged
+    if inside:
+        engaged = engaged_by_share(share / (run.coverage or 1))
+        reason = (
+            f"{exact_percent(share)} of the time is in it, and {exact_percent(outside)} in built-in kernels"
+        )
+    elif said and said.engaged != "unknown":
+        engaged, reason = said.engaged, "by the runtime's own message"
+    elif run.types and not run.is_excerpt and not has_loop:
+        engaged, reason = "no", "no op in the table ran in it"
+    elif said or run.types:
+        engaged, reason = "unknown", "the log does not show what it took"
+    else:
+        return []
+    reason += f"; {count(said.partitions, 'partition')}" if said and said.partitions else ""
+    return [Switch("xnnpack", engaged, "unknown", "log", reason + in_excerpt(run))]
+
+
+def backend_switches(run: LoggedRun) -> list[Switch]:
+    """For a capture on a CPU. A back end that ran nothing goes unmentioned, as in a live check."""
+    switches = []
+    for name in ("xla", "onednn"):
+        if share := sum(op.share for op in run.ops if op.backend == name):
+            # oneDNN is only meant to take some of the ops.
+            engaged = engaged_by_share(share) if name == "xla" else "yes"
+            switches.append(
+                Switch(name, engaged, "unknown", "log", f"{exact_percent(share)} of the ops' time is in it")
+            )
+    return switches

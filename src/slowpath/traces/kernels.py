@@ -1,0 +1,47 @@
+"""What kind of work a GPU kernel does, by its name and the table in kernels.tsv."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import cache
+
+from slowpath.results.logs import Kernel, LoggedRun
+from slowpath.results.measurements import OpTime
+from slowpath.traces.data import read_table
+
+# In this order, as "bf16" holds "f16".
+TYPE_TOKENS = {
+    "bfloat16": re.compile(r"bf16|(?i:bfloat16)"),
+    "float16": re.compile(r"f16|fp16|(?i:half)|hgemm|hcudnn"),
+    "int8": re.compile(r"int8|i8i8|s8s8"),
+    "float64": re.compile(r"f64|dgemm|d884"),
+}
+
+
+@cache
+def _patterns() -> list[tuple[str, str, re.Pattern[str]]]:
+    return [(kind, dtype, re.compile(pattern)) for kind, dtype, pattern in read_table("kernels.tsv")]
+
+
+def classify(name: str) -> tuple[str, str | None]:
+    """The kernel's class, and its type where the name shows another than float32."""
+    for kind, dtype, pattern in _patterns():
+        if pattern.search(name):
+            if dtype == "name":
+                return kind, next((each for each, token in TYPE_TOKENS.items() if token.search(name)), None)
+            return kind, None if dtype == "-" else dtype
+    return "unknown", None
+
+
+def kernel_run(tool: str, kernels: Iterable[Kernel], line: int | None = None) -> LoggedRun:
+    """As an op, a kernel's type is its class."""
+    ranked = tuple(sorted(kernels, key=lambda kernel: (-kernel.share, -kernel.ms)))
+    return LoggedRun(
+        kind="kernels",
+        tool=tool,
+        line=line,
+        kernels=ranked,
+        ops=tuple(OpTime(kernel.name, kernel.title, kernel.ms, kernel.share) for kernel in ranked),
+        coverage=min(1.0, sum(kernel.share for kernel in ranked)),
+    )

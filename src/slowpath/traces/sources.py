@@ -1,0 +1,137 @@
+"""From a path or standard input to a reading: what is a log, and the errors for what is not."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+from slowpath.formats.recognise import SAVED_MODEL_FILES
+from slowpath.formats.tensorflow.frozen import looks_like_graph_def
+from slowpath.graph.view import Graph
+from slowpath.results.errors import SlowpathError
+from slowpath.results.logs import Reading
+from slowpath.results.options import PathLike
+from slowpath.traces.capture import captures_in, read_capture
+from slowpath.traces.text.blocks import BLOCK_BYTES, encoding_of
+from slowpath.traces.text.reader import read_text
+
+STDIN = "-"
+HEAD_BYTES = 4096
+UNDERSTOOD = (
+    "slowpath reads the output of TFLite's benchmark_model and ruy's profiler, kernel tables from nsys stats "
+    "and nvprof, TensorFlow profiler captures (xplane.pb), TensorFlow's console "
+    "messages and Keras's progress bars."
+)
+MODEL_SUFFIXES = {".tflite", ".pb", ".pbtxt", ".keras", ".h5", ".hdf5", ".zip", ".tar", ".gz", ".tgz"}
+LFS_POINTER = b"version https://git-lfs"
+# An XSpace starts with a plane: its length, perhaps its number, and its name.
+CAPTURE_START = re.compile(
+    rb"\n[\x80-\xff]{0,4}.(?:\x08.{1,10})?\x12.(?:/host:|/device:|Task Env)", re.DOTALL
+)
+EXPORT_FIRST = {
+    ".nsys-rep": "nsys stats --report cuda_gpu_kern_sum",
+    ".qdrep": "nsys stats --report gpukernsum",
+    ".sqlite": "nsys stats --report cuda_gpu_kern_sum",
+    ".nvprof": "nvprof --import-profile",
+    ".nvvp": "nvprof --import-profile",
+}
+
+
+def is_log(given: object) -> bool:
+    """Never true of a model, of a missing path, or of what is no path."""
+    if not isinstance(given, str | os.PathLike):
+        return False
+    path = Path(given)
+    try:
+        if given == STDIN or (path.parts[:2] in (("/", "dev"), ("/", "proc")) and path.is_fifo()):
+            return True  # a shell's <(command) is a pipe under /dev, and can be read only once
+        if path.is_dir():
+            folders = [path, *(item for item in path.iterdir() if item.name.isdecimal())]
+            is_model = any((folder / name).exists() for folder in folders for name in SAVED_MODEL_FILES)
+            return not is_model and bool(captures_in(path))
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            head = file.read(HEAD_BYTES)
+    except (OSError, ValueError):
+        return False
+    if _is_capture(path.name, head) or path.suffix.lower() in EXPORT_FIRST:
+        return True
+    if (
+        not head
+        or path.suffix.lower() in MODEL_SUFFIXES
+        or head.startswith(LFS_POINTER)
+        or head[4:8] == b"TFL3"
+    ):
+        return False
+    # A binary graph can pass for text, but no text has its tags. A log can start as a binary graph does.
+    is_graph = looks_like_graph_def(path, head if b"\x12" in head else head.lstrip(b"\n"))
+    return not is_graph and encoding_of(head) is not None
+
+
+def _is_capture(name: str, head: bytes) -> bool:
+    return name.endswith("xplane.pb") or bool(CAPTURE_START.match(head))
+
+
+def title_of(given: PathLike) -> str:
+    return "standard input" if given == STDIN else os.fspath(given)
+
+
+def read_log(given: PathLike, graph: Graph | None = None) -> Reading:
+    """With `graph`, a capture's events are mapped to its ops. Finding nothing is an error."""
+    path, title = Path(given), title_of(given)
+    if command := EXPORT_FIRST.get(path.suffix.lower()):
+        raise SlowpathError(
+            f"{title} is a profiler's own recording, not its table.",
+            f"Run `{command} {title} 2>&1 | slowpath check -`.",
+        )
+    try:
+        if given == STDIN:
+            reading = _read_stream(sys.stdin.buffer, title, graph) if sys.stdin else Reading(())
+        elif path.is_dir():
+            reading = _read_folder(path, graph)
+        else:
+            with path.open("rb") as file:
+                reading = _read_stream(file, title, graph)
+    except FileNotFoundError:
+        raise SlowpathError(f"{title} does not exist.", "Check the path.") from None
+    except OSError as error:
+        raise SlowpathError(
+            f"{title} cannot be read: {error.strerror}.", "Check the path and its permissions."
+        ) from None
+    if not reading.kinds and reading.problems:
+        raise SlowpathError(
+            f"{title} has nothing that can be read for certain. {reading.problems[0]}",
+            f"Give the tool's own output, unedited. {UNDERSTOOD}",
+        )
+    if not reading.kinds:
+        what = "holds" if given == STDIN or graph else "is not a model, and holds"
+        raise SlowpathError(f"{title} {what} no log or profile.", UNDERSTOOD)
+    return replace(reading, runs=tuple(replace(run, source=title) for run in reading.runs))
+
+
+def _read_stream(file: BinaryIO, title: str, graph: Graph | None) -> Reading:
+    head = file.read(HEAD_BYTES)
+    if _is_capture(title, head):
+        return read_capture(head + file.read(), title, graph)
+    if not (encoding := encoding_of(head)):
+        raise SlowpathError(f"{title} is neither text nor a profiler capture.", UNDERSTOOD)
+    return read_text(chain([head], iter(partial(file.read, BLOCK_BYTES), b"")), encoding)
+
+
+def _read_folder(folder: Path, graph: Graph | None) -> Reading:
+    if not (captures := captures_in(folder)):
+        raise SlowpathError(f"{folder} is a folder with no xplane.pb in it.", UNDERSTOOD)
+    reading = read_capture(captures[0].read_bytes(), str(captures[0]), graph)
+    if len(captures) == 1:
+        return reading
+    remark = (
+        f"Of the folder's {len(captures)} captures this is the newest: {captures[0].relative_to(folder)}."
+    )
+    return replace(reading, runs=tuple(replace(run, remarks=(remark, *run.remarks)) for run in reading.runs))

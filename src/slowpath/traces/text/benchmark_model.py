@@ -1,0 +1,158 @@
+"""The output of TFLite's benchmark_model: where each run, block and table starts."""
+
+from __future__ import annotations
+
+import re
+
+from slowpath.results.logs import LoggedRun
+from slowpath.traces.text import delegates
+from slowpath.traces.text.benchmark_run import BenchmarkRun
+from slowpath.traces.text.blocks import Block
+from slowpath.traces.text.call_times import overall_in, result_in, statistics_in
+from slowpath.traces.text.numbers import Unreadable
+from slowpath.traces.text.op_rows import BARE_ROW, OpColumns
+from slowpath.traces.text.op_tables import GraphTables
+from slowpath.traces.text.tables import MOST_RUNS, Problems
+
+START = r"STARTING!|Graph: \[|Loaded model "
+THREADS = r"(?:Num threads|#threads used for CPU inference): \[(\d{1,4})\]"
+PHASE = r"Running benchmark for "
+OVERALL = r"timings in us"
+BLOCK = r"Profiling Info for (Benchmark Init|Regular)"
+SECTION = r"(Primary graph|Subgraph \(index: \d{1,9}|Delegate internal)"
+TITLE = r"(Run Order|Top by Computation Time|Top by Memory Use|Summary by node type)"
+# A piece of each line that matters. Starting every one with a fixed character keeps the search quick.
+CUES = (
+    *(
+        START,
+        PHASE,
+        OVERALL,
+        delegates.CUE,
+        "Num threads|#threads|Profiling Info|Run Order|Top by|Primary graph",
+    ),
+    *(
+        r"Subgraph \(|Delegate internal|count=\d.{0,20} (?:first|curr)=|Inference \(avg",
+        "de type|de Type|DE TYPE|de_type",
+    ),
+)
+CUE = re.compile("|".join([BARE_ROW.pattern, *(cue.replace(" ", r"\s+") for cue in CUES)]))
+PATIENCE = 20  # lines from other sources that may come between two rows
+
+
+class BenchmarkReader:
+    def __init__(self, problems: Problems) -> None:
+        self._problems = problems
+        self._runs: list[BenchmarkRun] = []
+        self._tables: GraphTables | None = None
+        self._columns: OpColumns | None = None
+        self._table = ""  # the kind of table that rows now go to
+        self._is_titled = False  # a title has been read, and its header has not
+        self._skips_timing = False
+        self._idle = 0
+        self.has_more = False
+
+    def read(self, block: Block) -> None:
+        if self.has_more:
+            return
+        for number, line in block.lines(CUE, lambda: self._columns is not None):
+            try:
+                self._read_line(number, line)
+            except Unreadable as cause:
+                self._problems.add(number, cause)
+            if len(self._runs) > MOST_RUNS or (self._runs and len(self._runs[-1].graphs) > 40 * MOST_RUNS):
+                self.has_more = True
+                return
+
+    def runs(self) -> list[LoggedRun]:
+        return [logged for run in self._runs for logged in run.finish()]
+
+    def _read_line(self, number: int, line: str) -> None:
+        words = " ".join(line.split())
+        if columns := OpColumns.of_header(line):
+            if not self._is_titled:
+                self._start_table(number, "Summary by node type" if columns.is_summary else "nodes")
+            self._columns, self._idle, self._is_titled = columns, 0, False
+            self._problems.hint = f"The op table at line {number} has no rows."
+        elif self._read_heading(number, words) or self._read_message(number, words):
+            self._columns = None
+        else:
+            self._read_row(number, line)
+
+    def _read_row(self, number: int, line: str) -> None:
+        columns = self._columns or OpColumns.of_bare_row(line + "\n")
+        if columns and (row := columns.row(line)):
+            self._idle = 0
+            self._graph(number).add(row, is_run_order=self._table == "Run Order")
+        else:
+            self._idle += 1
+            if self._idle > PATIENCE or re.search(r"Time ?\(%\)|nodes executed|=====", line):
+                self._columns = None
+
+    def _start_table(self, number: int, title: str) -> None:
+        # Without titles, two tables of nodes may be one run's, until its totals have been printed.
+        if self._tables and ("Timings" if title == "nodes" else title) in self._tables.seen:
+            self._tables = None
+        self._graph(number).seen.add(title)
+        self._table, self._is_titled = title, False
+
+    def _read_heading(self, number: int, words: str) -> bool:
+        if found := re.search(BLOCK, words):
+            self._open(GraphTables(number, is_titled_start_up=found[1] != "Regular"))
+        elif "Timings (microseconds)" in words:
+            self._start_table(number, "Timings")
+            self._graph(number).time = statistics_in(words)
+        elif found := re.search(SECTION + r".{0,200}:$", words):
+            title = None if found[1] == "Primary graph" else found[1].replace("(index: ", "")
+            if title or not self._tables or self._tables.seen:
+                self._open(GraphTables(number, title))
+        elif found := re.search(rf"== {TITLE}", words):
+            self._start_table(number, found[1])
+            self._is_titled = True
+        else:
+            return False
+        return True
+
+    def _read_message(self, number: int, words: str) -> bool:
+        if delegate := delegates.delegate_in(words):
+            self._run(number, before="times").note_delegate(delegate)
+        elif found := re.search(THREADS, words):
+            self._run(number, before="times").threads = int(found[1]) or None
+        elif re.search(START, words):
+            self._run(number, before="times")
+        elif re.search(PHASE, words):
+            self._skips_timing = (
+                "with detailed stat" in words
+            )  # TensorFlow's tool adds a third, profiled pass
+            if not self._skips_timing:
+                self._run(number, before="steady").is_warming_up = "0.5 seconds" in words.replace(",", ".")
+        elif re.search(OVERALL, words):
+            steady = self._runs[-1].timings if self._runs else []
+            overall = overall_in(words, steady[-1] if steady else None)
+            if not self._runs or overall != self._runs[-1].overall or self._runs[-1].graphs:
+                self._run(number, before="overall").overall = overall
+        elif timing := result_in(words):
+            run = self._run(number, before="overall")
+            run.overall = run.timings[-1] if run.timings else timing
+        elif "Memory (bytes)" not in words and (timing := statistics_in(words)):
+            if not self._skips_timing:
+                self._run(number, before="steady").timings.append(timing)
+        else:
+            return False
+        return True
+
+    def _run(self, number: int, before: str) -> BenchmarkRun:
+        """The run that a line belongs to: a new one, if the last has already printed what comes `before`."""
+        if not self._runs or self._runs[-1].has_reached(before):
+            self._runs.append(BenchmarkRun(number))
+            self._tables = None
+        return self._runs[-1]
+
+    def _graph(self, number: int) -> GraphTables:
+        return self._tables or self._open(GraphTables(number))
+
+    def _open(self, tables: GraphTables) -> GraphTables:
+        if not self._runs:
+            self._runs.append(BenchmarkRun(tables.line))
+        self._runs[-1].graphs.append(tables)
+        self._tables = tables
+        return tables

@@ -1,0 +1,112 @@
+"""From bytes, as terminals, editors and PowerShell leave them, to blocks of plain text."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+
+BLOCK_BYTES = 2**20
+LONGEST_LINE = 3000  # of a table: only a kernel's template arguments run on further
+
+MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it starts with
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+BINARY = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
+ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\([A-Z]|\][^\x07\x1b\n]{0,200}\x07?)")
+# Browsers and pagers drop or spell out the escape character, and leave the rest of a colour code.
+SPELLED_ESCAPE = re.compile(r"(?:\^\[|␛|\ufffd|←|\\u001b|\\x1b|\\033|ESC)?\[\d{1,2}(?:;\d{1,3}){0,5}m")
+REDRAW = re.compile(r"\x08\x08{7,}\r?")
+ERASED = re.compile(r"[^\x08\n\r]\x08")
+INVISIBLE = {
+    **dict.fromkeys("\0\x08\ufeff\u200b\u200e\u200f\u2060\xad", ""),
+    **dict.fromkeys("\xa0\u2007\u2009\u202f\u3000\x0c", " "),
+}
+LINE = re.compile(r"[^\r\n]+")
+
+
+def encoding_of(head: bytes) -> str | None:
+    """None if the bytes are not text."""
+    encoding = next((name for mark, name in MARKS.items() if head.startswith(mark)), "utf-8")
+    for name, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
+        if encoding == "utf-8" and high_bytes.count(0) > len(head) / 4 and head.count(0) <= len(head) * 0.51:
+            encoding = name
+    text = head.decode(encoding, errors="replace")
+    return encoding if len(BINARY.findall(text)) <= len(text) / 100 else None
+
+
+class Block:
+    """Whole lines, unless one is longer than a block. A carriage return ends a line but is not counted."""
+
+    def __init__(self, text: str, first_line: int = 1) -> None:
+        self.text, self._first_line = text, first_line
+        self._counted = (0, first_line)
+
+    def line_at(self, position: int) -> int:
+        start, line = self._counted if position >= self._counted[0] else (0, self._first_line)
+        self._counted = (position, line + self.text.count("\n", start, position))
+        return self._counted[1]
+
+    @cached_property
+    def forms(self) -> str:
+        """Each different line once, with 0 for every digit. Long logs repeat themselves, so this is short."""
+        lines = self.text.encode(errors="replace").translate(_ZEROS).splitlines()
+        return b"\n".join(set(lines)).decode()
+
+    @cached_property
+    def words(self) -> str:
+        """Each different word of `forms` once, which is short even where the lines all differ."""
+        return " ".join(set(self.forms.split()))
+
+    def lines(self, cue: re.Pattern[str], wants_next: Callable[[], bool]) -> Iterator[tuple[int, str]]:
+        """The lines that hold `cue`, and those after them for as long as `wants_next`, with their numbers."""
+        text, position = self.text, 0
+        if not wants_next() and not cue.search(self.forms):
+            return
+        while True:
+            if not wants_next():
+                if not (found := cue.search(text, position)):
+                    return
+                position = max(position, *(text.rfind(end, position, found.start()) + 1 for end in "\r\n"))
+            if not (line := LINE.search(text, position)):
+                return
+            position = line.end()
+            if not line[0].isspace():
+                yield self.line_at(line.start()), line[0][:LONGEST_LINE]
+
+
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+
+
+def read_blocks(chunks: Iterable[bytes], encoding: str) -> Iterator[Block]:
+    decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
+    rest, line = "", 1
+    for chunk in chunks:
+        text = rest + decoder.decode(chunk)
+        # A last carriage return may be half of a line end, and must stay with the other half.
+        end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
+        if len(text) - end > BLOCK_BYTES:
+            end = max(text.rfind(" ") + 1, len(text) - LONGEST_LINE)
+        text, rest = text[:end], text[end:]
+        yield Block(_plain(text), line)
+        line += text.count("\n")
+    yield Block(_plain(rest + decoder.decode(b"", final=True)), line)
+
+
+def _plain(text: str) -> str:
+    if "\x1b" in text:
+        text = ESCAPE.sub("", text)
+    if "[0m" in text:
+        text = SPELLED_ESCAPE.sub("", text)
+    if "\x08" in text:
+        text = REDRAW.sub("\r", text)  # a progress bar rubs itself out, and what it said still counts
+    for _ in range(7):
+        if "\x08" in text:
+            text = ERASED.sub("", text)
+    for char, replacement in INVISIBLE.items():
+        text = text.replace(char, replacement)
+    return text

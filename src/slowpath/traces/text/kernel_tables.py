@@ -1,0 +1,115 @@
+"""Kernel tables in the output of `nsys stats` and `nvprof`, among the tables that look like them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, replace
+
+from slowpath.results.logs import Kernel, LoggedRun
+from slowpath.traces.kernels import classify, kernel_run
+from slowpath.traces.text.blocks import Block
+from slowpath.traces.text.kernel_rows import NSYS_CUE, NVPROF_CUE, KernelColumns, KernelRow, unit_in
+from slowpath.traces.text.numbers import Unreadable
+from slowpath.traces.text.tables import MOST_ROWS, MOST_RUNS, Problems
+
+MARKERS = r"API\s+calls|NVTX\s+result|Profiling\s+result|GPU\s+activities|Kernel\s+Statistics"
+CUE = re.compile(
+    rf"Time[ _]*\\?\(%|time[ _]*\(%|TIME[ _]*\(%|Time[\s,;]+Total\s+Time|{MARKERS}|{NVPROF_CUE}|{NSYS_CUE}"
+)
+OTHER_TABLE = re.compile(
+    r"(?:Statistics|Summary) ?[(:]|stats report|\bTotal\b.*\b(?:Count|Operations)\b|\[node"
+)
+API_CALL = re.compile(r"cu(?:da)?[A-Z]\w*$")
+PATIENCE = 40  # lines between two rows: a terminal wraps a long name over many
+MOST_SHARE = 1.02
+NO_HEADER = "The table has no header, so its times are taken to be in nanoseconds, as nsys prints them."
+
+
+@dataclass
+class _Table:
+    line: int
+    tool: str
+    remarks: tuple[str, ...]
+    kernels: list[Kernel] = field(default_factory=list)
+    share: float = 0.0
+
+
+class KernelTableReader:
+    def __init__(self, problems: Problems) -> None:
+        self._problems = problems
+        self._tables: list[_Table] = []
+        self._columns: KernelColumns | None = None
+        self._title_unit = "ns"
+        self._aside = ""  # nvprof's sections of API calls and of ranges repeat its kernel table's header
+        self._idle = 0
+        self.has_more = False
+
+    def read(self, block: Block) -> None:
+        if self.has_more:
+            return
+        for number, line in block.lines(CUE, lambda: self._columns is not None):
+            try:
+                self._read_line(number, line)
+            except Unreadable as cause:
+                self._problems.add(number, cause)
+            if len(self._tables) > MOST_RUNS:
+                self.has_more = True
+                return
+
+    def runs(self) -> list[LoggedRun]:
+        tables = [table for table in self._tables if table.kernels]
+        return [
+            replace(kernel_run(each.tool, each.kernels, each.line), remarks=each.remarks) for each in tables
+        ]
+
+    def _read_line(self, number: int, line: str) -> None:
+        self._note_markers(line)
+        if columns := KernelColumns.of_header(line):
+            self._open(number, columns)
+            return
+        if not self._columns and not self._aside and (columns := KernelColumns.of_bare_row(line)):
+            self._open(number, columns)
+        if not self._columns:
+            return
+        if row := self._columns.row(line):
+            self._idle = 0
+            self._add(row)
+        else:
+            self._idle += 1
+            if self._idle > PATIENCE or OTHER_TABLE.search(line):
+                self._columns = None
+
+    def _note_markers(self, line: str) -> None:
+        if not (found := re.search(MARKERS, line)):
+            return
+        marker = found[0].split()[0]
+        if marker == "Kernel":
+            self._title_unit = unit_in(line) or "ns"
+        elif marker == "Profiling" or (marker == "GPU" and self._aside == "API"):
+            self._aside, self._columns = "", None
+        elif marker == "NVTX" or (marker == "API" and not self._aside and re.search(r'calls[:",;]', line)):
+            self._aside, self._columns = marker, None
+
+    def _open(self, number: int, columns: KernelColumns) -> None:
+        if columns.tool == "nsys":
+            columns.unit = columns.unit or self._title_unit
+        elif "category" in columns.roles and self._aside == "API":
+            self._aside = ""
+        self._columns, self._idle = None, 0
+        self._problems.hint = f"The table at line {number} lists no kernels."
+        if columns.tool == "nsys" or (columns.tool and not self._aside):
+            if self._tables and not self._tables[-1].kernels:
+                self._tables.pop()
+            is_bare = columns.tool == "nsys" and not columns.roles
+            self._tables.append(_Table(number, columns.tool, (NO_HEADER,) * is_bare))
+            self._columns = columns
+
+    def _add(self, row: KernelRow) -> None:
+        table = self._tables[-1]
+        if API_CALL.match(row.name) or len(table.kernels) >= MOST_ROWS:
+            return
+        # Each row's share can be rounded up by half of its last digit.
+        if table.share + row.share > MOST_SHARE + 0.0005 * min(len(table.kernels), 100):
+            raise Unreadable("it takes the table past 100%, so it is a repeat or lacks a header of its own")
+        table.share += row.share
+        table.kernels.append(Kernel(row.name, *classify(row.name), row.ms, row.share, row.calls))

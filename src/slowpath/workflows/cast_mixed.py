@@ -1,0 +1,144 @@
+"""`cast` of a TensorFlow graph to a mixed policy."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+from slowpath.formats.output import Destination
+from slowpath.formats.recognise import read_model
+from slowpath.formats.tensorflow.model import TensorFlowModel
+from slowpath.formats.tensorflow.narrow import OVERFLOW_MARK
+from slowpath.formats.tensorflow.registry import Registry
+from slowpath.graph.view import Op
+from slowpath.measure.bench import Bench
+from slowpath.measure.outputs import PRECISION_CHANGE
+from slowpath.measure.runner import Runner
+from slowpath.measure.subject import Whole
+from slowpath.results.findings import RewriteOutcome
+from slowpath.results.measurements import Outputs
+from slowpath.results.prediction import Prediction, Target
+from slowpath.results.report import Report
+from slowpath.results.wording import count, listed
+from slowpath.rewrites.float32 import to_float32
+from slowpath.rewrites.mixed_precision import can_narrow, ops_to_narrow
+from slowpath.rules.half_precision_on_cpu import half_ops
+from slowpath.workflows.forecast import describe_stack
+from slowpath.workflows.job import Job
+from slowpath.workflows.on_the_cpu import outputs_of, run_original
+from slowpath.workflows.predict import target_of
+from slowpath.workflows.shipping import note_unverified_signatures, publish
+
+
+def cast_to_mixed(job: Job, policy: str, destination: Destination) -> Report:
+    report, dtype = job.report, policy.removeprefix("mixed_")
+    outcome = RewriteOutcome(f"cast-to-mixed-{dtype}", "", False, "")
+    present = {op.dtype for op in half_ops(job.graph) if op.is_heavy}
+    target = target_of(job) if job.options.target else None
+    job.rules = []  # a failure is no occasion to diagnose the input for this machine
+    with job.bench() as bench:
+        bench = bench.variant(device="cpu") if target else bench
+        bench.start_spares(1 if target else 2)
+        if target:
+            _aim(job, bench, target, dtype)
+        source = to_float32().apply(job.model, bench) if present - {dtype} else job.model
+        assert isinstance(source, TensorFlowModel)
+        ops = [] if present == {dtype} else _choose(job, bench, source, dtype, target)
+        if not ops:
+            why = f"The model is {policy} already." if present == {dtype} else f"No op can become {dtype}."
+            report.rewrites = [replace(outcome, reason=why)]
+            publish(job, bench, job.model, destination)
+            return report
+
+        path = bench.new_path(f"candidate{source.suffix}")
+        source.write_narrowed(ops, dtype, path)
+        result, original = read_model(path), run_original(job, bench)
+        tolerance = PRECISION_CHANGE if job.options.tolerance is None else job.options.tolerance
+        outputs = outputs_of(original, result, tolerance)
+        if dtype == "float16":  # bfloat16 has the range of float32
+            outputs = _with_overflow(job, outputs, _first_overflow(original, source, ops))
+        report.outputs, is_kept = outputs, outputs.verdict != "different"
+        if is_kept:
+            note_unverified_signatures(job, original.reference)
+            if not target:
+                _time_it_here(job, original, Whole(Runner(original.bench, result), original.workload))
+        reason = _summary(job, ops, dtype) if is_kept else "Its outputs differ."
+        names = tuple(op.name for op in ops if op.is_heavy)
+        report.rewrites = [
+            replace(outcome, kept=is_kept, reason=reason, ops=names, speedup=report.speedup, outputs=outputs)
+        ]
+        if is_kept:
+            publish(job, original.bench, result, destination)
+    return report
+
+
+def _aim(job: Job, bench: Bench, target: Target, dtype: str) -> None:
+    describe_stack(job, bench, target)
+    job.report.prediction = Prediction(target, job.report.input, bench.facts["version"])
+    if target.support_for(dtype) == "no":
+        job.caveat(f"The {target.title} has no fast {dtype} arithmetic, so expect no gain there, or a loss.")
+
+
+def _choose(job: Job, bench: Bench, model: TensorFlowModel, dtype: str, target: Target | None) -> list[Op]:
+    """An op needs a kernel on the CPU, to be verified, and on the GPU unless the target is a CPU."""
+    graphs = [model.graph(name) for name in model.signatures]
+    registry = Registry.read(bench.any_worker(), (op.type for graph in graphs for op in graph.ops))
+    devices = ["cpu"] if target and target.device == "cpu" else ["gpu", "cpu"]
+    if "gpu" in devices and not registry.covers("gpu"):
+        devices.remove("gpu")
+        job.caveat(f"Its GPU kernels are unknown: TensorFlow {registry.version} is a CPU-only build.")
+
+    def lacking(op: Op) -> list[str]:
+        return [each.upper() for each in devices if not registry.has_kernel(model.node_of(op), each, dtype)]
+
+    heavy = {op.ref: op for graph in graphs for op in graph.heavy_ops if can_narrow(op)}
+    left = Counter((op.type, " or ".join(lacking(op))) for op in heavy.values() if lacking(op))
+    for (kind, where), number in left.items():
+        hint = (
+            " `slowpath fix --target` rewrites Einsum first." if kind == "Einsum" and "GPU" in where else ""
+        )
+        job.caveat(
+            f"{kind} ({count(number, 'op')}) stays float32: "
+            f"TensorFlow {registry.version} has no {dtype} kernel for it on the {where}.{hint}"
+        )
+    return ops_to_narrow(graphs, dtype, lambda op: not lacking(op))
+
+
+def _first_overflow(original: Whole, source: TensorFlowModel, ops: list[Op]) -> str | None:
+    """The probe stops at an infinity, so none of the ops that feed the one that it names had met one."""
+    path = original.bench.new_path(f"probe{source.suffix}")
+    source.write_overflow_probe(ops, path)
+    found = OVERFLOW_MARK.search(outputs_of(original, read_model(path), tolerance=1.0).reason)
+    if found is None:
+        return None
+    op = ops[int(found[1])]
+    what = "its result" if found[2] == "result" else "one of its inputs"
+    return f"the first op to overflow float16 is {op.name} ({op.type}), where {what} passes 65504"
+
+
+def _with_overflow(job: Job, outputs: Outputs, overflow: str | None) -> Outputs:
+    if overflow is None:
+        if not job.options.inputs and outputs.verdict != "different":
+            job.caveat("Whether float16 overflows depends on the data; --inputs checks yours.")
+        return outputs
+    job.caveat("--dtype mixed_bfloat16 has the range of float32, and does not overflow.")
+    if outputs.verdict == "equal":
+        job.caveat(f"The outputs agree although {overflow}.")
+        return outputs
+    return replace(outputs, verdict="different", reason=f"{overflow}; {outputs.reason}")
+
+
+def _time_it_here(job: Job, original: Whole, result: Whole) -> None:
+    job.report.speedup = original.speedup_of(result)
+    job.report.time = original.timing
+    if original.facts["device"] == "cpu" and job.report.speedup.effect != "faster":
+        job.caveat("That speed is this CPU's, and says nothing of a GPU. --target predicts for one.")
+
+
+def _summary(job: Job, ops: list[Op], dtype: str) -> str:
+    heavy = Counter(op.type for op in ops if op.is_heavy)
+    kinds = listed(f"{number} {name}" for name, number in heavy.most_common())
+    light = count(len(ops) - heavy.total(), "light op")
+    prediction = job.report.prediction
+    where = f" It was not timed, as it is for {prediction.target.name}." if prediction else ""
+    return f"Now in {dtype}: {kinds}, and {light} between them. All else stays float32.{where}"

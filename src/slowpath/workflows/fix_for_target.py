@@ -1,0 +1,139 @@
+"""`fix --target`: keep what the target needs, on the strength of the prediction, once it is verified here."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from slowpath.formats.model import Model
+from slowpath.formats.output import Destination
+from slowpath.formats.recognise import read_model
+from slowpath.formats.tensorflow.model import TensorFlowModel
+from slowpath.graph.view import Graph, Op
+from slowpath.measure.bench import Bench
+from slowpath.measure.dry_run import DryRun
+from slowpath.measure.subject import Whole
+from slowpath.measure.verify import worst_of
+from slowpath.results.errors import Refusal
+from slowpath.results.findings import RewriteOutcome
+from slowpath.results.measurements import Outputs
+from slowpath.results.prediction import Prediction
+from slowpath.results.report import Report
+from slowpath.results.wording import count, listed
+from slowpath.rewrites.einsum_as_matmul import as_matrix_products
+from slowpath.rewrites.float32 import to_float32
+from slowpath.rewrites.rewrite import ModelRewrite, OpRewrite, Rewrite
+from slowpath.rules import half_precision_on_cpu, missing_kernel
+from slowpath.rules.rule import Rule
+from slowpath.workflows.choosing import Choice, proof_alone
+from slowpath.workflows.job import Job
+from slowpath.workflows.on_the_cpu import outputs_of, run_original
+from slowpath.workflows.predict import predicting
+from slowpath.workflows.shipping import note_unverified_signatures, publish
+
+NEEDS_A_CLOCK = (
+    "Only a clock on the target can decide. Run fix there, or add --keep-slower and time the result."
+)
+
+
+def fix_for_target(job: Job, destination: Destination | None, keep_slower: bool = False) -> Report:
+    with predicting(job) as (bench, prediction):
+        fixing = _Fixing(job, bench, prediction)
+        fixable = {finding.rule for finding in job.report.findings if finding.fixable}
+        for rule in job.rules:
+            if rule.name in fixable:
+                fixing.follow(rule, keep_slower)
+        publish(job, fixing.original.bench if fixing.original else bench, fixing.model, destination)
+    return job.report
+
+
+class _Fixing:
+    """`model` is the result so far. Each step is held to the original, which runs only if one needs it."""
+
+    def __init__(self, job: Job, bench: Bench, prediction: Prediction) -> None:
+        self._job, self._bench, self._prediction = job, bench, prediction
+        self._tolerance = 0.0
+        self.model = job.model
+        self.original: Whole | None = None
+
+    def follow(self, rule: Rule, keep_slower: bool) -> None:
+        target, runtime = self._prediction.target, f"TensorFlow {self._prediction.tensorflow}"
+        kept_for = f"Kept for {target.name} on a prediction, and not timed"
+        if rule is half_precision_on_cpu.RULE:
+            self._try(rule, to_float32(), f"{kept_for}: the {target.title} has no fast 16-bit arithmetic.")
+        elif rule is missing_kernel.RULE:
+            einsums = [op for op in self._lacking(self.model) if op.type == "Einsum"]
+            self._try(rule, as_matrix_products(einsums), f"{kept_for}: {runtime} has every kernel it needs.")
+        else:
+            for rewrite in rule.propose(self._graph(self.model), self.model.runtime)[:1]:
+                if keep_slower:
+                    self._try(rule, rewrite, "Kept because of --keep-slower, and not timed.")
+                else:
+                    self._job.report.rewrites.append(
+                        RewriteOutcome(rewrite.name, rule.name, False, NEEDS_A_CLOCK)
+                    )
+
+    def _try(self, rule: Rule, rewrite: Rewrite, why_kept: str) -> None:
+        report = self._job.report
+        choices = self._choices(rule, rewrite) if isinstance(rewrite, OpRewrite) else []
+        if isinstance(rewrite, OpRewrite) and not choices:
+            return
+        outcome = RewriteOutcome(rewrite.name, rule.name, False, "", tuple(each.op.name for each in choices))
+        try:
+            candidate = self._write(rule, rewrite, choices)
+        except Refusal as refusal:
+            report.rewrites.append(replace(outcome, reason=str(refusal)))
+            return
+        self.original = self.original or run_original(self._job, self._bench)
+        tolerance = max(self._tolerance, self._job.tolerance_for(rewrite))
+        outputs = self._verify(self.original, candidate, choices, tolerance)
+        is_kept = outputs.verdict == "equal"
+        if is_kept:
+            self.model, self._tolerance, report.outputs = candidate, tolerance, outputs
+            note_unverified_signatures(self._job, self.original.reference)
+        reason = why_kept if is_kept else f"Its outputs are {outputs.verdict}: {outputs.reason}."
+        report.rewrites.append(replace(outcome, kept=is_kept, reason=reason, outputs=outputs))
+
+    def _choices(self, rule: Rule, rewrite: OpRewrite) -> list[Choice]:
+        choices = []
+        for op in rewrite.ops:
+            try:
+                choices.append(Choice(op, "", rewrite.forms(op)[0]))
+            except Refusal as refusal:
+                outcome = RewriteOutcome(rewrite.name, rule.name, False, str(refusal), (op.name,))
+                self._job.report.rewrites.append(outcome)
+        return choices
+
+    def _write(self, rule: Rule, rewrite: Rewrite, choices: list[Choice]) -> Model:
+        if isinstance(rewrite, ModelRewrite):
+            return rewrite.apply(self.model, self._bench)
+        path = self._bench.new_path(f"candidate{self.model.suffix}")
+        gives_up = self.model.write_replaced(
+            {each.op: each.lowering for each in choices if each.lowering}, path
+        )
+        if gives_up and rule.name not in self._job.allowed:
+            raise Refusal(f"With it, {gives_up}. Add --allow {rule.name} to accept that.")
+        candidate, known = read_model(path), {op.name for op in self._lacking(self.model)}
+        if new := {op.type for op in self._lacking(candidate) if op.name not in known}:
+            raise Refusal(
+                f"TensorFlow {self._prediction.tensorflow} lacks the kernel for {listed(sorted(new))} too."
+            )
+        return candidate
+
+    def _verify(self, original: Whole, candidate: Model, choices: list[Choice], tolerance: float) -> Outputs:
+        outputs = outputs_of(original, candidate, tolerance)
+        if outputs.verdict != "unproven" or not choices or self.model is not original.model:
+            return outputs
+        proof = worst_of([proof_alone(original, choice, tolerance) for choice in choices])
+        alone = f"{count(len(choices), 'rewritten op')} cut out alone, {proof.reason}"
+        return replace(proof, reason=f"{alone}; for the whole model, {outputs.reason}", top1_agreement=None)
+
+    def _graph(self, model: Model) -> Graph:
+        return model.graph(self._job.graph.signature)
+
+    def _lacking(self, model: Model) -> list[Op]:
+        """The ops that have no kernel in the TensorFlow that --python names."""
+        if not isinstance(model, TensorFlowModel):
+            return []
+        graph = self._graph(model)
+        missing = DryRun(self._bench, model, graph, {}).missing_kernels(self._prediction.target) or ()
+        return [graph.by_name[name] for each in missing for name in each.ops]

@@ -1,0 +1,44 @@
+"""Verifying here a model that is meant for somewhere else."""
+
+from __future__ import annotations
+
+import sys
+
+from slowpath.formats.model import Model
+from slowpath.measure.bench import Bench
+from slowpath.measure.runner import Runner
+from slowpath.measure.subject import Whole, run_whole
+from slowpath.results.errors import Rejected
+from slowpath.results.measurements import Outputs
+from slowpath.workflows.job import Job
+
+
+def run_original(job: Job, bench: Bench) -> Whole:
+    """A target's TensorFlow may be too old for the model, and then slowpath's own steps in."""
+    try:
+        original = run_whole(bench, job.model, job.graph, job.request)
+    except Rejected as error:
+        if not job.options.target or bench.settings.interpreter == sys.executable:
+            raise
+        old = bench.facts["version"]
+        original = run_whole(bench.variant(interpreter=sys.executable), job.model, job.graph, job.request)
+        job.caveat(
+            f"TensorFlow {original.facts['version']} verified the result, as {old} cannot run the original "
+            f"here: {error.cause}."
+        )
+    job.describe(original, mention_version=not job.options.target)
+    return original
+
+
+def outputs_of(original: Whole, candidate: Model, tolerance: float) -> Outputs:
+    """Nothing is timed, so the candidate shares the original's process."""
+    reference = original.reference
+    original.bench.say("Verifying the outputs")
+    try:
+        runner = Runner(original.bench, candidate, shared=original.runner.worker)
+    except Rejected as error:
+        return Outputs("different", None, tolerance, f"the result does not load. {error.message.rstrip('.')}")
+    try:
+        return reference.check(runner, tolerance)
+    finally:
+        runner.close()
