@@ -2,6 +2,7 @@
 
 import json
 import random
+import types
 
 import numpy as np
 import pytest
@@ -105,15 +106,18 @@ def test_a_grouped_convolution_with_several_channels_a_group_is_left_alone():
 
 
 @pytest.mark.skipif(not IS_KERAS_3, reason="Keras 2 does not unroll it")
-def test_time_distributed_is_unwrapped():
+@pytest.mark.filterwarnings("ignore:.*destroy the mask")
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_time_distributed_is_unwrapped_unless_it_drops_a_mask(is_masked):
     x = keras.Input((40, 4))
-    y = layers.TimeDistributed(layers.Dense(4, "relu"), name="each")(layers.Masking()(x))
+    y = layers.TimeDistributed(layers.Dense(4, "relu"), name="each")(layers.Masking()(x) if is_masked else x)
     model = keras.Model(x, layers.GlobalAveragePooling1D()(y))
     assert [each.ops for each in slowpath.check(model, static=True).findings] == [("each",)]
-    copy, padded = slowpath.fix(model, keep_slower=True, **BRIEF).model, noise(2, 40, 4)
+    report, padded = slowpath.fix(model, keep_slower=True, **BRIEF), noise(2, 40, 4)
     padded[:, 30:] = 0
-    assert type(copy.get_layer("each")) is layers.Dense
-    assert relative_error(model(padded), copy(padded)) < 1e-5
+    assert type(report.model.get_layer("each")) is (layers.TimeDistributed if is_masked else layers.Dense)
+    assert ("has masks" in report.rewrites[0].reason) == is_masked
+    assert relative_error(model(padded), report.model(padded)) < 1e-5
 
 
 @pytest.mark.parametrize("allow", [(), ["float64-compute"]])
@@ -157,13 +161,82 @@ def test_a_subclassed_model_is_cast_without_data():
     assert (mixed.hidden.compute_dtype, mixed.last.compute_dtype) == ("bfloat16", "float32")
 
 
+class Attending(layers.Layer):
+    """With no get_config, and with its weights made in build."""
+
+    def __init__(self, handle):
+        super().__init__()
+        self._rate, self.scale = handle.rate, None
+
+    def build(self, shape):
+        self.scale = self.add_weight(name="scale", shape=(shape[-1],), initializer="random_normal")
+        self.attention = layers.MultiHeadAttention(2, 4, dropout=self._rate)
+
+    def call(self, x):
+        return x * self.scale + self.attention(x, x)
+
+
+class Stacked(keras.Model):
+    def __init__(self, handle, depth):
+        super().__init__()
+        self.head = layers.Dense(3)
+        self.blocks, self.drops = [], []
+        for _ in range(depth):
+            self.blocks.append(Attending(handle))
+            self.drops.append(layers.Dropout(handle.rate))
+        self.others = {"pool": keras.Sequential([layers.Dense(8), layers.GlobalAveragePooling1D()])}
+        self.pool = self._pool
+
+    def _pool(self, x):
+        return self.others["pool"](x)
+
+    def call(self, x):
+        for block, drop in zip(self.blocks, self.drops, strict=True):
+            x = x + drop(block(x))
+        return self.head(self.pool(x))
+
+
+def test_a_subclassed_model_is_copied_whatever_its_constructor_takes():
+    x, y = noise(8, 5, 8), noise(8, 3, seed=1)
+    model = trained(Stacked(types.SimpleNamespace(rate=0.25), depth=2), (x, y))
+    weights = model.get_weights()
+    report = slowpath.cast(model, "mixed_float16", x=x, **BRIEF)
+    copy = report.model
+    assert (report.outputs.verdict, copy(x).dtype, scales_loss(copy)) == ("equal", "float32", True)
+    assert [block.attention.compute_dtype for block in copy.blocks] == ["float16"] * 2
+    assert [drop.rate for drop in copy.drops] == [0.25] * 2
+    assert_same(weights, copy.get_weights())
+    assert_same(optimizer_state(model), optimizer_state(copy))
+    copy.fit(x, y, epochs=20, verbose=0)
+    assert all((old != new).any() for old, new in zip(weights[:2], copy.get_weights(), strict=False))
+    assert_same(weights, model.get_weights())
+
+
+def test_a_setting_that_a_configuration_leaves_out_stops_the_copy():
+    class Forgetful(layers.Dense):
+        def __init__(self, units, rate=0.0, **settings):
+            super().__init__(units, **settings)
+            self.rate = rate
+
+        def get_config(self):
+            return {key: value for key, value in super().get_config().items() if key != "rate"}
+
+    model = keras.Sequential([keras.Input((4,)), Forgetful(4, rate=0.5), layers.Dense(2)])
+    with pytest.raises(slowpath.SlowpathError, match=r"rate = 0\.5"):
+        slowpath.cast(model, "mixed_float16", **BRIEF)
+
+
 def test_a_model_that_cannot_be_copied_gets_the_edit_for_its_source():
     class Opaque(Subclassed):
-        def __init__(self, handle):
+        def __init__(self):
             super().__init__()
+            self.first = lambda x: self.hidden(x)
+
+        def call(self, x):
+            return self.last(self.first(x))
 
     with policy("mixed_float16"):
-        model = Opaque(object())
+        model = Opaque()
     report = slowpath.fix(model, noise(4, 8), keep_slower=True, **BRIEF)
     assert report.model is None
     assert "set_global_policy('float32')" in report.rewrites[0].reason

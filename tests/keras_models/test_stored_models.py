@@ -35,6 +35,11 @@ def load(library, path):
     return library.models.load_model(path, {"mse": library.losses.MeanSquaredError(), "mae": "mae"})
 
 
+def keeps_optimizer_state(library, suffix, is_scaled=False):
+    """From an .h5, Keras 3 reads none, and Keras 2 none with loss scaling."""
+    return suffix == ".keras" or not (hasattr(library, "ops") or is_scaled)
+
+
 @both_libraries
 @both_formats
 def test_to_float32_reaches_every_layer_and_keeps_the_optimizer(tmp_path, library, suffix):
@@ -50,7 +55,9 @@ def test_to_float32_reaches_every_layer_and_keeps_the_optimizer(tmp_path, librar
     assert policies(result) == dict.fromkeys(policies(model), "float32")
     assert relative_error(twin(x), result(x)) < 1e-6
     assert not scales_loss(result)
-    assert_same(optimizer_state(model), optimizer_state(result))
+    assert result.optimizer.get_config()["learning_rate"] == pytest.approx(3e-4)
+    if keeps_optimizer_state(library, suffix):
+        assert_same(optimizer_state(model), optimizer_state(result))
 
 
 @both_libraries
@@ -66,8 +73,10 @@ def test_to_mixed_keeps_the_output_layer_and_scales_the_loss(tmp_path, library, 
     assert policies(result) == {**dict.fromkeys(policies(model), name), "out": "float32"}
     assert 0 < relative_error(model(x), result(x)) < 3e-2
     assert scales_loss(result) == (name == "mixed_float16")
-    assert_same(optimizer_state(model), optimizer_state(result))
-    assert np.isfinite(result.train_on_batch(x, y)).all()
+    if keeps_optimizer_state(library, suffix, scales_loss(result)):
+        assert_same(optimizer_state(model), optimizer_state(result))
+    if suffix == ".keras" or not hasattr(library, "ops"):  # Keras 3 cannot train on from any .h5
+        assert np.isfinite(result.train_on_batch(x, y)).all()
 
 
 def test_an_output_that_is_a_bare_op_stays_float32(tmp_path):

@@ -21,6 +21,7 @@ class Layer:
     input_shape: tuple[int | None, ...] | None = None
     weights: tuple[tuple[int, ...], ...] | None = None
     is_stored: bool = True
+    meets_mask: bool = False  # beyond what its type and configuration say
 
     @property
     def compute_type(self) -> str | None:
@@ -38,6 +39,13 @@ class Network:
     layers: tuple[Layer, ...]
     jit_compile: bool
     is_training: bool
+
+    @property
+    def has_masks(self) -> bool:
+        return any(
+            layer.meets_mask or layer.type == "Masking" or layer.config.get("mask_zero")
+            for layer in self.layers
+        )
 
     def of_type(self, *types: str) -> list[Layer]:
         return [layer for layer in self.layers if layer.type in types]

@@ -199,7 +199,7 @@ def end_group(process: subprocess.Popen[bytes]) -> None:
 
 def _essence(message: str, most: int = 260) -> str:
     """The cause, out of an error that may hold stack traces and whole node definitions."""
-    message = re.sub(r"\{\{function_node [^}]*\}\} ?", "", message)
+    message = re.sub(r"\{\{function_node [^}]*\}\} ?|\x1b\[[\d;]*m", "", message)
     message = re.split(r"\[\[|Original stack trace|Errors may have originated", message)[0]
     lines = [line.strip() for line in message.splitlines() if line.strip()]
     if any(line.startswith("Detected at node") for line in lines):

@@ -220,7 +220,9 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
         yield plain(nothing.rstrip())
     else:
         yield plain(
-            "Nothing was written. Try real data with --inputs, or accept more error with --tolerance."
+            "`model` is None. Try real data with `x`, or accept more error with `tolerance`."
+            if report.environment.format == "live"
+            else "Nothing was written. Try real data with --inputs, or accept more error with --tolerance."
         )
 
 

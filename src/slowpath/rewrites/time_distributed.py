@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from slowpath.formats.keras.config import Config
 from slowpath.graph.layers import Layer
+from slowpath.results.errors import Refusal
 from slowpath.rewrites.layer_swaps import drop_arguments, swap_layers
 from slowpath.rewrites.rewrite import ModelRewrite
 
@@ -22,8 +23,15 @@ def can_unwrap(layer: Layer) -> bool:
     return wrapped_type(layer) in ON_THE_LAST_AXIS
 
 
-def unwrapped(layers: Sequence[Layer]) -> ModelRewrite:
-    return swap_layers("unwrap-time-distributed", layers, _swap, IN_SOURCE)
+def unwrapped(layers: Sequence[Layer], has_masks: bool) -> ModelRewrite:
+    return swap_layers("unwrap-time-distributed", layers, _refuse if has_masks else _swap, IN_SOURCE)
+
+
+def _refuse(entry: Config) -> None:
+    raise Refusal(
+        "The model has masks. The wrapper drops a mask and the bare layer passes it on, "
+        f"so padded inputs could give other results. If that is what you want: {IN_SOURCE}"
+    )
 
 
 def _swap(entry: Config) -> None:

@@ -26,7 +26,8 @@ slowpath fix MODEL -o OUT
 ```
 
 `Dense` and activations already work on the last axis alone, so `fix` takes them out of the wrapper. The layer
-keeps the wrapper's name and the weights. Other layers are left, and get a note.
+keeps the wrapper's name and the weights. Other layers are left, and get a note. A model with masks is
+left too: the wrapper drops a mask and the bare layer passes it on, which changes later layers and the loss.
 
 ## Fix the source
 
@@ -50,9 +51,13 @@ def _suspects(graph: Graph) -> list[Layer]:
     return [layer for layer in graph.network.of_type("TimeDistributed") if _steps(layer) >= FEWEST_STEPS]
 
 
+def _has_masks(graph: Graph) -> bool:
+    return bool(graph.network and graph.network.has_masks)
+
+
 def propose(graph: Graph, runtime: str) -> list[Rewrite]:
     layers = list(filter(can_unwrap, _suspects(graph)))
-    return [unwrapped(layers)] if layers else []
+    return [unwrapped(layers, _has_masks(graph))] if layers else []
 
 
 def detect(evidence: Evidence) -> Diagnosis:
@@ -68,7 +73,7 @@ def detect(evidence: Evidence) -> Diagnosis:
         (layer.name for layer in plain or suspects),
         cause if plain else f"{cause} Folding time into the batch would make that one call.",
         "without the wrapper",
-        fixable=any(layer.is_stored for layer in plain),
+        fixable=any(layer.is_stored for layer in plain) and not _has_masks(evidence.graph),
         is_likely=bool(plain) and steps >= MANY_STEPS,
     )
 

@@ -8,6 +8,7 @@ from typing import Any, Mapping
 import numpy as np
 import tensorflow as tf
 
+from .keras_facts import input_shape_of
 from .keras_library import dtype_name, symbolic_inputs
 
 MOST_BATCHES = 3
@@ -70,6 +71,18 @@ class Layout:
         names = [each._keras_history[0].name for each in flat]
         specs = [tf.TensorSpec(tuple(each.shape), each.dtype, name) for each, name in zip(flat, names)]
         return cls(nesting[0] if nesting is inputs and len(inputs) == 1 else nesting, specs)
+
+    @classmethod
+    def as_built(cls, model: Any, float_type: str) -> Layout | None:
+        """For a subclassed model that was called with one tensor. Keras 3 records only its shape."""
+        spec = getattr(model, "_saved_model_inputs_spec", None)
+        shape = input_shape_of(model)
+        if isinstance(spec, tf.TensorSpec) and spec.shape.rank:
+            shape, float_type = spec.shape.as_list(), float_type if spec.dtype.is_floating else spec.dtype
+        if not shape:
+            return None
+        spec = tf.TensorSpec([None, *shape[1:]], float_type, "x")
+        return cls(spec, [spec])
 
     @classmethod
     def like(cls, x: Any, float_type: str | None) -> Layout:

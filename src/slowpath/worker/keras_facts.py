@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from .keras_library import (
     all_layers,
@@ -47,7 +48,15 @@ def _describe_layer(layer: Any) -> dict[str, Any]:
         "config": config,
         "input_shape": input_shape_of(layer),
         "weights": [] if sublayers(layer) else [list(each.shape) for each in layer.weights],
+        "meets_mask": _meets_mask(layer),
     }
+
+
+def _meets_mask(layer: Any) -> bool:
+    """Whether it makes a mask in its own code, or is called with one."""
+    calls = [getattr(getattr(node, "arguments", None), "kwargs", {}) for node in layer._inbound_nodes]
+    is_given_one = any(each is not None for call in calls for each in tf.nest.flatten(call.get("mask")))
+    return is_given_one or is_own(type(layer).compute_mask) or getattr(layer, "mask", None) is not None
 
 
 def input_shape_of(layer: Any) -> list[Any] | None:

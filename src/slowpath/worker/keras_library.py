@@ -117,3 +117,8 @@ def symbolic_inputs(model: Any) -> list[Any]:
 
 def dtype_name(dtype: Any) -> str:
     return str(getattr(dtype, "name", dtype))
+
+
+def fresh(thing: Any) -> Any:
+    """An unused metric or optimizer with the same settings. A name or a function is itself."""
+    return type(thing).from_config(thing.get_config()) if hasattr(thing, "get_config") else thing

@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from . import keras_copies
+from .keras_configs import from_config
 from .keras_facts import input_shape_of
-from .keras_library import all_layers, keras_of, raw_variable
+from .keras_library import all_layers, raw_variable
 from .live import held, restore
 
 FREE_SIZE = 17
@@ -28,7 +29,7 @@ def swap_error(origin: dict[str, Any], swaps: dict[str, Any]) -> float:
     for old in (each for each in all_layers(model) if each.name in swaps):
         shape = [2, *(size or FREE_SIZE for size in (input_shape_of(old) or [])[1:])]
         x = tf.cast(np.random.RandomState(0).standard_normal(shape), old.compute_dtype)
-        new = keras_copies.from_config(keras_of(model), swaps[old.name], keras_copies.own_objects(model))
+        new = from_config(model, swaps[old.name])
         new(x)
         keras_copies.copy_values(old.weights, new.weights)
         for before, after in zip(_output_and_gradients(old, x), _output_and_gradients(new, x)):

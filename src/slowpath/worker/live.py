@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from . import keras_copies
 from .batches import Layout, first_batches
+from .keras_configs import config_of
 from .keras_facts import describe_model
 from .keras_files import load_file
 from .keras_library import is_keras_3, keras_of
@@ -93,10 +94,10 @@ def hold(name: str, target: Any, x: Any, y: Any, rows: int) -> None:
 
 def _hold_model(keras: Any, model: Any, x: Any, y: Any, rows: int) -> Held:
     layout = Layout.declared(model)
-    if x is None and layout is None:
-        raise ValueError("the model does not declare its inputs")
     if x is None:
-        assert layout is not None
+        layout = layout or Layout.as_built(model, keras.backend.floatx())
+        if layout is None:
+            raise ValueError("the model does not declare its inputs")
         return Held(model, layout)
     batches = first_batches(x, y, layout.specs[0].shape[0] or rows if layout else rows)
     layout = layout or Layout.like(batches[0][0], keras.backend.floatx())
@@ -146,7 +147,7 @@ def describe(name: str, samples: str) -> dict[str, Any]:
     if keras_of(one.target):
         facts = describe_model(one.target)
         try:
-            facts["config"] = keras_copies.config_of(one.target)
+            facts["config"] = config_of(one.target, one.example)
         except Exception as error:
             facts["no_config"] = " ".join(str(error).split())[:200]
     for number, sample in enumerate(one.samples):

@@ -52,6 +52,11 @@ def cast_keras(job: Job, dtype: str, destination: Destination | None) -> Report:
         if is_kept:
             if dtype == "float32":
                 _note_what_is_left(job, result)
+            assert isinstance(result, KerasModel) and isinstance(job.model, KerasModel)
+            if result.forgets(job.model):
+                job.caveat(
+                    "From an .h5, Keras starts a loss-scaled optimizer afresh; a .keras keeps its state."
+                )
             publish(job, bench, result, destination)
     return report
 

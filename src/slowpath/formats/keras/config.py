@@ -88,6 +88,19 @@ def stored_layers(config: Config) -> tuple[Layer, ...]:
     )
 
 
+def parts_of(entry: Config) -> list[Config]:
+    """The layers that a live layer or model of the user's own class holds, with its output layer last."""
+    settings = settings_of(entry)
+    return list(settings["parts"]) if "stands_for" in settings else []
+
+
+def swappable_names(config: Config) -> set[str]:
+    """Not the layers that the user's code makes: on loading, that code would make the old ones again."""
+    entries = list(layer_entries(config))
+    made = [each for entry in [config, *entries] if parts_of(entry) for each in layer_entries(entry)]
+    return set(map(name_of, entries)) - set(map(name_of, made))
+
+
 def _shape(value: Any) -> Shape | None:
     value = value.get("items", value.get("config")) if isinstance(value, dict) else value
     is_shape = isinstance(value, list) and all(isinstance(size, int | None) for size in value)

@@ -31,6 +31,8 @@ class KerasFile(KerasModel):
                 f"{path} was saved by Keras {version}, and no TensorFlow since 2.0 reads Keras 1.",
                 "Load it with Keras 2.2, which converts the old layers, and save it again.",
             )
+        if not (isinstance(config, dict) and isinstance(config.get("class_name"), str)):
+            raise damaged(path)
         try:
             super().__init__(path, stored_layers(config), inputs_of(config), jit_compile)
             self._code, self._custom = stored_code([config, stored]), custom_classes(config)

@@ -79,5 +79,4 @@ class KerasHdf5(KerasFile):
             group.attrs["weight_names"] = [name.encode() for name in names]
         if not is_scaled:
             return loss_scaling.scaled(optimizer, keras)
-        inner = loss_scaling.unscaled(optimizer)
-        return {"class_name": inner["class_name"], "config": inner["config"]}
+        return loss_scaling.as_in_hdf5(loss_scaling.unscaled(optimizer), keras)

@@ -121,13 +121,15 @@ class KerasModel(Model):
         old, new = before.get("optimizer"), after.get("optimizer")
         if old and (not new or old["type"] != new["type"]):
             return f"it lost its compile settings: {after.get('uncompiled') or 'it has another optimizer'}"
-        is_kept = (
-            new
-            and old
-            and old["steps"] == new["steps"]
-            and math.isclose(old["state"], new["state"], rel_tol=1e-3)
-        )
-        return "it lost the state of its optimizer" if old and old["steps"] and not is_kept else None
+        is_excused = self.format == "h5" and old and new and new["scales_loss"] and not old["scales_loss"]
+        return "it lost the state of its optimizer" if self.forgets(original) and not is_excused else None
+
+    def forgets(self, original: KerasModel) -> bool:
+        """From an .h5, Keras 2 does not read the state of an optimizer with loss scaling."""
+        old, new = original.facts.get("optimizer"), self.facts.get("optimizer")
+        if not (old and new and old["steps"]):
+            return False
+        return old["steps"] != new["steps"] or not math.isclose(old["state"], new["state"], rel_tol=1e-3)
 
     def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
         assert self.traced is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from slowpath.formats.keras.config import Config, Inputs, stored_layers
+from slowpath.formats.keras.config import Config, Inputs, swappable_names
 from slowpath.graph.layers import Layer, Network
 from slowpath.graph.view import Graph, Kind, Op, Tensor, give_unique_names
 
@@ -41,7 +41,7 @@ def outline(signature: str, inputs: Inputs, network: Network) -> Graph:
 def described_layers(described: list[dict[str, Any]], config: Config) -> tuple[Layer, ...]:
     """An edit finds a layer by its name, so one that shares its name counts as not stored."""
     uses = Counter(each["name"] for each in described)
-    stored = {layer.name for layer in stored_layers(config) if uses[layer.name] == 1} if config else set()
+    stored = {name for name in swappable_names(config) if uses[name] == 1}
     return tuple(
         Layer(
             each["name"],
@@ -51,6 +51,7 @@ def described_layers(described: list[dict[str, Any]], config: Config) -> tuple[L
             each["input_shape"] and tuple(each["input_shape"]),
             tuple(map(tuple, each["weights"])),
             each["name"] in stored,
+            each["meets_mask"],
         )
         for each in described
     )

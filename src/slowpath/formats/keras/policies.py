@@ -14,6 +14,7 @@ from slowpath.formats.keras.config import (
     name_of,
     names_in,
     objects_in,
+    parts_of,
     policy_of,
     settings_of,
 )
@@ -45,8 +46,9 @@ def mixed(original: Config, policy: str) -> Config:
     for entry in objects_in(config):
         if "Policy" in entry["class_name"]:
             entry.pop("shared_object_id", None)  # layers that shared one policy may no longer
-    kept = {id(entry) for entry in _output_entries(config)}
-    for entry in layer_entries(config):
+    last = next(reversed(parts_of(config)), config)  # a subclassed model casts its inputs, so it is mixed too
+    kept = {id(entry) for entry in _output_entries(last)}
+    for entry in [config, *layer_entries(config)]:
         takes_one = (
             {"dtype", "trainable"} & set(settings_of(entry)) if not members_of(entry) else policy_of(entry)
         )
