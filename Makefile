@@ -26,6 +26,8 @@ lint: .venv/.full
 
 bench: .venv/.full $(OLD)/.tried
 	$(BIN)/python benchmarks/run.py $(wildcard $(OLD)/bin/python) $(STACKS)
+	$(BIN)/python benchmarks/keras_models.py $(wildcard $(OLD)/bin/python)
+	$(BIN)/python benchmarks/long_logs.py
 
 calibrate: .venv/.full
 	$(BIN)/python benchmarks/calibrate.py

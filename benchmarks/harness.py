@@ -58,9 +58,7 @@ def build(python, names):
     version = subprocess.check_output([python, "-c", script], text=True, stderr=subprocess.DEVNULL).strip()
     folder = HERE.parent / "build/workloads" / version
     folder.mkdir(parents=True, exist_ok=True)
-    if missing := [
-        name for name in names if not {name, f"{name}.tflite"} & {p.name for p in folder.iterdir()}
-    ]:
+    if missing := [name for name in names if name not in {each.stem for each in folder.iterdir()}]:
         watch(python, HERE / "workloads.py", folder, *missing)
     return folder, version
 

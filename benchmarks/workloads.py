@@ -82,7 +82,7 @@ def large(hold):
 
 def mobilenet_under_xla(path):
     """After tensorflow#59772."""
-    model = keras.applications.MobileNetV2((96, 96, 3), weights=None, classes=10, classifier_activation=None)
+    model = mobilenet()
     for layer in model.layers:  # with its initial statistics, the output would not depend on the input
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = 0.0
@@ -138,7 +138,46 @@ def image_decoder(batch):
     return keras.Sequential([keras.Input((8, 8, 256), batch), *ups, layers.Conv2DTranspose(3, 4, 2, "same")])
 
 
+def as_keras(make, policy="float32", **settings):
+    """Under a mixed policy, with its float32 twin."""
+
+    def build(path):
+        for name, suffix in {"float32": "_twin", policy: ""}.items():
+            keras.mixed_precision.set_global_policy(name)
+            keras.utils.set_random_seed(0)
+            model = make()
+            model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), **settings)
+            model.save(f"{path}{suffix}.keras")
+        keras.mixed_precision.set_global_policy("float32")
+
+    return build
+
+
+def mobilenet():
+    return keras.applications.MobileNetV2((96, 96, 3), weights=None, classes=10, classifier_activation=None)
+
+
+def cnn_classifier():
+    x, features = cnn()
+    return keras.Model(x, layers.Dense(10, dtype="float32")(features))
+
+
+def time_distributed():
+    stack = [layers.TimeDistributed(layers.Dense(units, "relu")) for units in (64, 10)]
+    return keras.Sequential([keras.Input((100, 32)), *stack])
+
+
+def grouped(groups, kernel):
+    stack = [layers.Conv2D(128, kernel, padding="same", groups=groups, activation="relu") for _ in range(2)]
+    return keras.Sequential([keras.Input((28, 28, 128)), *stack])
+
+
 WORKLOADS = {
+    "train_mobilenet_under_xla": as_keras(mobilenet, jit_compile=True),
+    "train_mixed_cnn": as_keras(cnn_classifier, "mixed_float16"),
+    "train_time_distributed": as_keras(time_distributed),
+    "call_one_channel_groups": as_keras(lambda: grouped(128, 7)),
+    "call_wide_groups": as_keras(lambda: grouped(32, 3)),
     "mlp": with_twin(mlp),
     "cnn": with_twin(cnn),
     "recurrent": with_twin(recurrent),

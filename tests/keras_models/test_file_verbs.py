@@ -99,8 +99,8 @@ def test_custom_objects_let_it_be_verified(tmp_path, custom):
 
 
 def test_stored_code_runs_only_with_trust(tmp_path):
-    marker = str(tmp_path / "ran")
-    touch = layers.Lambda(lambda x, path=marker: (open(path, "w").close(), x)[1], output_shape=(4,))
+    code = f"lambda x: (open({str(tmp_path / 'ran')!r}, 'w').close(), x)[1]"  # no closure survives an .h5
+    touch = layers.Lambda(eval(code), output_shape=(4,))
     keras.Sequential([keras.Input((4,)), touch, layers.Dense(2)]).save(tmp_path / "m.h5")
     (tmp_path / "ran").unlink(missing_ok=True)
     done = slowpath_command("check", tmp_path / "m.h5")

@@ -154,7 +154,7 @@ class KerasModel(Model):
         config = policies.mixed(self.config, policy)
         names = dict.fromkeys(["float32", "float64", "mixed_float16", "mixed_bfloat16"], policy)
         if policies.retyped(config, policies.FROM_16_BITS) == config and not self._has_unlisted(names):
-            raise Refusal("Its configuration lists no layer but the output layer, which stays float32.")
+            raise Refusal("Each layer that its configuration lists gives an output, and stays float32.")
         return self.edited(Edit(config, names, loss_scaling=policy == "mixed_float16"), path, get_worker)
 
     def with_layers(self, swaps: Mapping[str, Swap], path: Path, get_worker: GetWorker) -> KerasModel:
