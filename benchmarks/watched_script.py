@@ -45,7 +45,9 @@ def unwatched():
 
 def step_seconds(is_watched):
     times = []
-    clock = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: times.append(time.perf_counter()))
+    clock = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda *_, **__: times.append(time.perf_counter())
+    )
     with nullcontext() if is_watched else unwatched():
         model.fit(data, verbose=0, callbacks=[clock])
     return np.median(np.diff(times))
