@@ -60,7 +60,7 @@ def _facts(run: LoggedRun) -> list[str]:
     facts = []
     if time := run.time:
         spread = f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
-        facts.append(f"{milliseconds(time.ms)} ms a {run.unit}{spread}")
+        facts.append(f"{milliseconds(time.ms)} ms {run.per_unit}{spread}")
         if run.kind == "training" and run.steps:
             facts.append(
                 f"{milliseconds(time.ms * run.steps / 1e3)} s an epoch of {count(run.steps, run.unit)}"
@@ -132,7 +132,8 @@ def _delegate(delegate: Delegate) -> str:
 def _ruy(profile: RuyProfile) -> RenderableType:
     kernels = listed(f"{name} {exact_percent(share)}" for name, share in profile.kernels.items())
     paths = f"path {listed(profile.paths)}" if profile.paths else ""
-    return plain(f"Ruy's profile at line {profile.line}: " + "; ".join(filter(None, [kernels, paths])))
+    facts = "; ".join(filter(None, [kernels, paths])) or "it names no kernel of ruy's, so its path is unknown"
+    return plain(f"Ruy's profile at line {profile.line}: {facts}")
 
 
 def _messages(reading: Reading, in_findings: set[str]) -> Iterator[RenderableType]:

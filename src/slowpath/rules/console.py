@@ -25,10 +25,7 @@ SIGNS: dict[str, dict[str, tuple[Engaged, str]]] = {
         "amp-converted": ("yes", "the rewrite made {0} of a graph's {1} nodes {2}"),
         "amp-failed": ("no", "the rewrite failed"),
         "amp-no-gpu": ("no", "the rewrite found no GPU that suits it"),
-        "amp-variable-ignored": (
-            "no",
-            "TF_ENABLE_AUTO_MIXED_PRECISION was ignored, and no node was converted",
-        ),
+        "amp-variable-ignored": ("no", "TF_ENABLE_AUTO_MIXED_PRECISION was ignored, and no conversion shows"),
         "amp-converted-none": ("no", "it converted nothing in {graphs}; the log says nothing of later ones"),
         "amp-nothing-to-do": ("no", "it found nothing to do in {graphs}; the log says nothing of later ones"),
         "amp-ran": ("unknown", "the rewrite started, and the log does not say what it converted"),

@@ -34,7 +34,8 @@ def kernel_switches(run: LoggedRun) -> list[Switch]:
 def _verdict(run: LoggedRun, dtype: str) -> tuple[Engaged, str]:
     label = "TF32" if dtype == "tf32" else dtype
     products = [kernel for kernel in run.kernels if kernel.kind in PRODUCTS]
-    if engaged := [kernel for kernel in products if kernel.dtype == dtype]:
+    typed = [kernel for kernel in run.kernels if kernel.kind == "unknown"]  # only a product has a type there
+    if engaged := [kernel for kernel in (*products, *typed) if kernel.dtype == dtype]:
         kernels = count(len(engaged), f"{label} kernel")
         reason = f"{exact_percent(_share(engaged))} of the GPU's time is in {kernels}"
         if dtype == "tf32" and is_warm_up(run):

@@ -20,11 +20,12 @@ def logged_run(evidence: Evidence) -> LoggedRun | None:
 
 
 def row_names(rows: Iterable[OpTime]) -> tuple[str, ...]:
-    """The nodes that the log names, or else their types."""
-    names = dict.fromkeys(row.name for row in rows)
-    return tuple(
-        [name for name in names if not name.endswith(UNLISTED)] or [n.removesuffix(UNLISTED) for n in names]
-    )
+    """The nodes that the log names, and then the types of which it names none."""
+    rows = list(rows)
+    named = [row for row in rows if not row.name.endswith(UNLISTED)]
+    types = {row.type for row in named}
+    others = [row.type for row in rows if row.type not in types]
+    return tuple(dict.fromkeys([*(row.name for row in named), *others]))
 
 
 def ops_behind(evidence: Evidence, rows: Iterable[OpTime]) -> list[Op]:

@@ -8,12 +8,20 @@ from dataclasses import replace
 from slowpath.results.logs import Delegate
 from slowpath.results.measurements import Engaged
 
-CUE = r"executed by the delegate|with delegate \(|will run on the GPU|Created TensorFlow Lite|Failed to apply"
+CUE = (
+    r"executed by the delegate|with delegate \(|will run on the GPU|Created TensorFlow Lite|Failed to apply"
+    r"|nodes delegated|GPU delegate kernels"
+)
 APPLIED = re.compile(
     r"(?:[Aa]pplied|Though) (\w{1,30}) delegate.{1,60}?(completely|partially|not be) executed by the delegate"
     r"(?: w/ (\d{1,9}))?"
 )
 REPLACED = re.compile(r"Replacing (\d{1,9})(?: out of (\d{1,9}))? node\(s\) with delegate \(([^()]{1,60})\)")
+INNER_GRAPH = re.compile(r"for subgraph [1-9]")
+DELEGATED = re.compile(
+    r"(\w{1,40}) delegate: (\d{1,9}) nodes delegated out of (\d{1,9}) nodes(?: with (\d{1,9}) partitions)?"
+)
+GPU_KERNELS = re.compile(r"Created (\d{1,9}) GPU delegate kernels")
 ON_GPU = re.compile(r"(?<!\d)(\d{1,9}) operations will run on the GPU, and the remaining (\d{1,9})")
 CREATED = re.compile(r"Created TensorFlow Lite (?:(\w{1,30}) delegate|delegate for (\w{1,30}))")
 FAILED = re.compile(r"Failed to apply (?:the default TensorFlow Lite|(\w{1,30})) delegate")
@@ -25,6 +33,8 @@ NAMES = {
     "nnapi": "NNAPI",
     "flex": "Flex",
     "select": "Flex",
+    "hexagon": "Hexagon",
+    "coreml": "CoreML",
 }
 
 
@@ -32,7 +42,14 @@ def delegate_in(line: str) -> Delegate | None:
     if found := APPLIED.search(line):
         return Delegate(_name(found[1]), STATES[found[2]], int(found[3]) if found[3] else None)
     if found := REPLACED.search(line):  # its count of partitions includes those left to the CPU
+        if INNER_GRAPH.search(line):  # all of a loop's body is not all of the model
+            return Delegate(_name(found[3]))
         return _by_nodes(_name(found[3]), int(found[1]), int(found[2]) if found[2] else None)
+    if found := DELEGATED.search(line):
+        partitions = int(found[4] or 0) or None
+        return replace(_by_nodes(_name(found[1]), int(found[2]), int(found[3])), partitions=partitions)
+    if found := GPU_KERNELS.search(line):
+        return Delegate("GPU", "unknown" if int(found[1]) else "no", int(found[1]) or None)
     if found := ON_GPU.search(line):
         return _by_nodes("GPU", int(found[1]), int(found[1]) + int(found[2]))
     if found := CREATED.search(line):
@@ -43,11 +60,15 @@ def delegate_in(line: str) -> Delegate | None:
 
 
 def merged(known: Delegate, new: Delegate) -> Delegate:
-    """The later word on whether it engaged stands: a delegate can claim nodes and then fail."""
+    """The later word on whether it engaged stands: a delegate can claim nodes and then fail.
+
+    Of several counts of nodes the first stands, as older releases print a subgraph's just like the model's.
+    """
     counted = known if known.nodes is not None else new
+    is_silent = new.engaged == "unknown" or (new.nodes is not None and counted is known)
     return replace(
         counted,
-        engaged=known.engaged if new.engaged == "unknown" else new.engaged,
+        engaged=known.engaged if is_silent else new.engaged,
         partitions=new.partitions or known.partitions,
     )
 

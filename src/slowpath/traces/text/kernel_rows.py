@@ -30,9 +30,10 @@ UNIT = re.compile(r"\( ?(ns|us|µs|μs|ms|s|nano|micro|milli)(?:ec|econds?|secon
 UNIT_WORDS = {"nano": "ns", "micro": "us", "milli": "ms"}
 TIME = rf"({NUMBER}(?: \d{{3}}(?:[.,]\d+)?)?) ?(ns|us|µs|μs|ms|s)"
 NVPROF_ROW = re.compile(
-    rf"(?<![\d.,])(?P<share>{NUMBER}) ?%\s+{TIME}\s+(?P<calls>\d[\d.,]*(?: \d{{3}})*?)"
-    rf"(?:\s+{NUMBER} ?[nuµμm]?s){{3}}\s+(?P<name>\S.*)"
+    rf"(?<![\d.,])(?P<share>{NUMBER}) ?%\s+{TIME}\s+(?P<calls>\d[\d.,]*(?:e\+\d\d|(?: \d{{3}})*?))"
+    rf"(?:\s+{NUMBER}(?: \d{{3}}(?:[.,]\d+)?)? ?[nuµμm]?s){{3,5}}\s+(?P<name>\S.*)"
 )
+UNITS_ROW = re.compile(r"%\s+([nuµμm]?s)(?:\s+[nuµμm]?s){3}")
 NVPROF_CUE = r"%[ \t]+[\d.,]{1,12}[nuµμm]?s[ \t]+\d+[ \t]+[\d.,]{1,12}[nuµμm]?s"
 NSYS_CUE = r"void |volta_|turing_|ampere_|maxwell_|_xmma_|nvjet_|redzone_checker"
 FIGURE = re.compile(rf"{NUMBER}%?")
@@ -97,11 +98,16 @@ class KernelColumns:
         body = self.layout.body(line)
         if self.layout.delimiter:
             return self._delimited_row(self.layout.cells(body))
-        if self.tool == "nsys":
-            return self._spaced_row(body)
+        if self.tool == "nsys":  # copied from its window, the cells carry units, as nvprof's do
+            return self._spaced_row(body) or _row_with_units(body)
         if line.count("\t") == len(self.roles) - 1 and not re.search(NVPROF_CUE, line):
             return self._delimited_row([cell.strip(' "') for cell in line.split("\t")])
-        return _nvprof_row(body.replace('"', ""))
+        if units := UNITS_ROW.fullmatch(body):  # under --normalized-time-unit
+            self.unit, self.roles = units[1], [role for role in self.roles if role != "category"]
+            return None
+        if self.unit:
+            return self._spaced_row(re.sub(r"^GPU\s+activities:", "", body))
+        return _row_with_units(body.replace('"', ""))
 
     def _delimited_row(self, cells: list[str]) -> KernelRow | None:
         named = dict(zip(self.roles, cells, strict=False))
@@ -152,10 +158,10 @@ def unit_in(text: str) -> str | None:
     return UNIT_WORDS.get(found[1], found[1]) if found else None
 
 
-def _nvprof_row(body: str) -> KernelRow | None:
+def _row_with_units(body: str) -> KernelRow | None:
     if not (found := NVPROF_ROW.search(body)):
         if re.search(rf"%\s+{TIME}\s+\d", body):
-            raise Unreadable("it is cut off, or its cells are not those of nvprof's table")
+            raise Unreadable("it is cut off, or its cells are not those of a kernel table")
         return None
     ms = number(found[2], decimal_mark(found["share"])) * MS_PER[found[3]]
     name = " ".join(found["name"].split())

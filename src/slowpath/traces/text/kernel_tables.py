@@ -18,10 +18,12 @@ CUE = re.compile(
 )
 OTHER_TABLE = re.compile(
     r"(?:Statistics|Summary) ?[(:]|stats report|\bTotal\b.*\b(?:Count|Operations)\b|\[node"
+    r"|\*\* (?:CUDA|NVTX|OS) "
 )
 API_CALL = re.compile(r"cu(?:da)?[A-Z]\w*$")
 PATIENCE = 40  # lines between two rows: a terminal wraps a long name over many
 MOST_SHARE = 1.02
+WITH_API_CALLS = "its table's shares count the host's API calls too: use --report cuda_gpu_kern_sum"
 NO_HEADER = "The table has no header, so its times are taken to be in nanoseconds, as nsys prints them."
 
 
@@ -71,6 +73,10 @@ class KernelTableReader:
             self._open(number, columns)
         if not self._columns:
             return
+        if "category" in self._columns.roles and "CUDA_API" in line:
+            self._columns = None
+            self._tables.pop()
+            raise Unreadable(WITH_API_CALLS)
         if row := self._columns.row(line):
             self._idle = 0
             self._add(row)

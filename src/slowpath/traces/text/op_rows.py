@@ -69,6 +69,8 @@ class OpColumns:
         # The tool puts a space after each comma between cells, which leaves room for decimal commas.
         is_spaced = self.layout.delimiter == "," and "%, " in body and '"' not in body and not self.extra
         cells = (body.split(", ") if is_spaced else self.layout.cells(body))[self.extra :]
+        # The start and the memory can be below zero, and neither is used.
+        cells = [cell[1:] if cell[:1] == "-" and is_number(cell[1:]) else cell for cell in cells]
         shares = [at for at, cell in enumerate(cells) if PERCENTAGE.fullmatch(cell)]
         at = next((at for at in shares if at + 1 in shares), None)
         if at is None:

@@ -6,7 +6,7 @@ import re
 
 from slowpath.results.logs import LoggedRun
 from slowpath.traces.text.blocks import Block
-from slowpath.traces.text.step_times import Bar, BarSeries
+from slowpath.traces.text.step_times import MOST_PASTED_BARS, Bar, BarSeries, Unfinished, whole
 from slowpath.traces.text.tables import MOST_RUNS
 
 COUNT = r"\d{1,9}(?:[,.]\d{3}){0,2}"
@@ -17,14 +17,16 @@ BAR = r"\[[=>.…]{3,200}\]|[^\s\d]{5,200}"
 # Every branch starts with a fixed character, which lets the search skip the metrics quickly.
 LINE = re.compile(
     (
-        r"Epoch +(\d{1,9})/\d"
+        # With verbose=2, standalone Keras prints only the epoch's time, under its heading.
+        rf"Epoch +(\d{{1,9}})/(\d{{1,9}})(?:\s[^/E]{{0,80}}?- +({COUNT}s) +- +\w{{1,80}}:)?"
         rf"|/({COUNT}|Unknown) +((?:{BAR}) +)?(?:{DASH} +)?(ETA: +)?({CLOCK})(?!\w)"
         # With verbose=2, Keras 2 puts the step's time after the metrics, or leaves it out.
-        rf"(?: +(?:{DASH} +)?(?(3)|(?:[^\r\n/]{{0,999}}/epoch +{DASH} +)??){PER_STEP}"
+        rf"(?: +(?:{DASH} +)?(?(5)|(?:[^\r\n/]{{0,999}}/epoch +{DASH} +)??){PER_STEP}"
         rf"|( +{DASH} +\w{{1,80}}:))?"
         r"|Train on (\d{1,12}) samples"
     ).replace(" +", r"[ \t]+")
 )
+DONE = re.compile(rf"{COUNT}\Z")
 CUES = ("/step", "/sample", "ETA:", "Epoch", "0/0")
 
 
@@ -33,7 +35,8 @@ class BarReader:
         self._series: list[BarSeries] = []
         self._training: BarSeries | None = None
         self._others: dict[str, BarSeries] = {}  # evaluate, predict and one-epoch fits, by their steps
-        self._epoch = 0
+        self._epoch, self._planned = 0, ""
+        self._repeats_heading = False
         self._is_in_epoch = False
         self._samples = ""
         self._last: tuple[BarSeries, str, int] | None = None  # a full bar's series, its text and its end
@@ -44,9 +47,12 @@ class BarReader:
             return
         text = block.text
         for found in LINE.finditer(text):  # a long log has millions of these, so little is done for each
-            epoch, total, _, eta, clock, per_step, unit, metric, samples = found.groups()
+            epoch, planned, alone, total, _, eta, clock, per_step, unit, metric, samples = found.groups()
             if epoch:
-                self._start_epoch(int(epoch), block, found)
+                self._start_epoch(int(epoch), planned, block, found)
+                if alone and self._training:
+                    self._training.total, self._training.unit = "1", "epoch"
+                    self._add_finished("1", (alone, None), None, block, found)
             elif samples:
                 self._samples = samples
             elif not eta and text.endswith(total, 0, found.start()):
@@ -66,40 +72,57 @@ class BarReader:
             series.add(bar, self._epoch if series.is_training else 0)
             if series.is_training:
                 self._is_in_epoch = False
-            elif series.bars <= 2:
-                series.lines.append(block.line_at(found.start()))
+            elif series.bars <= MOST_PASTED_BARS:
+                series.pasted.append((block.line_at(found.start()), bar))
         else:
             return
         self._last = (series, block.text, found.end())
 
     def _is_redrawn(self, bar: Bar, block: Block, found: re.Match[str]) -> bool:
-        """Keras 3 draws a full bar again after validation. A log may have put the two on separate lines."""
+        """Keras 3 draws a full bar again after validation and callbacks, which may print between the two."""
         assert self._last is not None
         series, text, end = self._last
         if text is block.text:
             breaks = text.count("\n", end, found.start())
         else:
             breaks = text.count("\n", end) + block.text.count("\n", 0, found.start())
-        if breaks and series.is_training and breaks <= 2:
-            return (
-                bar == series.last
-                or " val_" in block.text[found.end() : found.end() + 500].partition("\n")[0]
-            )
-        return not breaks
+        if not breaks or not series.is_training:
+            return not breaks
+        return (
+            (breaks <= 2 and bar == series.last)
+            or series.shows_time_left()
+            or (_is_validated(block.text, found.end()) and not _is_validated(text, end))
+        )
 
     def _add_unfinished(self, block: Block, found: re.Match[str]) -> None:
-        _, total, _, _, left, per_step, unit, *_ = found.groups()
-        before = block.text[max(0, found.start() - 18) : found.start()]
-        if before[-1:].isdigit() and (series := self._series_of(total, unit, block, found)):
-            series.unfinished = (before, left, per_step)
+        total, left, per_step, unit = found.group(4, 7, 8, 9)
+        done = DONE.search(block.text, max(0, found.start() - 12), found.start())
+        if not done or not (series := self._series_of(total, unit, block, found)):
+            return
+        update = Unfinished(whole(done[0]), (left, per_step), block.line_at(found.start()))
+        if not series.is_training and series.was_abandoned_before(update):
+            del self._others[total]
+            series = self._series_of(total, unit, block, found)
+        if series:
+            series.unfinished, series.updates = update, series.updates + 1
 
-    def _start_epoch(self, epoch: int, block: Block, found: re.Match[str]) -> None:
-        # A repeated heading with no bar between is the same line from several workers.
-        is_restart = epoch < self._epoch or (epoch == self._epoch and not self._is_in_epoch)
-        if is_restart or not self._epoch:
+    def _start_epoch(self, epoch: int, planned: str, block: Block, found: re.Match[str]) -> None:
+        is_same_fit = planned == self._planned
+        if epoch <= self._epoch and is_same_fit and self._is_in_epoch and self._is_echo(epoch, block, found):
+            self._repeats_heading = True
+            return
+        if epoch <= self._epoch or not is_same_fit:
             self._training = self._new(block.line_at(found.start()), is_training=True)
-            self._others = {}
-        self._epoch, self._is_in_epoch, self._last = epoch, True, None
+            self._others, self._repeats_heading = {}, False
+        self._epoch, self._planned, self._is_in_epoch, self._last = epoch, planned, True, None
+
+    def _is_echo(self, epoch: int, block: Block, found: re.Match[str]) -> bool:
+        """Each worker prints the heading, and TensorFlow 1.15 prints the first again before validation."""
+        if block.text[max(0, found.start() - 1) : found.start()].isdigit():
+            return True  # it runs on from a bar's last metric
+        if self._training and self._training.is_under_way():
+            return False
+        return epoch == self._epoch or (epoch == 1 and self._repeats_heading)
 
     def _series_of(
         self, total: str, unit: str | None, block: Block, found: re.Match[str]
@@ -128,3 +151,12 @@ class BarReader:
         has_known = any(series.bars for series in self._series)
         kept = [each for each in self._series if each.is_training or each.total != "Unknown" or not has_known]
         return [run for series in kept for run in series.finish()]
+
+    def hint(self) -> str | None:
+        """Why bars gave no run."""
+        line = next((series.line for series in self._series if series.bars), None)
+        return f"The progress bars from line {line} round every time to 0s." if line else None
+
+
+def _is_validated(text: str, end: int) -> bool:
+    return " val_" in re.split(r"[\r\n]", text[end : end + 500], maxsplit=1)[0]

@@ -17,7 +17,8 @@ from slowpath.traces.text.tables import MOST_RUNS, Problems
 def read_text(chunks: Iterable[bytes], encoding: str = "utf-8") -> Reading:
     """A text with nothing recognisable gives a reading with no `kinds`."""
     problems = Problems()
-    timed = (BenchmarkReader(problems), KernelTableReader(problems), BarReader())
+    bars = BarReader()
+    timed = (BenchmarkReader(problems), KernelTableReader(problems), bars)
     ruy, console = RuyReader(problems), MessageReader()
     for block in read_blocks(chunks, encoding):
         for reader in (*timed, ruy, console):
@@ -27,8 +28,8 @@ def read_text(chunks: Iterable[bytes], encoding: str = "utf-8") -> Reading:
     if len(runs) > MOST_RUNS or any(reader.has_more for reader in timed):
         unread += (f"It holds more than {MOST_RUNS} runs, and the later ones were left out.",)
     kinds = [*(run.tool for run in runs), *["ruy"] * bool(profiles), *["console"] * bool(messages)]
-    if not kinds and not unread and problems.hint:
-        unread = (problems.hint,)
+    if not kinds and not unread and (hint := problems.hint or bars.hint()):
+        unread = (hint,)
     return Reading(
         tuple(dict.fromkeys(kinds)), tuple(runs[:MOST_RUNS]), tuple(messages), tuple(profiles), unread
     )

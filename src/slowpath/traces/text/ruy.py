@@ -25,6 +25,10 @@ class _Thread:
     kernels: Counter[str] = field(default_factory=Counter)  # in hundredths of a percent, as printed
     paths: Counter[str] = field(default_factory=Counter)
 
+    @property
+    def has_figures(self) -> bool:
+        return bool(self.samples or self.kernels or self.paths)
+
 
 class RuyReader:
     def __init__(self, problems: Problems) -> None:
@@ -64,7 +68,7 @@ class RuyReader:
             totals[name] += weight
 
     def profiles(self) -> list[RuyProfile]:
-        return [_finish(line, thread) for line, thread in self._profiles if thread.kernels or thread.paths]
+        return [_finish(line, thread) for line, thread in self._profiles if thread.has_figures]
 
 
 def _finish(line: int, thread: _Thread) -> RuyProfile:

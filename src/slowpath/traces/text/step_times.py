@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from slowpath.results.logs import LoggedRun
@@ -14,6 +15,9 @@ from slowpath.traces.text.numbers import MS_PER
 Bar = tuple[str, str | None]  # the time of the epoch and of a step, as printed
 MOST_DIFFERENT_BARS = 10_000
 OUTLIERS = 0.1  # of the epochs, at each end
+MOST_PASTED_BARS, MOST_PASTED_RUNS = 40, 4
+UNDER_WAY = 5  # steps: before that, several workers may still be starting
+UNEVEN = 3  # times
 
 
 class Estimate(NamedTuple):
@@ -22,6 +26,14 @@ class Estimate(NamedTuple):
     ms: float
     low: float
     high: float
+
+
+class Unfinished(NamedTuple):
+    """A bar after `done` steps. Its clock is the time left."""
+
+    done: int
+    bar: Bar
+    line: int
 
 
 @dataclass
@@ -36,8 +48,13 @@ class BarSeries:
     first: Bar | None = None
     last: Bar | None = None
     steady: Counter[Bar] = field(default_factory=Counter)
-    unfinished: tuple[str, str, str | None] | None = None  # text up to the slash, time left, a step's time
-    lines: list[int] = field(default_factory=list)  # of the first two bars outside any epoch
+    unfinished: Unfinished | None = None
+    updates: int = 0  # of unfinished bars
+    pasted: list[tuple[int, Bar]] = field(default_factory=list)  # the first bars outside any epoch, by line
+
+    @property
+    def steps(self) -> int | None:
+        return whole(self.total) if self.total[:1].isdigit() else None
 
     def add(self, bar: Bar, epoch: int) -> None:
         if not self.bars and epoch <= 1:  # an excerpt can start at a later epoch, which is steady
@@ -53,15 +70,44 @@ class BarSeries:
         elif self.last and self.steady[self.last] and len(self.steady) < MOST_DIFFERENT_BARS:
             self.steady[self.last] -= 1
             self.steady[bar] += 1
+        if self.bars == len(self.pasted):
+            self.pasted[-1] = (self.pasted[-1][0], bar)
         self.last = bar
 
+    def shows_time_left(self) -> bool:
+        """Whether the last bar says 0s for steps that took longer, as Keras 3's does until the epoch ends."""
+        each = _estimate(self.last, None) if self.last and self.last[0] == "0s" else None
+        return bool(each and each.low * (self.steps or 0) > 1e3)
+
+    def is_under_way(self) -> bool:
+        """Whether the first bar was last seen well after its start, and well before its end."""
+        done = self.unfinished.done if self.unfinished and not self.bars else 0
+        return UNDER_WAY <= done < 0.9 * (self.steps or math.inf) - 1
+
+    def was_abandoned_before(self, update: Unfinished) -> bool:
+        """A slow run is often stopped early, and only its last line is pasted beside another's."""
+        if not (last := self.unfinished) or not self.is_under_way():
+            return False
+        is_pasted = self.updates == 1 and (update.done <= last.done or update.line > last.line + 1)
+        return is_pasted or update.done < last.done / UNDER_WAY
+
     def finish(self) -> list[LoggedRun]:
-        steps = _whole(self.total) if self.total[:1].isdigit() else None
-        if self.bars == len(self.lines) == 2 and self.lines[1] - self.lines[0] > 1 and (steps or 0) > 1:
-            # Two bars with words between them are a before and an after, not a warm-up and a steady state.
-            halves = zip(self.lines, [self.first, self.last], strict=True)
-            alone = [replace(self, line=line, first=bar, steady=Counter(), bars=1) for line, bar in halves]
-            return [run for series in alone for run in series.finish()]
+        return [run for part in self._parts() if (run := part._run())]
+
+    def _parts(self) -> list[BarSeries]:
+        """A few groups of bars with words between are a before and an after, not a warm-up and the rest."""
+        if self.bars != len(self.pasted) or (self.steps or 0) <= 1:
+            return [self]
+        parts, previous = [], -1
+        for line, bar in self.pasted:
+            if line > previous + 1:
+                parts.append(BarSeries(line, self.is_training, self.total, self.unit))
+            parts[-1].add(bar, 0)
+            previous = line
+        return parts if 1 < len(parts) <= MOST_PASTED_RUNS else [self]
+
+    def _run(self) -> LoggedRun | None:
+        steps = self.steps
         first = self.first and _estimate(self.first, steps)
         weighted = sorted(
             (each, n) for bar, n in self.steady.items() if n and (each := _estimate(bar, steps))
@@ -71,6 +117,8 @@ class BarSeries:
             lower, upper = (_quantile(weighted, 0.5 + nudge).ms for nudge in (-1e-9, 1e-9))
             low, high = _quantile(weighted, OUTLIERS).low, _quantile(weighted, 1 - OUTLIERS).high
             steady = Estimate((lower + upper) / 2, low, high)
+            if _quantile(weighted, 1 - OUTLIERS).low > UNEVEN * _quantile(weighted, OUTLIERS).high:
+                remarks = (f"Its bars differ by more than {UNEVEN}x, so they may be of several runs.",)
         elif first:
             steady = first
             if self.is_training:
@@ -78,27 +126,25 @@ class BarSeries:
         elif projected := self._projected(steps):
             steady, remarks = projected, ("No bar finished: this is Keras's estimate from the steps so far.",)
         else:
-            return []
+            return None
         calls = (steps or 0) * (sum(self.steady.values()) or self.bars)
-        run = LoggedRun(
+        return LoggedRun(
             kind="training" if self.is_training else "steps",
             tool="Keras",
             line=self.line,
             time=Timing(*steady, None, calls, first.ms if first and weighted else None),
             unit=self.unit,
-            steps=steps,
+            steps=None if self.unit == "epoch" else steps,
             epochs=self.bars,
             remarks=remarks,
         )
-        return [run]
 
     def _projected(self, steps: int | None) -> Estimate | None:
         """An unfinished bar shows the time left, where a finished one shows the time taken."""
         if not self.unfinished:
             return None
-        before, left, per_step = self.unfinished
-        remaining = steps - _whole(re.split(r"[^\d.,]", before)[-1]) if steps else None
-        return _estimate((left, per_step), remaining if remaining and remaining > 0 else None)
+        remaining = (steps or 0) - self.unfinished.done
+        return _estimate(self.unfinished.bar, remaining if remaining > 0 else None)
 
 
 def _estimate(bar: Bar, steps: int | None) -> Estimate | None:
@@ -107,7 +153,7 @@ def _estimate(bar: Bar, steps: int | None) -> Estimate | None:
     Where they disagree the step's stands, as only the epoch's includes the first step and its tracing.
     """
     clock, per_step = bar
-    seconds = sum(_whole(part) * 60**power for power, part in enumerate(reversed(clock.split(":"))))
+    seconds = sum(whole(part) * 60**power for power, part in enumerate(reversed(clock.split(":"))))
     by_epoch = _rounded(seconds, 1.0, 1e3 / steps) if steps else None
     by_step = None
     if found := re.fullmatch(r"(\d+)(?:[.,](\d+))? ?(\D+)", per_step or ""):
@@ -134,5 +180,5 @@ def _quantile(weighted: list[tuple[Estimate, int]], fraction: float) -> Estimate
     return weighted[-1][0]
 
 
-def _whole(text: str) -> int:
+def whole(text: str) -> int:
     return int(re.sub(r"\D", "", text) or 0)
