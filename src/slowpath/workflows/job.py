@@ -30,6 +30,7 @@ from slowpath.results.wording import listed, release_of
 from slowpath.rewrites.rewrite import ModelRewrite, Rewrite
 from slowpath.rules import find_rule, rules_except
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
+from slowpath.traces.sources import refuse_log
 from slowpath.workflows.keras_setup import caveats_of, loss_in_words, make_ready, with_options
 
 SPEED_VARIABLES = (
@@ -44,6 +45,14 @@ SERVING_CAVEAT = "With XLA in the model, TF Serving on a CPU needs --xla_cpu_com
 PHONE_CAVEAT = "A verdict from this processor tells little about a phone: time the file there too."
 
 
+def _read(path: PathLike) -> Model:
+    try:
+        return read_model(path)
+    except SlowpathError:
+        refuse_log(path)
+        raise
+
+
 class Job:
     """One verb on one model, and the report that it fills in."""
 
@@ -53,7 +62,7 @@ class Job:
         self.options = options
         self.rules = rules_except(options.ignore) if diagnoses else []
         self.allowed = {find_rule(name).name for name in options.allow}
-        self.model = with_options(path if isinstance(path, Model) else read_model(path), options)
+        self.model = with_options(path if isinstance(path, Model) else _read(path), options)
         self.graph = self.model.graph(options.signature)
         # What a Keras model takes is only sure once it is loaded.
         self.request = Request() if self.graph.network else Request.read(self.graph, options)
