@@ -127,6 +127,10 @@ class Reading:
         return next((each for key in keys for each in self.messages if each.key == key), None)
 
 
+def is_gradient(row: OpTime) -> bool:
+    return row.name.startswith("gradient") or "/gradient" in row.name
+
+
 def exact_percent(fraction: float) -> str:
     """To a tenth, so that a share can be found again in the log."""
     return "under 0.1%" if 0 < fraction < 0.0005 else f"{fraction:.1%}"

@@ -26,8 +26,8 @@ SIGNS: dict[str, dict[str, tuple[Engaged, str]]] = {
         "amp-failed": ("no", "the rewrite failed"),
         "amp-no-gpu": ("no", "the rewrite found no GPU that suits it"),
         "amp-variable-ignored": ("no", "TF_ENABLE_AUTO_MIXED_PRECISION was ignored, and no conversion shows"),
-        "amp-converted-none": ("no", "it converted nothing in {graphs}; the log says nothing of later ones"),
-        "amp-nothing-to-do": ("no", "it found nothing to do in {graphs}; the log says nothing of later ones"),
+        "amp-converted-none": ("no", "it converted nothing in {graphs}"),
+        "amp-nothing-to-do": ("no", "it found nothing to do in {graphs}"),
         "amp-ran": ("unknown", "the rewrite started, and the log does not say what it converted"),
     },
     "mixed-float16": {
@@ -51,6 +51,9 @@ def diagnose_console(reading: Reading) -> Diagnosis:
     for name, signs in SIGNS.items():
         if said := reading.said(*signs):
             engaged, reason = signs[said.key]
+            # The graphs that set up variables never convert, and an excerpt may end before the model's.
+            if said.key == "amp-nothing-to-do" and not any(run.time for run in reading.runs):
+                engaged, reason = "unknown", f"{reason}; the log says nothing of later ones"
             reason = reason.format(*said.values, graphs=count(said.count, "graph"))
             diagnosis.switches.append(Switch(name, engaged, "unknown", "log", reason))
     for rule, message, is_major in _from_messages(reading):

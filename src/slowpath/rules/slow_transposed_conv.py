@@ -6,7 +6,7 @@ from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.results.errors import Refusal
 from slowpath.results.findings import Finding
-from slowpath.results.logs import UNLISTED, exact_percent
+from slowpath.results.logs import UNLISTED, exact_percent, is_gradient
 from slowpath.results.wording import percent
 from slowpath.rewrites import transposed_conv
 from slowpath.rewrites.rewrite import Rewrite
@@ -99,7 +99,7 @@ def _predict(evidence: Evidence, ops: list[Op]) -> Diagnosis:
 def _from_log(evidence: Evidence) -> Diagnosis:
     profiled = evidence.profile.ops if evidence.profile else ()
     # In training, TensorFlow's op is also the gradient of every plain convolution.
-    rows = [row for row in profiled if LOGGED_TYPE.search(row.type) and "gradient" not in row.name.lower()]
+    rows = [row for row in profiled if LOGGED_TYPE.search(row.type) and not is_gradient(row)]
     if any(row.type == "Conv2DBackpropFilter" for row in profiled):
         rows = [row for row in rows if row.name.removesuffix(UNLISTED) != row.type]
     share, ops = sum(row.share for row in rows), evidence.graph.of_kind(Kind.TRANSPOSED_CONV)
@@ -109,22 +109,25 @@ def _from_log(evidence: Evidence) -> Diagnosis:
     if (rate := _relative_rate(evidence, ops, share)) is None:
         message += ", and often run well below the rate of plain ones."
         message += "" if ops else " `check MODEL --trace FILE` compares the rates."
-    elif rate < SLOW_BELOW:
-        message += f", at {percent(rate)} of the rate of the model's other heavy ops."
+    elif rate < SLOW_BELOW or share >= FINDING_SHARE:
+        message += f", at {rate:.0%} of the rate of the model's other heavy ops."
     else:
         return Diagnosis()
     ops.sort(key=lambda op: -sum(row.share for row in evidence.times_of([op])))
     message = "\n".join([message, *layer_lines(evidence, ops)])
     names = tuple(op.name for op in ops) or row_names(rows)
     finding = Finding(NAME, "log", names, message, any(map(can_rewrite, ops)), share)
-    return Diagnosis().add(finding, share >= FINDING_SHARE)
+    return Diagnosis().add(finding, share >= FINDING_SHARE and (rate or 0) < SLOW_BELOW)
 
 
 def _relative_rate(evidence: Evidence, ops: list[Op], share: float) -> float | None:
     """FLOPs a second, against the other heavy ops together. None if there are none to go by."""
     run = logged_run(evidence)
-    flops = share_of_flops(ops, evidence.graph.ops, evidence.shapes)
-    others = sum(row.share for row in run.types if OTHER_HEAVY_TYPE.search(row.type)) if run else 0
+    flops = share_of_flops(
+        ops, [op for op in evidence.graph.ops if "gradient" not in op.name], evidence.shapes
+    )
+    forward = [row for row in run.ops if not is_gradient(row)] if run else []
+    others = sum(row.share for row in forward if OTHER_HEAVY_TYPE.search(row.type))
     if not run or run.is_excerpt or not others or not flops or flops > 1 - WORTH_A_NOTE:
         return None
     return (flops / share) / ((1 - flops) / others)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.results.errors import Refusal
-from slowpath.results.logs import UNLISTED, LoggedRun
+from slowpath.results.logs import UNLISTED, LoggedRun, TypeTime, is_gradient
 from slowpath.results.measurements import OpTime
 from slowpath.results.wording import listed, percent
 from slowpath.traces.litert import HEAVY_KERNELS, kernel_of
@@ -36,16 +37,16 @@ def join(run: LoggedRun, graph: Graph, runtime: str) -> tuple[LoggedRun, str | N
         doubt = "No name in the profile is one of this model's, so it may be of another model or export."
         return replace(run, ops=ops), f"{doubt} Its rows were matched by type only."
     if (joined := sum(row.share for row in run.ops if row.name in found)) < MOSTLY:
-        part = f"{percent(joined)} of the time is in rows that name" if joined else "No row names"
-        return replace(
-            run, ops=ops
-        ), f"{part[0].upper()}{part[1:]} one op of the model; the rest were matched by type only."
+        part = percent(1 - joined).capitalize() if joined else "All"
+        doubt = f"{part} of the time is in rows that name no op of the model, and were matched by type only."
+        return replace(run, ops=ops), doubt
     return replace(run, ops=ops), None
 
 
 def _refuse_other_types(run: LoggedRun, graph: Graph) -> None:
     """Runtimes fuse, lower and delegate ops, so only what none of that explains counts against the model."""
     counts = Counter(op.type for op in graph.ops)
+    strangers: Sequence[OpTime | TypeTime]
     if run.runtime == "litert":
         kinds = {op.kind for op in graph.heavy_ops}
         strangers = [
@@ -57,14 +58,20 @@ def _refuse_other_types(run: LoggedRun, graph: Graph) -> None:
             or (_heavy_kinds(row.type) and not kinds.intersection(_heavy_kinds(row.type)))
         ]
     else:
-        strangers = [row for row in run.types if not counts[row.type]]
-    if sum(row.share for row in strangers) > (0.1 if run.runtime == "litert" else 0.5):
-        raise Refusal(f"It has {listed(row.type for row in strangers)} ops that the model lacks.")
+        # A training step's gradients are in no saved model.
+        strangers = [row for row in run.ops if not counts[row.type] and not is_gradient(row)]
+    forward = 1 - sum(row.share for row in run.ops if is_gradient(row))
+    if sum(row.share for row in strangers) > (0.1 if run.runtime == "litert" else 0.5 * forward):
+        raise Refusal(
+            f"It has {listed(dict.fromkeys(row.type for row in strangers))} ops that the model lacks."
+        )
 
 
 def _tensorflow_ops(run: LoggedRun, graph: Graph) -> dict[str, Op]:
     index = NameIndex(graph)
-    pairs = ((row, graph.by_name.get(row.name) or index.find(row.name)) for row in run.ops)
+    # A gradient's name can end like that of the op which it is of.
+    rows = [row for row in run.ops if row.name in graph.by_name or not is_gradient(row)]
+    pairs = ((row, graph.by_name.get(row.name) or index.find(row.name)) for row in rows)
     return {row.name: op for row, op in pairs if op and op.type == row.type}
 
 

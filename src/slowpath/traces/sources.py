@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -21,6 +22,8 @@ from slowpath.traces.capture import captures_in, read_capture
 from slowpath.traces.text.blocks import BLOCK_BYTES, encoding_of
 from slowpath.traces.text.reader import read_text
 
+GetGraph = Callable[[], Graph]  # asked only for a capture, as a Keras model must be loaded for it
+
 STDIN = "-"
 HEAD_BYTES = 4096
 UNDERSTOOD = (
@@ -29,6 +32,7 @@ UNDERSTOOD = (
     "messages and Keras's progress bars."
 )
 MODEL_SUFFIXES = {".tflite", ".pb", ".pbtxt", ".keras", ".h5", ".hdf5", ".zip", ".tar", ".gz", ".tgz"}
+LOG_SUFFIXES = {".log", ".txt", ".out", ".err", ".csv", ".md"}
 LFS_POINTER = b"version https://git-lfs"
 # An XSpace starts with a plane: its length, perhaps its number, and its name.
 CAPTURE_START = re.compile(
@@ -63,16 +67,26 @@ def is_log(given: object) -> bool:
         return False
     if _is_capture(path.name, head) or path.suffix.lower() in EXPORT_FIRST:
         return True
-    if (
-        not head
-        or path.suffix.lower() in MODEL_SUFFIXES
-        or head.startswith(LFS_POINTER)
-        or head[4:8] == b"TFL3"
-    ):
+    if not head:
+        return path.suffix.lower() in LOG_SUFFIXES
+    if path.suffix.lower() in MODEL_SUFFIXES or head.startswith(LFS_POINTER) or head[4:8] == b"TFL3":
         return False
     # A binary graph can pass for text, but no text has its tags. A log can start as a binary graph does.
     is_graph = looks_like_graph_def(path, head if b"\x12" in head else head.lstrip(b"\n"))
     return not is_graph and encoding_of(head) is not None
+
+
+def refuse_log(given: PathLike) -> None:
+    """For a verb that needs a model. Text that is no log either is left to the caller's own error."""
+    try:
+        is_evidence = given == STDIN or (is_log(given) and not Path(given).is_fifo() and read_log(given))
+    except SlowpathError:
+        return
+    if is_evidence:
+        raise SlowpathError(
+            f"{title_of(given)} can only be read as a log or profile, and this needs the model itself.",
+            f"Give the model's file or folder. `slowpath check {os.fspath(given)}` reads a log.",
+        ) from None
 
 
 def _is_capture(name: str, head: bytes) -> bool:
@@ -83,7 +97,7 @@ def title_of(given: PathLike) -> str:
     return "standard input" if given == STDIN else os.fspath(given)
 
 
-def read_log(given: PathLike, graph: Graph | None = None) -> Reading:
+def read_log(given: PathLike, graph: GetGraph | None = None) -> Reading:
     """With `graph`, a capture's events are mapped to its ops. Finding nothing is an error."""
     path, title = Path(given), title_of(given)
     if command := EXPORT_FIRST.get(path.suffix.lower()):
@@ -116,19 +130,23 @@ def read_log(given: PathLike, graph: Graph | None = None) -> Reading:
     return replace(reading, runs=tuple(replace(run, source=title) for run in reading.runs))
 
 
-def _read_stream(file: BinaryIO, title: str, graph: Graph | None) -> Reading:
+def _read_stream(file: BinaryIO, title: str, graph: GetGraph | None) -> Reading:
     head = file.read(HEAD_BYTES)
     if _is_capture(title, head):
-        return read_capture(head + file.read(), title, graph)
+        return read_capture(head + file.read(), title, graph() if graph else None)
+    if not head:
+        raise SlowpathError(
+            f"{title} is empty.", f"These tools also print to standard error: add `2>&1`. {UNDERSTOOD}"
+        )
     if not (encoding := encoding_of(head)):
         raise SlowpathError(f"{title} is neither text nor a profiler capture.", UNDERSTOOD)
     return read_text(chain([head], iter(partial(file.read, BLOCK_BYTES), b"")), encoding)
 
 
-def _read_folder(folder: Path, graph: Graph | None) -> Reading:
+def _read_folder(folder: Path, graph: GetGraph | None) -> Reading:
     if not (captures := captures_in(folder)):
         raise SlowpathError(f"{folder} is a folder with no xplane.pb in it.", UNDERSTOOD)
-    reading = read_capture(captures[0].read_bytes(), str(captures[0]), graph)
+    reading = read_capture(captures[0].read_bytes(), str(captures[0]), graph() if graph else None)
     if len(captures) == 1:
         return reading
     remark = (

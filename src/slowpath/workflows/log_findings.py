@@ -8,7 +8,7 @@ from dataclasses import replace
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph
 from slowpath.results.findings import Finding
-from slowpath.results.logs import LoggedRun, Reading
+from slowpath.results.logs import LoggedRun, Reading, exact_percent
 from slowpath.results.measurements import Profile
 from slowpath.results.report import Report
 from slowpath.rules import (
@@ -20,6 +20,7 @@ from slowpath.rules import (
 )
 from slowpath.rules.console import diagnose_console
 from slowpath.rules.logged import backend_switches
+from slowpath.rules.logged_xla import depthwise_under_xla
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 # The rules that need only a profile. The others need the model, or a run on this machine.
@@ -53,6 +54,20 @@ def diagnose_reading(
     report.findings.sort(key=_rank)
 
 
+def with_shares(diagnosis: Diagnosis, run: LoggedRun) -> Diagnosis:
+    """A predicted finding, with what its ops took in a profile that was joined to them."""
+
+    def weighed(finding: Finding) -> Finding:
+        names = set(finding.ops)
+        if not (share := sum(row.share for row in run.ops if row.name in names)):
+            return finding
+        return replace(
+            finding, message=f"{finding.message}\nIn the profile these take {exact_percent(share)}."
+        )
+
+    return replace(diagnosis, findings=[weighed(each) for each in diagnosis.findings])
+
+
 def _rank(finding: Finding) -> tuple[bool, float]:
     """Being outside XNNPACK covers whole runs, and would always bury the more specific cause."""
     return finding.rule == outside_xnnpack.NAME, -(finding.share or 0)
@@ -68,7 +83,7 @@ def _diagnose_run(run: LoggedRun, reading: Reading, rules: list[Rule], graph: Gr
         log=replace(reading, runs=(run,)),
     )
     diagnoses = [rule.detect(evidence) for rule in PROFILE_RULES if rule in rules]
-    return [*diagnoses, Diagnosis(switches=backend_switches(run))]
+    return [*diagnoses, depthwise_under_xla(evidence), Diagnosis(switches=backend_switches(run))]
 
 
 def _located(diagnoses: list[Diagnosis], line: int | None) -> list[Diagnosis]:

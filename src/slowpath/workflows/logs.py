@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cache, partial
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
@@ -23,7 +24,7 @@ from slowpath.rules import rules_except
 from slowpath.traces.join import join
 from slowpath.traces.sources import STDIN, is_log, read_log, title_of
 from slowpath.workflows.job import Job
-from slowpath.workflows.log_findings import PROFILE_RULES, diagnose_reading
+from slowpath.workflows.log_findings import PROFILE_RULES, diagnose_reading, with_shares
 from slowpath.workflows.phone import note_phone_profile
 
 __all__ = ["check_log", "check_with_trace", "compare_logs", "is_log", "note_phone_profile"]
@@ -48,11 +49,12 @@ def check_with_trace(job: Job, trace: PathLike) -> Report:
         raise SlowpathError(
             "--trace shows one device, and --target predicts for another.", "Give one of the two."
         )
-    reading = _read(trace, job.options, job.graph)
+    graph = cache(partial(_with_ops, job))
+    reading = _read(trace, job.options, graph)
     joined, refusals = [], []
     for run in (run for run in reading.runs if run.types):
         try:
-            renamed, doubt = join(run, job.graph, job.model.runtime)
+            renamed, doubt = join(run, graph(), job.model.runtime)
         except Refusal as refusal:
             refusals.append(refusal.args[0])
             continue
@@ -74,9 +76,25 @@ def check_with_trace(job: Job, trace: PathLike) -> Report:
     on_gpu = any(run.kernels for run in reading.runs) or reading.said("gpu-created")
     static = replace(job.static_evidence(), device="gpu" if on_gpu else job.options.device)
     predictions = [rule.detect(static) for rule in job.rules if not joined or rule not in PROFILE_RULES]
+    if joined:
+        predictions = [with_shares(each, joined[0]) for each in predictions]
     _describe(job.report, reading)
     diagnose_reading(job.report, reading, job.rules, job.graph, predictions)
+    _compare_within(job.report, reading)
+    if job.graph.network:
+        fixes = {rule.name for rule in job.rules if job.rewrites_for(rule, job.graph)}
+        job.report.findings = [
+            replace(each, fixable=each.fixable and each.rule in fixes) for each in job.report.findings
+        ]
     return job.report
+
+
+def _with_ops(job: Job) -> Graph:
+    """A Keras file lists only layers: its ops are known once Keras has loaded and traced it."""
+    if job.graph.network:
+        with job.bench():
+            pass
+    return job.graph
 
 
 def compare_logs(first: PathLike, second: PathLike, fail_if_slower: float | None, options: Options) -> Report:
@@ -122,7 +140,7 @@ def compare_logs(first: PathLike, second: PathLike, fail_if_slower: float | None
     return report
 
 
-def _read(path: PathLike, options: Options, graph: Graph | None = None) -> Reading:
+def _read(path: PathLike, options: Options, graph: Callable[[], Graph] | None = None) -> Reading:
     if options.progress:
         options.progress(f"Reading {title_of(path)}")
     return read_log(path, graph)
