@@ -46,6 +46,18 @@ def one_line(rng, epoch):
     return keras_2(rng, epoch).replace("\n", " ")
 
 
+def one_epoch(rng, epoch):
+    """No bar ever finishes."""
+    steps = range(epoch * 100, epoch * 100 + 100)
+    return "".join(
+        f"{done}/99999999 {'━' * 20} 9:59:59 50ms/step - loss: {rng.random():.4f}\n" for done in steps
+    )
+
+
+def predict_loop(rng, epoch):
+    return "".join(f"1/1 [{'=' * 30}] - 0s {rng.randint(49, 51)}ms/step\n" for _ in range(100))
+
+
 def write(path, piece, megabytes):
     rng, epoch = random.Random(0), 0
     with path.open("w", encoding="utf-8", newline="") as file:
@@ -60,7 +72,7 @@ def main():
     table("Reading long logs", "Log", *(f"{size:g} MB" for size in sizes), f"Memory at {largest:g} MB")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "training.log")
-        for piece in (keras_3, keras_2, short_epochs, chatter, one_line):
+        for piece in (keras_3, keras_2, short_epochs, chatter, one_line, one_epoch, predict_loop):
             seconds = []
             for size in sizes:
                 write(path, piece, size)

@@ -160,3 +160,37 @@ def test_the_results_of_litert_benchmark(tmp_path):
         check_text(tmp_path, "Warmup (avg):  9.00 ms (1 runs)\nInference (avg):  2.25 ms (50 runs)").time.ms
         == 2.25
     )
+
+
+@pytest.mark.parametrize("suffix", [" for subgraph {}.", "."])
+def test_a_subgraphs_nodes_are_not_the_models(tmp_path, suffix):
+    line = "Replacing {} out of {} node(s) with delegate (TfLiteXNNPackDelegate) node" + suffix + "\n"
+    report = check_text(tmp_path, line.format(7, 20, 0) + line.format(3, 3, 1))
+    assert (switches(report), report.log.runs[0].delegates[0].nodes) == ({"xnnpack": "partly"}, 7)
+
+
+def test_nodes_delegated_with_their_partitions(tmp_path):
+    text = "TfLiteHexagonDelegate delegate: 8 nodes delegated out of 12 nodes with 3 partitions.\n"
+    [delegate] = check_text(tmp_path, text).log.runs[0].delegates
+    assert (delegate.name, delegate.engaged, delegate.partitions) == ("Hexagon", "partly", 3)
+
+
+def test_a_log_cut_inside_its_last_figure(tmp_path):
+    text = f"{logs.statistics(45.6)}\nInference timings in us: Init: 7, Inference (avg): 45"
+    assert check_text(tmp_path, text).time.ms == approx(45.6)
+
+
+def test_a_start_and_memory_below_zero(tmp_path):
+    clean = logs.node_table(start=True)
+    assert check_text(tmp_path, clean.replace(" 0.000\t", "-0.004\t")).ops == check_text(tmp_path, clean).ops
+
+
+def test_reordered_columns_are_refused(tmp_path):
+    lines = logs.node_table(csv=True).splitlines()
+    with pytest.raises(slowpath.SlowpathError, match="not in the order"):
+        check_text(tmp_path, "\n".join(", ".join(line.split(", ")[::-1]) for line in lines))
+
+
+def test_a_ruy_profile_without_kernels_gives_no_verdict(tmp_path):
+    report = check_text(tmp_path, "Thread 0 (70 samples)\n\n* 100.00% Conv\n")
+    assert (report.log.kinds, report.findings) == (("ruy",), [])

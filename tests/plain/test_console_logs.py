@@ -3,6 +3,7 @@ from pytest import approx
 from support import logs
 from support.logs import check_text, console, rules, switches
 
+import slowpath
 from slowpath.rules.console import SIGNS
 from slowpath.traces.text.messages import known_messages
 
@@ -138,3 +139,63 @@ def test_the_table_of_messages_is_consistent():
         assert not any(char.isdigit() or char.isspace() for char in each.word)
         assert each.word in each.pattern.pattern.replace("\\?", "?")
         assert each.meaning.format(*["x"] * each.pattern.groups)
+
+
+def steps_of(report):
+    return [run.time.ms for run in report.log.runs]
+
+
+@pytest.mark.parametrize("heading", ["", "Epoch 1/9\n"])
+@pytest.mark.parametrize("updates", [1, 400])
+def test_two_runs_that_were_stopped_early_are_compared(tmp_path, heading, updates):
+    def stopped(seconds):
+        done = range(401 - updates, 401)
+        return heading + "".join(
+            f"{n}/4000 [=>....] - ETA: {(4000 - n) * seconds}s - loss: 2.0\n" for n in done
+        )
+
+    report = check_text(tmp_path, f"{stopped(9)}Without XLA:\n{stopped(2)}")
+    assert (steps_of(report), report.speedup.effect) == (approx([9000, 2000]), "faster")
+
+
+def test_the_updates_of_several_workers_are_one_run(tmp_path):
+    updates = "".join(f"{n}/90 [=>..] - ETA: 9s - loss: 2.0\n" * 2 for n in range(1, 61))
+    assert steps_of(check_text(tmp_path, "Epoch 1/2\n" * 2 + updates)) == [approx(300)]
+
+
+def test_runs_pasted_without_their_first_epoch_headings(tmp_path):
+    fast, slow = (f"50/50 [=====] - {ms // 20}s {ms}ms/step - loss: 1.0\n" for ms in (20, 400))
+    assert steps_of(check_text(tmp_path, f"{fast * 3}In float16:\n{slow * 3}")) == [20, 400]
+    assert steps_of(check_text(tmp_path, f"Epoch 2/5\n{fast}Epoch 3/8\n{slow}")) == [20, 400]
+    [run] = check_text(tmp_path, f"Epoch 2/5\n{fast}Epoch 4/5\n{slow}").log.runs
+    assert "several runs" in run.remarks[0]
+
+
+@pytest.mark.parametrize("metrics", ["", " - val_loss: 0.6"])
+def test_a_callback_may_print_before_the_bar_is_drawn_again(tmp_path, metrics):
+    bar = "100/100 ━━━━━━━━━━ {}s {}ms/step - loss: 0.5"
+    epoch = f"{bar.format(0, 70)}\nSaving\n\nSaved\n\n{bar.format(8, 80)}{metrics}\n"
+    assert steps_of(check_text(tmp_path, "".join(f"Epoch {n}/3\n{epoch}" for n in (1, 2, 3)))) == [80]
+
+
+@pytest.mark.parametrize("before", ["", "249/250 [====>.] - ETA: 0s - loss: 0.52"])
+def test_the_heading_that_validation_repeats_starts_no_run(tmp_path, before):
+    text = logs.fit_log(style="keras 2").replace("/4\n", f"/4\n{before}Epoch 1/4\n")
+    assert steps_of(check_text(tmp_path, text)) == [40]
+
+
+def test_standalone_keras_gives_only_the_epochs_time(tmp_path):
+    text = "".join(f"Epoch {n}/3\n - {s}s - loss: 0.5\n" for n, s in enumerate((30, 12, 12), 1))
+    [run] = check_text(tmp_path, text).log.runs
+    assert (run.time.ms, run.unit, run.steps) == (12_000, "epoch", None)
+
+
+def test_bars_that_round_to_nothing_say_so(tmp_path):
+    with pytest.raises(slowpath.SlowpathError, match="round every time to 0s"):
+        check_text(tmp_path, "Epoch 1/1\n9/9 - 0s - loss: 0.5\n")
+
+
+def test_nothing_to_convert_is_a_verdict_only_once_the_model_has_run(tmp_path):
+    said = console("No allowlist ops found")
+    assert switches(check_text(tmp_path, said)) == {"amp": "unknown"}
+    assert switches(check_text(tmp_path, said + logs.fit_log())) == {"amp": "no"}

@@ -38,6 +38,9 @@ def table(most=None, **shares):
         ("[CUDA memcpy DtoH]", "copy", None),
         ("stream_executor::gpu::RedzoneAllocatorKernel(unsigned char*)", "autotuning", None),
         ("sm80_xmma_fprop_implicit_gemm_f32…", "unknown", None),
+        ("void xmma::gemm::kernel<xmma::Ampere_hmma_bf16_traits>(P)", "tensor-core", "bfloat16"),
+        ("void cudnn::ops::genericTranspose_kernel<float, float>(P)", "layout", None),
+        ("sigmma_step(float*)", "unknown", None),
         ("loop_add_fusion_3", "unknown", None),
         ("my_own_kernel(float*)", "unknown", None),
     ],
@@ -147,3 +150,36 @@ def test_a_row_that_cannot_be_read_is_named_and_the_rest_is_kept(tmp_path):
     assert [op.name for op in report.ops] == [SGEMM]
     assert "Line 3 was left out" in report.caveats[0]
     assert "cover 60.0%" in report.caveats[1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Time\tTotal Time\tInstances\tAvg\tMed\tMin\tMax\tStdDev\tName\n"
+        "100.0%\t2.500 s\t50\t50.000 ms\t50.000 ms\t9.000 ms\t60.000 ms\t7.000 μs\t",
+        "Type  Time(%)  Time  Calls  Avg  Min  Max  Name\n  %  ms  ms  ms  ms\n"
+        "GPU activities:  100.00  2500.000  50  50.00000  9.00e-03  60.00000  ",
+        "Time(%)  Time  Calls  Avg  Min  Max  Name\n100.00%  2.5s  5e+01  50ms  9ms  60ms  ",
+    ],
+    ids=["nsys's window", "nvprof in one unit", "calls with an exponent"],
+)
+def test_other_places_for_the_units(tmp_path, text):
+    [kernel] = check_text(tmp_path, text + SGEMM).log.runs[0].kernels
+    assert (kernel.name, kernel.ms, kernel.calls) == (SGEMM, 2500, 50)
+
+
+def test_shares_that_count_api_calls_are_refused(tmp_path):
+    text = "Time (%)  Total Time (ns)  Instances  Avg (ns)  Category  Operation\n"
+    text += f"80.0  800  2  400.0  CUDA_API  cudaMalloc\n20.0  200  2  100.0  CUDA_KERNEL  {SGEMM}\n"
+    with pytest.raises(slowpath.SlowpathError, match="cuda_gpu_kern_sum"):
+        check_text(tmp_path, text)
+
+
+def test_another_report_ends_the_table_without_a_header(tmp_path):
+    text = table(most=1, sgemm=40, eigen=60) + " ** CUDA Copies:\n20.0 8 2 4.0 4.0 4 4 [CUDA memset]\n"
+    assert [op.name for op in check_text(tmp_path, text).ops] == [SGEMM]
+
+
+def test_a_cut_name_can_show_the_type_and_not_the_cores(tmp_path):
+    report = check_text(tmp_path, table(**{"sm80_xmma_fprop_implicit_gemm_f16f16_f1…": 100}))
+    assert (switches(report)["mixed-float16"], report.tensor_core_share, report.findings) == ("yes", 0, [])

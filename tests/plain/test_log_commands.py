@@ -82,7 +82,7 @@ def test_a_recording_gets_the_command_that_exports_it(tmp_path):
         ("model.bin", b"\x1c\0\0\0TFL3" + b"words " * 900),
         ("model.keras", b"anything"),
         ("weights", b"\x89HDF\r\n\x1a\n" + bytes(99)),
-        ("empty.log", b""),
+        ("empty", b""),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -143,3 +143,9 @@ def test_what_cannot_be_compared(tmp_path, slow_tflite):
     for other, words in ((slow_tflite, "is not a log"), (tmp_path / "missing", "does not exist")):
         with pytest.raises(slowpath.SlowpathError, match=words):
             slowpath.compare(tmp_path / "a.log", other)
+
+
+def test_a_verb_that_needs_a_model_says_that_it_got_a_log(tmp_path):
+    (tmp_path / "run.log").write_text(logs.fit_log())
+    with pytest.raises(slowpath.SlowpathError, match="needs the model itself"):
+        slowpath.fix(tmp_path / "run.log", output=tmp_path / "out")

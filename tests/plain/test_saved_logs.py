@@ -1,8 +1,10 @@
 """Logs as people really save them, and text that is no log at all."""
 
+import html
 import json
 import re
 import tracemalloc
+from functools import reduce
 from itertools import repeat
 
 import pytest
@@ -46,6 +48,8 @@ SAVED = {
     "collapsed": lambda text: re.sub(r"[ \t]+", " ", text),
     "no-break spaces": lambda text: text.replace(" ", "\xa0"),
     "fenced": lambda text: f"### My title, 2 of 3\n\n```text\n{text}```\nAny idea why it takes 5s?\n",
+    "inline code": each_line("`{}`"),
+    "html": lambda text: f"<pre>{html.escape(text, quote=False)}</pre>",
     "quoted": each_line("> > {}"),
     "timestamps": each_line("2031-04-05T06:07:{1:02}.123Z {0}"),
     "bracketed times": each_line("[06:07:{1:02}] {0}"),
@@ -59,6 +63,10 @@ SAVED = {
 NUMBERS = {
     "commas": lambda found: f"{int(found[0]):,}",
     "spaces": lambda found: f"{int(found[0]):,}".replace(",", " "),
+    "narrow spaces, misdecoded": lambda found: f"{int(found[0]):,}".replace(
+        ",", "\u202f".encode().decode("cp437")
+    ),
+    "narrow spaces, lost": lambda found: f"{int(found[0]):,}".replace(",", "?"),
 }
 
 
@@ -101,6 +109,21 @@ def test_where_the_blocks_end_changes_nothing(size, encoding):
     content = "".join(SAMPLES.values()).replace("\n", "\r\n").encode(encoding)
     chunks = [content[at : at + size] for at in range(0, len(content), size)]
     assert read_text(chunks, encoding) == read_text([content], encoding)
+
+
+@given(
+    sample=st.sampled_from(list(SAMPLES)),
+    ways=st.tuples(
+        st.sampled_from(["tabs to spaces", "collapsed", "colours", "backspaces"]),
+        st.sampled_from(["timestamps", "logcat", "containers", "info"]),
+        st.sampled_from(["fenced", "quoted", "inline code", "html"]),
+        st.sampled_from(["crlf", "bom", "utf-16"]),
+    ),
+)
+def test_ways_of_saving_combine(tmp_path_factory, sample, ways):
+    folder, text = tmp_path_factory.getbasetemp(), SAMPLES[sample]
+    saved = reduce(lambda so_far, way: SAVED[way](so_far), ways, text)
+    assert essence(check_text(folder, saved)) == essence(check_text(folder, text))
 
 
 LINES = sorted({line for text in SAMPLES.values() for line in text.splitlines()})

@@ -1,4 +1,4 @@
-"""Captures and progress bars from the real TensorFlow and Keras. Only the GPU capture is made up."""
+"""Captures and progress bars from the real TensorFlow and Keras. Those built as messages are made up."""
 
 import shutil
 
@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from pytest import approx
-from support.logs import check_text, switches
+from support.logs import check_text, rules, switches
 
 import slowpath
 from slowpath.formats.tensorflow.protos import message
@@ -97,3 +97,26 @@ def test_the_bars_that_keras_really_prints(tmp_path, capsys, package, verbose):
         ("training", 10, 2),
         ("steps", 2, 1),
     ]
+
+
+def test_a_capture_joins_a_keras_file(tmp_path):
+    layers = [keras.layers.Conv2D(8, 3, name="stem"), keras.layers.Conv2DTranspose(2, 9, 2, name="grow")]
+    model = keras.Sequential([keras.Input((64, 64, 8)), *layers])
+    model.save(tmp_path / "model.keras")
+    report = slowpath.check(tmp_path / "model.keras", trace=capture(tmp_path / "logs", tf.function(model)))
+    heavy = {op.type: op.name.partition("/")[0] for op in report.ops if op.type.startswith("Conv2D")}
+    assert heavy == {"Conv2D": "stem", "Conv2DBackpropInput": "grow"}
+
+
+@pytest.mark.parametrize(("depthwise_ms", "found"), [(8, ["slow-under-xla"]), (1, [])])
+def test_depthwise_convolutions_that_outlast_the_dense_ones_under_xla(tmp_path, depthwise_ms, found):
+    space, hlo = message("XSpace")(), message("HloProto")()
+    plane, computation = space.planes.add(name="/host:CPU"), hlo.hlo_module.computations.add()
+    for number, (kind, ms) in enumerate([("DepthwiseConv2dNative", depthwise_ms), ("Conv2D", 2)]):
+        metadata = {"op_type": kind, "op_name": f"layer_{number}"}
+        computation.instructions.add(name=f"fusion.{number}", metadata=metadata)
+        plane.event_metadata[number].name = f"fusion.{number}"
+        plane.lines.add().events.add(metadata_id=number, duration_ps=ms * 10**9)
+    plane.stat_metadata[1].name = "Hlo Proto"
+    plane.event_metadata[9].stats.add(metadata_id=1, bytes_value=hlo.SerializeToString())
+    assert rules(check_text(tmp_path, space.SerializeToString(), name="cpu.xplane.pb").findings) == found

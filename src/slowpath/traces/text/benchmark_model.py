@@ -47,6 +47,7 @@ class BenchmarkReader:
         self._columns: OpColumns | None = None
         self._table = ""  # the kind of table that rows now go to
         self._is_titled = False  # a title has been read, and its header has not
+        self._is_reordered = False  # then a row without a header could have its cells in any order
         self._skips_timing = False
         self._idle = 0
         self.has_more = False
@@ -68,7 +69,12 @@ class BenchmarkReader:
 
     def _read_line(self, number: int, line: str) -> None:
         words = " ".join(line.split())
-        if columns := OpColumns.of_header(line):
+        try:
+            columns = OpColumns.of_header(line)
+        except Unreadable:
+            self._columns, self._is_reordered = None, True
+            raise
+        if columns:
             if not self._is_titled:
                 self._start_table(number, "Summary by node type" if columns.is_summary else "nodes")
             self._columns, self._idle, self._is_titled = columns, 0, False
@@ -79,7 +85,7 @@ class BenchmarkReader:
             self._read_row(number, line)
 
     def _read_row(self, number: int, line: str) -> None:
-        columns = self._columns or OpColumns.of_bare_row(line + "\n")
+        columns = self._columns or (None if self._is_reordered else OpColumns.of_bare_row(line + "\n"))
         if columns and (row := columns.row(line)):
             self._idle = 0
             self._graph(number).add(row, is_run_order=self._table == "Run Order")
@@ -120,9 +126,8 @@ class BenchmarkReader:
         elif re.search(START, words):
             self._run(number, before="times")
         elif re.search(PHASE, words):
-            self._skips_timing = (
-                "with detailed stat" in words
-            )  # TensorFlow's tool adds a third, profiled pass
+            # TensorFlow's tool adds a third, profiled pass.
+            self._skips_timing = "with detailed stat" in words
             if not self._skips_timing:
                 self._run(number, before="steady").is_warming_up = "0.5 seconds" in words.replace(",", ".")
         elif re.search(OVERALL, words):

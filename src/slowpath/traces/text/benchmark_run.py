@@ -58,7 +58,7 @@ class BenchmarkRun:
         if has_start_up and not has_tables:
             remarks.append("Its only tables are those of initialization, which say nothing about a call.")
         elif time and not has_tables:
-            remarks.append("It has no op table: --enable_op_profiling=true adds one.")
+            remarks.append("It has no op table: benchmark_model's --enable_op_profiling=true adds one.")
         return LoggedRun(
             kind="benchmark",
             tool="benchmark_model" if time or self.graphs else "LiteRT",

@@ -9,6 +9,7 @@ from functools import cached_property
 
 BLOCK_BYTES = 2**20
 LONGEST_LINE = 3000  # of a table: only a kernel's template arguments run on further
+WORD_END = 200
 
 MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it starts with
@@ -23,9 +24,16 @@ SPELLED_ESCAPE = re.compile(r"(?:\^\[|␛|\ufffd|←|\\u001b|\\x1b|\\033|ESC)?\[
 REDRAW = re.compile(r"\x08\x08{7,}\r?")
 ERASED = re.compile(r"[^\x08\n\r]\x08")
 INVISIBLE = {
-    **dict.fromkeys("\0\x08\ufeff\u200b\u200e\u200f\u2060\xad", ""),
+    **dict.fromkeys("\0\x08\ufeff\u200b\u200e\u200f\u2060\xad`", ""),
     **dict.fromkeys("\xa0\u2007\u2009\u202f\u3000\x0c", " "),
 }
+# PowerShell reads a program's UTF-8 in the console's code page. These are the characters inside numbers.
+MISDECODED = {
+    char.encode().decode(page): char for char in "\xa0\u202fµμ\u2019" for page in ("cp437", "cp850", "cp1252")
+}
+LOST_SEPARATOR = re.compile(r"\?(?<=\d\?)(?=\d{3}(?!\d))")  # a narrow space that the encoding lacked
+MARKUP = re.compile(r"</?(?:pre|code|br ?/?)>")
+ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&nbsp;": " ", "&amp;": "&"}
 LINE = re.compile(r"[^\r\n]+")
 
 
@@ -52,15 +60,24 @@ class Block:
         return self._counted[1]
 
     @cached_property
+    def _different_lines(self) -> set[bytes]:
+        """With 0 for every digit. Long logs repeat themselves, so these are few."""
+        return set(self.text.encode(errors="replace").translate(_ZEROS).splitlines())
+
+    @cached_property
     def forms(self) -> str:
-        """Each different line once, with 0 for every digit. Long logs repeat themselves, so this is short."""
-        lines = self.text.encode(errors="replace").translate(_ZEROS).splitlines()
-        return b"\n".join(set(lines)).decode()
+        """As much of each different line as a table can use."""
+        lines: Iterable[bytes] = self._different_lines
+        if max(map(len, lines), default=0) > 4 * LONGEST_LINE:
+            lines = [line[: 4 * LONGEST_LINE] for line in lines]
+        return b"\n".join(lines).decode(errors="replace")
 
     @cached_property
     def words(self) -> str:
-        """Each different word of `forms` once, which is short even where the lines all differ."""
-        return " ".join(set(self.forms.split()))
+        """Each different word once, or its ends, which is short even where the lines all differ."""
+        words = set(b" ".join(self._different_lines).split())
+        ends = (word if len(word) < 2 * WORD_END else word[:WORD_END] + word[-WORD_END:] for word in words)
+        return b" ".join(ends).decode(errors="replace")
 
     def lines(self, cue: re.Pattern[str], wants_next: Callable[[], bool]) -> Iterator[tuple[int, str]]:
         """The lines that hold `cue`, and those after them for as long as `wants_next`, with their numbers."""
@@ -107,6 +124,13 @@ def _plain(text: str) -> str:
     for _ in range(7):
         if "\x08" in text:
             text = ERASED.sub("", text)
-    for char, replacement in INVISIBLE.items():
+    if not text.isascii():
+        for garbled, char in MISDECODED.items():
+            text = text.replace(garbled, char) if garbled[0] in text else text
+    if "?" in text:
+        text = LOST_SEPARATOR.sub(" ", text)
+    if "<" in text:
+        text = MARKUP.sub("", text)
+    for char, replacement in (INVISIBLE | ENTITIES if "&" in text else INVISIBLE).items():
         text = text.replace(char, replacement)
     return text

@@ -56,7 +56,8 @@ def overall_in(line: str, steady: Timing | None) -> Timing | None:
     text = fields.popitem()[1]
     values = readings(text)
     first_ms = whole_number(first) / 1e3 if first else None
-    if steady and any(math.isclose(value / 1e3, steady.ms, rel_tol=1e-3) for value in values.values()):
+    is_cut = steady and line.endswith(text) and f"{steady.ms * 1e3:g}".startswith(text)
+    if steady and (is_cut or any(math.isclose(us / 1e3, steady.ms, rel_tol=1e-3) for us in values.values())):
         return replace(steady, first_ms=first_ms)
     if not values:
         raise Unreadable(f"{text!r} is not a number")

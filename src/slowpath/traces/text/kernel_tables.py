@@ -74,16 +74,17 @@ class KernelTableReader:
         if not self._columns:
             return
         if "category" in self._columns.roles and "CUDA_API" in line:
-            self._columns = None
+            self._columns, self._aside = None, "API"
             self._tables.pop()
             raise Unreadable(WITH_API_CALLS)
-        if row := self._columns.row(line):
-            self._idle = 0
+        columns, self._idle = self._columns, self._idle + 1
+        if self._idle > PATIENCE:
+            self._columns = None
+        if row := columns.row(line):
             self._add(row)
-        else:
-            self._idle += 1
-            if self._idle > PATIENCE or OTHER_TABLE.search(line):
-                self._columns = None
+            self._columns, self._idle = columns, 0
+        elif OTHER_TABLE.search(line):
+            self._columns = None
 
     def _note_markers(self, line: str) -> None:
         if not (found := re.search(MARKERS, line)):

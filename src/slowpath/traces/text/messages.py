@@ -54,7 +54,7 @@ class MessageReader:
     def messages(self) -> list[Message]:
         messages = []
         for (known, raw), line in self._lines.items():
-            values = tuple(" ".join(value.split()) for value in raw)
+            values = tuple(" ".join(value.split()).replace(",", ".") for value in raw)
             values = (_cudnn_release(values[0]),) if known.key == "cudnn-version" else values
             meaning, count = known.meaning.format(*values), self._counts[known][raw]
             messages.append(Message(known.key, known.weight, meaning, line, count, values))

@@ -68,9 +68,11 @@ class OpColumns:
         body = re.sub(r"(?<=\d) %", "%", self.layout.body(line))
         # The tool puts a space after each comma between cells, which leaves room for decimal commas.
         is_spaced = self.layout.delimiter == "," and "%, " in body and '"' not in body and not self.extra
-        cells = (body.split(", ") if is_spaced else self.layout.cells(body))[self.extra :]
+        cells = [cell.strip() for cell in body.split(", ")] if is_spaced else self.layout.cells(body)
         # The start and the memory can be below zero, and neither is used.
-        cells = [cell[1:] if cell[:1] == "-" and is_number(cell[1:]) else cell for cell in cells]
+        cells = [
+            cell[1:] if cell[:1] == "-" and is_number(cell[1:]) else cell for cell in cells[self.extra :]
+        ]
         shares = [at for at, cell in enumerate(cells) if PERCENTAGE.fullmatch(cell)]
         at = next((at for at in shares if at + 1 in shares), None)
         if at is None:
@@ -112,7 +114,7 @@ class OpColumns:
             for at in range(len(times) - 1, 1 if is_summary else 0, -1):
                 if len(times) > (self.before or 2) and times[at - 1].isdigit() and GROUP.match(times[at]):
                     times[at - 1 : at + 1] = [times[at - 1] + times[at]]
-        if not start or len(times) not in ((self.before,) if self.before else (2, 3)):
+        if not any(cells[:start]) or len(times) not in ((self.before,) if self.before else (2, 3)):
             raise Unreadable("its cells do not fit the columns of an op table")
         return (", " if self.layout.delimiter == "," else " ").join(cells[:start]).removeprefix(
             "Delegate/"

@@ -27,6 +27,7 @@ LINE = re.compile(
     ).replace(" +", r"[ \t]+")
 )
 DONE = re.compile(rf"{COUNT}\Z")
+SAMPLED = 32  # of a long bar's updates, only one in this many is read, and the last
 CUES = ("/step", "/sample", "ETA:", "Epoch", "0/0")
 
 
@@ -39,15 +40,26 @@ class BarReader:
         self._repeats_heading = False
         self._is_in_epoch = False
         self._samples = ""
+        self._updates = 0  # of unfinished bars, in a row
         self._last: tuple[BarSeries, str, int] | None = None  # a full bar's series, its text and its end
         self.has_more = False
 
     def read(self, block: Block) -> None:
         if self.has_more or not any(cue in block.words for cue in CUES):
             return
-        text = block.text
+        text, passed_over = block.text, None
         for found in LINE.finditer(text):  # a long log has millions of these, so little is done for each
             epoch, planned, alone, total, _, eta, clock, per_step, unit, metric, samples = found.groups()
+            if total and (eta or not text.endswith(total, 0, found.start())):
+                if (per_step or eta) and not (self._training and self._training.bars):
+                    self._updates += 1
+                    passed_over = found if self._updates > SAMPLED and self._updates % SAMPLED else None
+                    if not passed_over:
+                        self._add_unfinished(block, found)
+                continue
+            if passed_over:
+                self._add_unfinished(block, passed_over)
+            self._updates, passed_over = 0, None
             if epoch:
                 self._start_epoch(int(epoch), planned, block, found)
                 if alone and self._training:
@@ -55,18 +67,19 @@ class BarReader:
                     self._add_finished("1", (alone, None), None, block, found)
             elif samples:
                 self._samples = samples
-            elif not eta and text.endswith(total, 0, found.start()):
-                if per_step or metric:
-                    self._add_finished(total, (clock, per_step), unit, block, found)
-            elif (per_step or eta) and not (self._training and self._training.bars):
-                self._add_unfinished(block, found)
+            elif per_step or metric:
+                self._add_finished(total, (clock, per_step), unit, block, found)
+        if passed_over:
+            self._add_unfinished(block, passed_over)
 
     def _add_finished(
         self, total: str, bar: Bar, unit: str | None, block: Block, found: re.Match[str]
     ) -> None:
-        if self._last and self._last[0].total == total and self._is_redrawn(bar, block, found):
-            series = self._last[0]
+        series = self._last[0] if self._last and self._last[0].total == total else None
+        if series and self._is_redrawn(bar, block, found):
             series.redraw(bar)
+        elif series and not series.is_training and series.bars > MOST_PASTED_BARS:
+            series.add(bar, 0)  # predict in a loop, which can fill a log
         elif new := self._series_of(total, unit, block, found):
             series = new
             series.add(bar, self._epoch if series.is_training else 0)
@@ -96,6 +109,8 @@ class BarReader:
 
     def _add_unfinished(self, block: Block, found: re.Match[str]) -> None:
         total, left, per_step, unit = found.group(4, 7, 8, 9)
+        if not self._is_in_epoch and total in self._others and self._others[total].bars:
+            return
         done = DONE.search(block.text, max(0, found.start() - 12), found.start())
         if not done or not (series := self._series_of(total, unit, block, found)):
             return
@@ -104,7 +119,8 @@ class BarReader:
             del self._others[total]
             series = self._series_of(total, unit, block, found)
         if series:
-            series.unfinished, series.updates = update, series.updates + 1
+            series.unfinished = update
+            series.updates += SAMPLED if self._updates > SAMPLED else 1
 
     def _start_epoch(self, epoch: int, planned: str, block: Block, found: re.Match[str]) -> None:
         is_same_fit = planned == self._planned

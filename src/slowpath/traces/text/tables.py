@@ -32,7 +32,7 @@ class Layout:
         """Whatever stands before the first column, at `start`, will stand before the rows too."""
         beside = re.match(r"[^;|,]{0,200}?([;|,])", line[start:])
         delimiter = beside[1] if beside and len(beside[0].split()) <= 3 else None
-        before = line[:start].rstrip('"*`\\ \t')[:200]
+        before = line[:start].rstrip('"*\\ \t')[:200]
         if before.endswith((",", ";")):  # no prefix, but columns that a spreadsheet put first
             return cls(KNOWN_PREFIX, before[-1])
         pieces = re.findall(r"\d+|[^\s\d]", before)
@@ -47,7 +47,7 @@ class Layout:
         if self.delimiter is None:
             return [word.strip('"') for word in body.split()]
         cells = next(csv.reader([body], delimiter=self.delimiter, skipinitialspace=True), [])
-        cells = [cell.strip(" \t`") if self.delimiter == "|" else cell.strip() for cell in cells]
+        cells = [cell.strip() for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
         return cells
