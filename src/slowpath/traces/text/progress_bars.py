@@ -60,7 +60,14 @@ class BarReader:
             if passed_over:
                 self._add_unfinished(block, passed_over)
             self._updates, passed_over = 0, None
-            if epoch:
+            # The two commonest lines of a long log take a short cut: the next epoch, and its bar.
+            if planned == self._planned and not alone and (number := int(epoch)) > self._epoch:
+                self._epoch, self._is_in_epoch, self._last = number, True, None
+            elif per_step and self._is_in_epoch and (fit := self._training) and fit.total == total:
+                fit.add((clock, per_step), self._epoch)
+                fit.unit = "sample" if unit == "sample" else fit.unit
+                self._is_in_epoch, self._last = False, (fit, text, found.end())
+            elif epoch:
                 self._start_epoch(int(epoch), planned, block, found)
                 if alone and self._training:
                     self._training.total, self._training.unit = "1", "epoch"

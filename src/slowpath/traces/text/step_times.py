@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -47,7 +47,7 @@ class BarSeries:
     bars: int = 0
     first: Bar | None = None
     last: Bar | None = None
-    steady: Counter[Bar] = field(default_factory=Counter)
+    steady: defaultdict[Bar, int] = field(default_factory=lambda: defaultdict(int))
     unfinished: Unfinished | None = None
     updates: int = 0  # of unfinished bars
     pasted: list[tuple[int, Bar]] = field(default_factory=list)  # the first bars outside any epoch, by line
@@ -61,7 +61,8 @@ class BarSeries:
             self.first = bar
         elif len(self.steady) < MOST_DIFFERENT_BARS or bar in self.steady:
             self.steady[bar] += 1
-        self.bars, self.last = self.bars + 1, bar
+        self.bars += 1
+        self.last = bar
 
     def redraw(self, bar: Bar) -> None:
         """The last bar, as it was drawn again."""
