@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from slowpath.formats.recognise import SAVED_MODEL_FILES
+from slowpath.formats.recognise import HDF5, OTHER_FORMATS, SAVED_MODEL_FILES
 from slowpath.formats.tensorflow.frozen import looks_like_graph_def
 from slowpath.graph.view import Graph
 from slowpath.results.errors import SlowpathError
@@ -33,7 +33,6 @@ UNDERSTOOD = (
 )
 MODEL_SUFFIXES = {".tflite", ".pb", ".pbtxt", ".keras", ".h5", ".hdf5", ".zip", ".tar", ".gz", ".tgz"}
 LOG_SUFFIXES = {".log", ".txt", ".out", ".err", ".csv", ".md"}
-LFS_POINTER = b"version https://git-lfs"
 # An XSpace starts with a plane: its length, perhaps its number, and its name.
 CAPTURE_START = re.compile(
     rb"\n[\x80-\xff]{0,4}.(?:\x08.{1,10})?\x12.(?:/host:|/device:|Task Env)", re.DOTALL
@@ -69,7 +68,11 @@ def is_log(given: object) -> bool:
         return True
     if not head:
         return path.suffix.lower() in LOG_SUFFIXES
-    if path.suffix.lower() in MODEL_SUFFIXES or head.startswith(LFS_POINTER) or head[4:8] == b"TFL3":
+    if (
+        path.suffix.lower() in MODEL_SUFFIXES
+        or head.startswith((HDF5, *OTHER_FORMATS))
+        or head[4:8] == b"TFL3"
+    ):
         return False
     # A binary graph can pass for text, but no text has its tags. A log can start as a binary graph does.
     is_graph = looks_like_graph_def(path, head if b"\x12" in head else head.lstrip(b"\n"))
