@@ -117,3 +117,30 @@ def test_a_script_with_nothing_to_watch_gets_the_library_call(run):
     done, report = run("print('hello')")
     assert (done.returncode, done.stderr.splitlines()[0]) == (2, "hello")
     assert "slowpath.check(" in report["error"]["next_step"]
+
+
+def test_an_eager_loop_is_seen_and_preprocessing_does_not_use_up_the_steps(run):
+    source = """\
+prepare = tf.function(lambda v: v / 2)
+rows = [prepare(row) for row in x]
+slow = data.filter(lambda a, b: tf.reshape(tf.numpy_function(lambda: not time.sleep(.1), [], bool), []))
+for a, b in slow.repeat():
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean((model(a) - b) ** 2)
+    tape.gradient(loss, model.trainable_weights)
+"""
+    _, report = run(START + source, "--steps", "12")
+    assert report["script"]["was_stopped"]
+    assert set(causes(report)) == {("input-bound", "train.py", 10)}
+
+
+def test_a_deterministic_script_with_several_steps_a_call_runs(run):
+    source = """\
+keras.utils.set_random_seed(1)
+tf.config.experimental.enable_op_determinism()
+model.compile("sgd", "mse", steps_per_execution=32)
+model.fit(data.cache().repeat(32).prefetch(2), verbose=0)
+"""
+    done, report = run(START + source)
+    assert (done.returncode, report["findings"]) == (0, [])
+    assert report["script"]["loops"][0]["steps"] in (256, 288)  # Keras 3 makes one call past the end

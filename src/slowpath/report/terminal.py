@@ -212,6 +212,7 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
     nothing = ""
     if report.command == "fix" and not (report.speedup or report.outputs):
         nothing = "No rewrite was kept. " if report.rewrites else "Nothing to gain. "
+        nothing = "No rewrite applies. " if report.findings and not report.rewrites else nothing
     if report.output is not None:
         yield plain(f"{nothing}Wrote {report.output}")
     elif report.model is not None:

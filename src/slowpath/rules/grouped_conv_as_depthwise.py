@@ -62,11 +62,14 @@ def detect(evidence: Evidence) -> Diagnosis:
     layers = _suspects(evidence.graph)
     if not layers or evidence.device == "gpu":
         return Diagnosis()
+    cause = "These have one channel a group, and Keras hides an XLA call in each."
+    if not all(map(can_swap, layers)):
+        cause += " Those with a kernel constraint, LoRA, causal padding or unequal strides cannot be swapped."
     return by_trial(
         evidence,
         NAME,
         (layer.name for layer in layers),
-        "These have one channel a group, and Keras hides an XLA call in each.",
+        cause,
         "with depthwise layers",
         fixable=any(can_swap(layer) and layer.is_stored for layer in layers),
         is_likely=evidence.may_matter(layers),

@@ -39,7 +39,9 @@ def first_batches(x: Any, y: Any, rows: int) -> list[tuple[Any, Any]]:
 
 def _as_arrays(data: Any) -> Any:
     """A list of numbers is one array, where a list of arrays is several inputs."""
-    if isinstance(data, (list, tuple)) and not any(hasattr(each, "shape") for each in tf.nest.flatten(data)):
+    if isinstance(data, (list, tuple)) and not any(
+        len(getattr(each, "shape", ())) for each in tf.nest.flatten(data)
+    ):
         return np.array(data)
     return data
 

@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 import tensorflow as tf
 
-from .keras_library import all_layers, is_keras_3, is_own, keras_of, policy_of, sublayers
+from .keras_library import all_layers, has_call, is_keras_3, is_own, keras_of, policy_of, sublayers
 from .keras_tracing import overridden
 from .keras_twins import can_twin, twin_of
 
@@ -25,7 +25,7 @@ def config_of(model: Any, example: Callable[[], Any]) -> dict[str, Any]:
     positions = {id(layer): at for at, layer in enumerate(layers)}
 
     def stand_in(layer: Any) -> dict[str, Any]:
-        parts = _in_order_of_use(model, example()) if layer is model else sublayers(layer)
+        parts = _in_order_of_use(model, example()) if layer is model and has_call(model) else sublayers(layer)
         settings = {"name": layer.name, "trainable": layer.trainable, "dtype": policy_of(layer)}
         return {
             **settings,

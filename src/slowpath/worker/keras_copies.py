@@ -12,7 +12,7 @@ from .keras_configs import from_config
 from .keras_library import (
     all_layers,
     dtype_name,
-    fresh,
+    has_call,
     inner_optimizer,
     is_keras_3,
     is_own,
@@ -24,6 +24,7 @@ from .keras_library import (
     steps_taken,
     sublayers,
 )
+from .keras_optimizers import fresh_metric, fresh_optimizer
 from .keras_twins import can_twin
 
 
@@ -31,18 +32,49 @@ def copy_model(model: Any, edit: dict[str, Any], example: Any) -> Any:
     """`example` is an input, with which a subclassed model is built."""
     keras = keras_of(model)
     policies = {edit["policies"].get(policy_of(each), policy_of(each)) for each in all_layers(model)}
+    policies = {"float32", *(name for name in policies if "mixed" in name or name == "float64")}
     # Layers that make other layers take the global policy, and Keras 2 can only widen one afterwards.
     with _global_policy(keras, min(policies, key=lambda name: ("mixed" not in name, name != "float64"))):
         copy = from_config(model, edit["config"])
-        if len(copy.weights) < len(model.weights) or not copy.built:
+        for old, new in _alike(model, copy, "lookup_table"):
+            _copy_vocabulary(old, new)
+        if has_call(model) and (len(copy.weights) < len(model.weights) or not copy.built):
             copy(example)
     _match_inner_layers(keras, model, copy, edit["policies"])
-    if example is not None and any(can_twin(keras, each) or _is_lambda(each) for each in all_layers(model)):
+    has_code = any(can_twin(keras, each) or type(each) is keras.layers.Lambda for each in all_layers(model))
+    if has_code and has_call(model) and example is not None:
         _refuse_shared_weights(model, copy, example)
-    copy_values(model.weights, copy.weights)
+    _copy_state(keras, model, copy)
     if optimizer_of(model) is not None or is_own(type(model).compile):
         _compile_alike(keras, model, copy, edit)
     return copy
+
+
+def _alike(model: Any, copy: Any, attribute: str) -> Iterator[tuple[Any, Any]]:
+    """Each layer that has the attribute, with its copy."""
+    old, new = ([each for each in all_layers(one) if hasattr(each, attribute)] for one in (model, copy))
+    return zip(old, new)
+
+
+def _copy_vocabulary(old: Any, new: Any) -> None:
+    vocabulary = old.get_vocabulary()
+    if vocabulary and new.get_vocabulary() != vocabulary:
+        new.set_vocabulary(vocabulary, old.idf_weights.numpy() if old.output_mode == "tf_idf" else None)
+
+
+def _copy_state(keras: Any, model: Any, copy: Any) -> None:
+    # Keras 2 lists a lookup table among the weights.
+    sources, targets = ([each for each in one.weights if hasattr(each, "assign")] for one in (model, copy))
+    copy_values(sources, targets)
+    for source, target in zip(sources, targets) if is_keras_3(keras) else ():
+        target.trainable = source.trainable
+    if len(model.trainable_weights) != len(copy.trainable_weights):
+        raise ValueError("a copy trains other weights than it does")
+    for old, new in _alike(model, copy, "cell"):
+        if getattr(old, "stateful", False):
+            copy_values(tf.nest.flatten(old.states), tf.nest.flatten(new.states))
+    for _, new in _alike(model, copy, "adapt_mean"):
+        new.finalize_state()  # Normalization computes from constants that it takes from its weights
 
 
 def copy_values(sources: list[Any], targets: list[Any]) -> None:
@@ -57,7 +89,7 @@ def copy_values(sources: list[Any], targets: list[Any]) -> None:
 @contextmanager
 def _global_policy(keras: Any, name: str) -> Iterator[None]:
     with kept_global_policy(keras):
-        keras.mixed_precision.set_global_policy(name if name != "_infer" else "float32")
+        keras.mixed_precision.set_global_policy(name)
         yield
 
 
@@ -73,10 +105,6 @@ def kept_global_policy(keras: Any) -> Iterator[None]:
         precision.set_global_policy(None if follows_floatx else before)
 
 
-def _is_lambda(layer: Any) -> bool:
-    return type(layer).__name__ == "Lambda"
-
-
 def _refuse_shared_weights(model: Any, copy: Any, example: Any) -> None:
     """Training the copy would change the original."""
     theirs = {raw_variable(each).ref(): each for each in model.weights}
@@ -88,6 +116,8 @@ def _refuse_shared_weights(model: Any, copy: Any, example: Any) -> None:
 
 def _match_inner_layers(keras: Any, old: Any, new: Any, policies: dict[str, str]) -> None:
     """The configuration does not list the layers that a subclass of one of Keras's own makes."""
+    if new.trainable != old.trainable:  # this sets the inner layers too, so they come after
+        new.trainable = old.trainable
     if not is_own(type(old)) or can_twin(keras, old) or _lists_its_layers(old):
         twins = {each.name: each for each in sublayers(new)}
         for layer in sublayers(old):
@@ -128,15 +158,17 @@ def _compile_alike(keras: Any, model: Any, copy: Any, edit: dict[str, Any]) -> N
         raise ValueError("its compile() is its own")
     settings, old = dict(model._compile_config.config), optimizer_of(model)
     for key in ("metrics", "weighted_metrics"):
-        settings[key] = tf.nest.map_structure(fresh, settings[key])
+        settings[key] = tf.nest.map_structure(fresh_metric, settings[key])
     is_scaled = old is not inner_optimizer(old)
     if edit["loss_scaling"] not in (None, is_scaled):
         old = inner_optimizer(old)
-    new = fresh(old)
+    new = fresh_optimizer(old, model.trainable_variables, copy.trainable_variables)
     settings["optimizer"] = new
     if edit["loss_scaling"] and not is_scaled:
         settings["optimizer"] = keras.mixed_precision.LossScaleOptimizer(new)
     settings["jit_compile"] = model.jit_compile if edit["jit_compile"] is None else edit["jit_compile"]
+    if is_keras_3(keras):
+        settings["auto_scale_loss"] = False
     copy.compile(**settings)
     if len(optimizer_variables(inner_optimizer(old))) > 2 or steps_taken(inner_optimizer(old)):
         _build(copy.optimizer, copy.trainable_variables)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from .keras_library import (
     all_layers,
+    has_call,
     inner_optimizer,
     is_keras_3,
     is_own,
@@ -21,6 +22,7 @@ from .keras_library import (
     steps_taken,
     sublayers,
 )
+from .keras_optimizers import follows_loss_scaling
 
 
 def describe_model(model: Any) -> dict[str, Any]:
@@ -32,6 +34,8 @@ def describe_model(model: Any) -> dict[str, Any]:
         "layer_names": [each.name for each in model.layers] if not is_own(type(model)) else [],
         "jit_compile": bool(getattr(model, "jit_compile", False)),
         "run_eagerly": bool(getattr(model, "run_eagerly", False)),
+        "has_call": has_call(model),
+        "follows_loss_scaling": follows_loss_scaling(model),
         "optimizer": _describe_optimizer(optimizer_of(model)),
     }
 

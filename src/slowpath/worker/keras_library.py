@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import inspect
 import os
 import runpy
 import sys
@@ -66,14 +67,19 @@ def custom_objects_in(path: str, keras: Any) -> dict[str, Any]:
     return found
 
 
+def is_metric(thing: Any) -> bool:
+    """Layers that adapt have `update_state` too."""
+    return hasattr(thing, "update_state") and hasattr(thing, "result")
+
+
 def all_layers(layer: Any) -> list[Any]:
     """The layer and all inside it, parents first. Keras 2 counts metrics as layers."""
-    return [each for each in layer._flatten_layers() if not hasattr(each, "update_state")]
+    return [each for each in layer._flatten_layers() if not is_metric(each)]
 
 
 def sublayers(layer: Any) -> list[Any]:
     inside = layer._flatten_layers(recursive=False, include_self=False)
-    return [each for each in inside if not hasattr(each, "update_state")]
+    return [each for each in inside if not is_metric(each)]
 
 
 def policy_of(layer: Any) -> str:
@@ -119,6 +125,14 @@ def dtype_name(dtype: Any) -> str:
     return str(getattr(dtype, "name", dtype))
 
 
-def fresh(thing: Any) -> Any:
-    """An unused metric or optimizer with the same settings. A name or a function is itself."""
-    return type(thing).from_config(thing.get_config()) if hasattr(thing, "get_config") else thing
+def has_call(model: Any) -> bool:
+    """A GAN or a VAE often has only a train_step."""
+    return type(model).call is not keras_of(model).Model.call
+
+
+def names_in_code(function: Any) -> list[str]:
+    """The attributes and globals that a function or a property refers to."""
+    code = getattr(inspect.unwrap(getattr(function, "fget", function)), "__code__", function)
+    if not inspect.iscode(code):
+        return []
+    return [*code.co_names, *(name for inner in code.co_consts for name in names_in_code(inner))]

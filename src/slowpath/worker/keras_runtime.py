@@ -11,9 +11,9 @@ import tensorflow as tf
 
 from . import keras_training
 from .keras_facts import describe_model
-from .keras_library import all_layers, is_keras_3, keras_of, raw_variable
+from .keras_library import all_layers, has_call, is_keras_3, is_own, keras_of, raw_variable
 from .keras_tracing import has_random_layers, ops_named_by_layer, overridden, without_randomness
-from .live import Held, held, remember, restore
+from .live import Held, changing_in_a_call, held, remember, restore
 from .protocol import load_arrays
 from .tensorflow_graphs import describe_function, profile
 
@@ -60,6 +60,9 @@ class Step:
         own = getattr(model, "jit_compile" if self.keras else "_jit_compile", False)
         self.jit_compile = bool(own if source["jit_compile"] is None else source["jit_compile"])
         self.specs = self.held.layout.specs
+        if self.keras and not has_call(model) and not self._train:  # a training step is all that it has
+            rows = len(next(iter(self.held.samples[0].values()))) if self.held.has_data else 1
+            self._train = {"shapes": {s.name: [rows, *s.shape[1:]] for s in self.specs}, "labels": None}
         self.has_stand_in_loss = bool(self._train) and not keras_training.has_own_step(model)
         self._labels, self.has_made_up_labels = None, False
         if self._train:
@@ -74,7 +77,8 @@ class Step:
         model, rows = self.held.target, self.specs[0].shape[0]
         if self.held.labels is not None and not self.has_stand_in_loss:
             return tf.nest.map_structure(lambda array: _as_label(array[:rows]), self.held.labels)
-        if not self.has_stand_in_loss and (self.held.has_data or not getattr(model, "loss", None)):
+        takes_x_alone = self.held.has_data and is_own(type(model).train_step)
+        if not self.has_stand_in_loss and (takes_x_alone or not getattr(model, "loss", None)):
             return None
         forward = tf.function(
             lambda *x: model(self.held.layout.packed(x), training=False), autograph=self._needs_autograph
@@ -119,7 +123,7 @@ class Step:
                 stack.enter_context(overridden(model, "optimizer", self._optimizer))
             function = tf.function(step, autograph=self._needs_autograph).get_concrete_function(*specs)
         can_change = self._train or not self.keras
-        remember(each for each in function.graph.variables if can_change or not each.trainable)
+        remember(function.graph.variables if can_change else changing_in_a_call(model, function))
         if self._train:
             remember(raw_variable(each) for metric in model.metrics for each in metric.variables)
         return function

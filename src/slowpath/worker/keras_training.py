@@ -7,7 +7,8 @@ from typing import Any, Callable, Mapping
 import numpy as np
 import tensorflow as tf
 
-from .keras_library import fresh, inner_optimizer, is_own, optimizer_of, optimizer_variables, raw_variable
+from .keras_library import inner_optimizer, is_own, optimizer_of, optimizer_variables, raw_variable
+from .keras_optimizers import fresh_optimizer
 
 Step = Callable[[Any], Any]
 STAND_IN_RATE = 1e-6
@@ -53,7 +54,7 @@ def spare_optimizer(model: Any) -> Any:
     optimizer = optimizer_of(model)
     if not hasattr(optimizer, "get_config") or len(optimizer_variables(inner_optimizer(optimizer))) > 2:
         return optimizer
-    return fresh(optimizer)
+    return fresh_optimizer(optimizer, model.trainable_variables, model.trainable_variables)
 
 
 def made_up_labels(model: Any, outputs: Any, for_own_loss: bool) -> Any:

@@ -12,7 +12,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .keras_library import dtype_name, fresh, is_keras_3, is_own, raw_variable, sublayers
+from .keras_library import dtype_name, is_keras_3, is_metric, is_own, names_in_code, raw_variable, sublayers
+from .keras_optimizers import fresh_metric
 
 # What compile() and fit() leave on a model.
 FROM_TRAINING = ("optimizer", "loss", "compiled_loss", "compiled_metrics", "history", "train_tf_function")
@@ -44,6 +45,10 @@ def twin_of(keras: Any, old: Any, policy: str, twins: dict[int, Any]) -> Any:
     for name in _own_attributes(old, new):
         setattr(new, name, _copied(vars(old)[name], twins, f"{old.name}.{name}"))
     vars(new).update({name: vars(old)[name] for name in SETTINGS if name in vars(old)})
+    if "dtype" in getattr(
+        vars(old).get("_auto_config"), "config", {}
+    ):  # or a saved copy would load with the old policy
+        vars(new)["_auto_config"] = type(old._auto_config)(**{**old._auto_config.config, "dtype": policy})
     if is_keras_3(keras):  # weights are saved, and an optimizer's slots are listed, in this order
         new._layers[:] = [twins[id(each)] for each in old._layers]
     if [twins[id(each)] for each in sublayers(old)] != sublayers(new):
@@ -88,7 +93,7 @@ def _own_attributes(old: Any, blank: Any) -> list[str]:
         name
         for kind in filter(is_own, type(old).__mro__)
         for member in vars(kind).values()
-        for name in _names_in(getattr(inspect.unwrap(getattr(member, "fget", member)), "__code__", None))
+        for name in names_in_code(member)
     }
     names = [
         name
@@ -101,20 +106,14 @@ def _own_attributes(old: Any, blank: Any) -> list[str]:
     return sorted(names, key=lambda name: tracked.get(id(vars(old)[name]), -1))
 
 
-def _names_in(code: Any) -> list[str]:
-    if not isinstance(code, types.CodeType):
-        return []
-    return [*code.co_names, *(name for inner in code.co_consts for name in _names_in(inner))]
-
-
 def _copied(value: Any, twins: dict[int, Any], where: str) -> Any:
     """Whatever holds no weights is shared with the original."""
     if id(value) in twins:
         return twins[id(value)]
     if inspect.ismethod(value) and id(value.__self__) in twins:
         return types.MethodType(value.__func__, twins[id(value.__self__)])
-    if hasattr(value, "update_state") or type(value).__name__ == "SeedGenerator":
-        return twins.setdefault(id(value), fresh(value))
+    if is_metric(value) or type(value).__name__ == "SeedGenerator":
+        return twins.setdefault(id(value), fresh_metric(value))
     if isinstance(value, tf.Variable):  # Keras 3 does not count a bare one as a weight
         return twins.setdefault(id(value), copy.deepcopy(value))
     if hasattr(value, "get_concrete_function"):

@@ -17,7 +17,7 @@ from .batches import Layout, first_batches
 from .keras_configs import config_of
 from .keras_facts import describe_model
 from .keras_files import load_file
-from .keras_library import is_keras_3, keras_of
+from .keras_library import has_call, is_keras_3, keras_of, raw_variable
 from .protocol import save_arrays
 
 _held: dict[str, Held] = {}
@@ -34,6 +34,7 @@ class Held:
     labels: Any = None
     constants: dict[int, Any] = field(default_factory=dict)
     uncompiled: str | None = None
+    copies_exactly: bool = False
 
     @property
     def has_data(self) -> bool:
@@ -74,8 +75,41 @@ def _from_file(file: dict[str, Any]) -> Held:
 def _edited(origin: dict[str, Any]) -> Held:
     restore()
     original = held({"live": origin["live"]})
+    if not original.copies_exactly and has_call(original.target):
+        _refuse_inexact_copy(original)
     copy = keras_copies.copy_model(original.target, origin["edit"], original.example())
     return replace(original, target=copy, layout=Layout.declared(copy) or original.layout)
+
+
+def _refuse_inexact_copy(original: Held) -> None:
+    """The tolerance for a change of precision could hide something that the copying lost."""
+    model, example = original.target, original.example()
+    edit = {"config": config_of(model, original.example), "policies": {}, "loss_scaling": None}
+    copy = keras_copies.copy_model(model, {**edit, "jit_compile": None}, example)
+    first, again, copied = (_answers(each, example) for each in (model, model, copy))
+    if _agree(first, again) and not _agree(first, copied):
+        raise ValueError("even an unchanged copy gives other outputs")
+    original.copies_exactly = True
+
+
+def _answers(model: Any, example: Any) -> list[Any]:
+    function = tf.function(lambda x: model(x, training=False)).get_concrete_function(example)
+    remember(changing_in_a_call(model, function))
+    outputs = tf.nest.flatten(function(example), expand_composites=True)
+    restore()
+    return [
+        each.numpy().astype("float64") for each in outputs if each is not None and each.dtype != tf.string
+    ]
+
+
+def _agree(first: list[Any], second: list[Any]) -> bool:
+    return all(np.allclose(a, b, 1e-4, 1e-7, equal_nan=True) for a, b in zip(first, second))
+
+
+def changing_in_a_call(model: Any, function: Any) -> list[Any]:
+    """Keras 2 marks the state of a stateful RNN trainable, though it is no weight."""
+    trained = {raw_variable(each).ref() for each in model.trainable_weights}
+    return [each for each in function.graph.variables if raw_variable(each).ref() not in trained]
 
 
 def is_measurable(thing: Any) -> bool:
@@ -102,7 +136,7 @@ def _hold_model(keras: Any, model: Any, x: Any, y: Any, rows: int) -> Held:
     batches = first_batches(x, y, layout.specs[0].shape[0] or rows if layout else rows)
     layout = layout or Layout.like(batches[0][0], keras.backend.floatx())
     one = Held(model, layout, [layout.named(each) for each, _ in batches], batches[0][1])
-    if not model.built:
+    if not model.built and has_call(model):
         model(one.example())
     return one
 
@@ -160,7 +194,7 @@ def describe(name: str, samples: str) -> dict[str, Any]:
             for s in one.layout.specs
         },
         "samples": len(one.samples),
-        "has_labels": one.labels is not None,
+        "has_labels": one.labels is not None or not facts.get("has_call", True),
     }
 
 

@@ -17,7 +17,7 @@ __all__ = ["Enough", "hold_first", "install"]
 
 KERAS_STEPS = ("train_function", "test_function", "predict_function", "one_step_on_data")
 KERAS_BATCH = 32
-HOOKED_CLASSES = ("Model", "Trainer", "TensorFlowTrainer", "Function", "OwnedIterator")
+HOOKED_CLASSES = ("Model", "Trainer", "TensorFlowTrainer", "Function", "OwnedIterator", "GradientTape")
 now = time.perf_counter
 watch = Watch(0)
 
@@ -117,10 +117,12 @@ def _train_on_batch(original: Any, arguments: Any, keywords: Any) -> Any:
 def _make_train_function(original: Any, arguments: Any, keywords: Any) -> Any:
     model, result = arguments[0], original(*arguments, **keywords)
     step, last = model.train_function, [0]
+    steps_a_call = int(getattr(model, "steps_per_execution", None) or 1)
 
     def watched(iterator: Any) -> Any:
         loop = here.fitting or watch.loops.setdefault(users_line(), Loop("train_on_batch"))
         is_first, last[0] = last[0] != id(iterator) and loop is here.fitting, id(iterator)
+        steps = steps_a_call if loop is here.fitting else 1
         before = _graph_waits() if is_first else 0.0
         here.in_step, here.waited, start = True, 0.0, now()
         try:
@@ -131,9 +133,9 @@ def _make_train_function(original: Any, arguments: Any, keywords: Any) -> Any:
             loop.waiting_seconds -= _graph_waits() - before
         else:
             loop.seconds += now() - start
-            loop.timed_steps += 1
+            loop.timed_steps += steps
             loop.waiting_seconds += here.waited
-        loop.steps += 1
+        loop.steps += steps
         watch.count_step(loop.steps, start)
         return logs
 
@@ -186,7 +188,20 @@ def _call_function(original: Any, arguments: Any, keywords: Any) -> Any:
     else:
         seen.steady_seconds += seconds
     if is_direct:
-        watch.count_step(0 if here.fitting else seen.calls, start)
+        watch.count_step(seen.calls if seen.is_a_step and not here.fitting else 0, start)
+    return result
+
+
+def _gradient(original: Any, arguments: Any, keywords: Any) -> Any:
+    """The one call that every eager training loop makes."""
+    start, result = now(), original(*arguments, **keywords)
+    if (
+        not (here.in_function or here.in_step or here.fitting)
+        and sys.modules["tensorflow"].executing_eagerly()
+    ):
+        loop = watch.loops.setdefault(users_line(), Loop("gradient"))
+        loop.steps += 1
+        watch.count_step(loop.steps, start)
     return result
 
 
@@ -207,6 +222,9 @@ def _record_for(function: Any) -> tuple[Traces, bool] | None:
 
 def _note_trace(seen: Traces, function: Any, words: dict[str, Any], seconds: float) -> None:
     seen.traces += 1
+    if watch.most_steps and not seen.is_a_step:
+        traced = getattr(function, "_list_all_concrete_functions", None)
+        seen.is_a_step = traced is None or any(each.graph.variables for each in traced())
     if seen.last:
         seen.retracing_seconds += seconds
         seen.site = users_line()
@@ -239,7 +257,9 @@ def _next_batch(original: Any, arguments: Any, keywords: Any) -> Any:
 def _next_in_graph(fetch: Callable[[], Any]) -> Any:
     """Keras 2 fetches each batch inside the traced step, where only an op can read the clock."""
     tf = sys.modules["tensorflow"]
-    if here.graph_clock is None or tf.distribute.has_strategy():
+    settings = sys.modules["tensorflow.python.framework.config"]
+    forbids_clocks = getattr(settings, "is_op_determinism_enabled", bool)()
+    if here.graph_clock is None or tf.distribute.has_strategy() or forbids_clocks:
         return fetch()
     start = tf.timestamp()
     with tf.control_dependencies([start]):
@@ -273,6 +293,7 @@ HOOKS: dict[str, dict[str, Any]] = {
         f"{root}.engine.training": TRAINER
         for root in ("keras", "keras.src", "tf_keras.src", "tensorflow.python.keras")
     },
+    "tensorflow.python.eager.backprop": {"gradient": _gradient},
     "tensorflow.python.eager.def_function": FUNCTION,
     "tensorflow.python.eager.polymorphic_function.polymorphic_function": FUNCTION,
     "tensorflow.python.data.ops.iterator_ops": dict.fromkeys(

@@ -18,7 +18,7 @@ FEWEST_PREDICTS = 5
 
 
 class Enough(BaseException):
-    """Ends the script after --steps. It must not go on, and save a barely trained model over a good one."""
+    """Ends the script after --steps. As after Ctrl-C, only its clean-up still runs."""
 
 
 @lru_cache(maxsize=None)
@@ -46,6 +46,7 @@ class Traces:
     site: Site
     calls: int = 0
     traces: int = 0
+    is_a_step: bool = False  # it uses variables, as preprocessing does not
     retracing_seconds: float = 0.0
     steady_seconds: float = 0.0
     causes: Counter[str] = field(default_factory=Counter)

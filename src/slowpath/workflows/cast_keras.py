@@ -8,7 +8,7 @@ from slowpath.formats.output import Destination
 from slowpath.measure.bench import Bench
 from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole, run_whole
-from slowpath.results.errors import CannotRun, Refusal, SlowpathError
+from slowpath.results.errors import CannotRun, Refusal, Rejected, SlowpathError
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.measurements import Outputs
 from slowpath.results.report import Report
@@ -53,10 +53,7 @@ def cast_keras(job: Job, dtype: str, destination: Destination | None) -> Report:
             if dtype == "float32":
                 _note_what_is_left(job, result)
             assert isinstance(result, KerasModel) and isinstance(job.model, KerasModel)
-            if result.forgets(job.model):
-                job.caveat(
-                    "From an .h5, Keras starts a loss-scaled optimizer afresh; a .keras keeps its state."
-                )
+            _note_what_training_meets(job, bench, job.model, result, dtype)
             publish(job, bench, result, destination)
     return report
 
@@ -96,3 +93,29 @@ def _note_what_is_left(job: Job, result: Model) -> None:
     assert isinstance(result, KerasModel)
     if left := half_precision_on_cpu.half_ops(result.graph()):
         job.caveat(f"Its own code names a 16-bit type, which stays in {count(len(left), 'op')}.")
+
+
+def _note_what_training_meets(
+    job: Job, bench: Bench, original: KerasModel, result: KerasModel, dtype: str
+) -> None:
+    if result.forgets(original):
+        job.caveat("From an .h5, Keras starts a loss-scaled optimizer afresh; a .keras keeps its state.")
+    if dtype == "mixed_float16" and not original.follows_loss_scaling:
+        job.caveat(
+            "No loss scaling was added, as the model's own train_step would have to call it. "
+            "Without it, small gradients vanish in float16."
+        )
+    if not original.facts.get("optimizer") or original.use.is_training:
+        return
+    bench.say("Tracing a training step")
+    if (cause := _why_no_step(job, bench, result)) and not _why_no_step(job, bench, original):
+        job.caveat(f"The result can be called, but fit() fails on it: {cause}.")
+
+
+def _why_no_step(job: Job, bench: Bench, model: KerasModel) -> str | None:
+    training = model.used(is_training=True, shapes=job.report.environment.shapes)
+    try:
+        training.opened(bench.any_worker, bench.new_path("traced"))
+    except CannotRun as error:
+        return error.cause if isinstance(error, Rejected) else error.message.rstrip(".")
+    return None

@@ -52,6 +52,8 @@ def make_ready(bench: Bench, model: KerasModel) -> Ready:
     options, is_training = bench.options, model.use.is_training
     called = opened(bench, model.used(is_training=False))
     assert isinstance(called, KerasModel)
+    if not is_training and not called.facts.get("has_call", True):
+        raise SlowpathError("The model has a train_step and no call.", "Measure its training step: --train.")
     graph = called.graph()
     request, caveats = _request(called, graph, options), []
     rows = _rows(request, graph)

@@ -28,7 +28,8 @@ from slowpath.workflows.check import check_job
 from slowpath.workflows.job import Job
 
 NOTHING_SEEN = Failure(
-    "The script called no fit(), predict() or tf.function in its own process, so there was nothing to watch.",
+    "There was nothing to watch: the script's own process called no fit(), predict(), tf.function or "
+    "GradientTape.",
     "Call slowpath.check(model, x, y) from it, or slowpath.check(tf.function(step), x).",
 )
 
@@ -80,7 +81,7 @@ def run(
         report.findings += diagnosis.findings
         report.notes += diagnosis.notes
     report.findings.sort(key=lambda each: -(each.share or 0))
-    if not (seen.status or seen.model or seen.functions):
+    if not (seen.status or seen.model or seen.functions or seen.loops):
         error = SlowpathError(NOTHING_SEEN.message, NOTHING_SEEN.next_step)
         error.report = replace(report, error=NOTHING_SEEN)
         raise error

@@ -36,6 +36,11 @@ def publish(job: Job, bench: Bench, result: Model, destination: Destination | No
         _note_new_types(job, result)
     if destination is None:
         assert isinstance(result, KerasModel)
+        if result.retypes_own_layers:
+            job.caveat(
+                "Saved and loaded again, the layers that your own classes make get the policy that their "
+                "code or the global policy gives them."
+            )
         job.report.model = importlib.import_module("slowpath.worker.live").fresh_copy(result.origin)
         return
     bench.say("Writing the result")

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from slowpath.formats.keras.config import layer_entries, parts_of
 from slowpath.formats.keras.model import Edit, KerasModel
 from slowpath.formats.keras.outline import described_layers
 from slowpath.formats.model import GetWorker
@@ -40,6 +41,11 @@ class LiveModel(KerasModel):
     @property
     def origin(self) -> dict[str, Any]:
         return {"live": self._name, **({"edit": asdict(self._edit)} if self._edit else {})}
+
+    @property
+    def retypes_own_layers(self) -> bool:
+        has_parts = any(map(parts_of, [self.config, *layer_entries(self.config)]))
+        return bool(self._edit and self._edit.policies and has_parts)
 
     def _has_unlisted(self, names: Mapping[str, str]) -> bool:
         return self.keras is None or any(each.policy in names and not each.is_stored for each in self._layers)

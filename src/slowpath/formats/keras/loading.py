@@ -6,7 +6,7 @@ from slowpath.results.errors import CannotLoad, Rejected, SlowpathError
 from slowpath.results.wording import listed
 
 
-def explained(error: Rejected, custom_objects: str | None, is_training: bool) -> SlowpathError:
+def explained(error: Rejected, custom_objects: str | None, is_training: bool, is_live: bool) -> SlowpathError:
     topic, _, detail = error.cause.partition(": ")
     if topic == "custom objects failed":
         return SlowpathError(f"{custom_objects} could not be run: {detail}.", "Check --custom-objects.")
@@ -20,6 +20,9 @@ def explained(error: Rejected, custom_objects: str | None, is_training: bool) ->
         message = f"The model needs Keras {topic[-1]}, which the measuring environment does not have."
         remedy = "tf-keras" if topic[-1] == "2" else "TensorFlow 2.16 or later"
         next_step = f"Install {remedy} there, or give --python an environment that has it."
+    elif is_live:
+        message = f"The model's {'training step' if is_training else 'call'} cannot be traced: {error.cause}."
+        next_step = "It has to work inside a tf.function; verbose=True shows the whole error."
     else:
         message = f"Keras cannot load {'or train ' if is_training else 'or call '}the model: {error.cause}."
         next_step = "Give --python the environment that it works in, or add -v to see the whole error."

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from slowpath.formats.keras import policies
-from slowpath.formats.keras.config import Config, Inputs
+from slowpath.formats.keras.config import Config, Inputs, members_of, parts_of
 from slowpath.formats.keras.loading import explained
 from slowpath.formats.keras.outline import described_layers, outline
 from slowpath.formats.keras.swaps import Swap, swapped
@@ -22,6 +22,8 @@ from slowpath.graph.layers import Layer, Network
 from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Graph, Op
 from slowpath.results.errors import Refusal, Rejected
+
+KERAS_MODELS = ("Functional", "Sequential", "Model")
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ class KerasModel(Model):
         try:
             other.facts = worker.job("keras_runtime", "open_model", "loading the model", **request)
         except Rejected as error:
-            raise explained(error, self.use.custom_objects, self.use.is_training) from None
+            raise explained(error, self.use.custom_objects, self.use.is_training, bool(self.host)) from None
         other.traced = Traced(spare_path, self.signatures[0], other.facts)
         other._traced_by = worker.settings.interpreter
         return other
@@ -143,8 +145,21 @@ class KerasModel(Model):
         config = policies.retyped(self.config, names)
         if config == self.config and not self._has_unlisted(names):
             return None
-        edit = Edit(config, names, loss_scaling=False if "mixed_float16" in names else None)
+        edit = Edit(config, names, loss_scaling=self._scaling(False) if "mixed_float16" in names else None)
         return self.edited(edit, path, get_worker)
+
+    @property
+    def follows_loss_scaling(self) -> bool:
+        """A class of the user's own that was not loaded may have a training step that does not."""
+        return bool(self.facts.get("follows_loss_scaling", self.config.get("class_name") in KERAS_MODELS))
+
+    @property
+    def retypes_own_layers(self) -> bool:
+        """Whether an edit gave another policy to layers that the user's own classes make."""
+        return False
+
+    def _scaling(self, is_wanted: bool) -> bool | None:
+        return is_wanted if self.follows_loss_scaling else None
 
     def _has_unlisted(self, names: Mapping[str, str]) -> bool:
         """Whether an edit reaches a layer with one of these policies that the configuration leaves out."""
@@ -154,8 +169,14 @@ class KerasModel(Model):
         config = policies.mixed(self.config, policy)
         names = dict.fromkeys(["float32", "float64", "mixed_float16", "mixed_bfloat16"], policy)
         if policies.retyped(config, policies.FROM_16_BITS) == config and not self._has_unlisted(names):
-            raise Refusal("Each layer that its configuration lists gives an output, and stays float32.")
-        return self.edited(Edit(config, names, loss_scaling=policy == "mixed_float16"), path, get_worker)
+            raise Refusal(
+                "Each of its layers gives an output, and so stays float32."
+                if members_of(config) or parts_of(config)
+                else "Its own code makes its layers, so the file does not hold their types."
+            )
+        return self.edited(
+            Edit(config, names, loss_scaling=self._scaling(policy == "mixed_float16")), path, get_worker
+        )
 
     def with_layers(self, swaps: Mapping[str, Swap], path: Path, get_worker: GetWorker) -> KerasModel:
         config, entries = swapped(self.config, swaps)
