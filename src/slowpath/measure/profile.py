@@ -17,10 +17,11 @@ from slowpath.measure.bench import Bench
 from slowpath.measure.ceilings import measure_ceilings
 from slowpath.measure.runner import Call, Runner
 from slowpath.results.errors import CannotRun, Refusal, Rejected
+from slowpath.results.logs import LoggedRun
 from slowpath.results.measurements import Ceilings, OpTime, Profile
-from slowpath.traces import litert, tensorflow
+from slowpath.traces import gpu, litert, tensorflow
 from slowpath.traces.events import Spent
-from slowpath.traces.xplane import OpEvent, read_xplane
+from slowpath.traces.xplane import OpEvent, read_launches, read_xplane
 from slowpath.worker.protocol import save_arrays
 
 Method = Literal["profiler", "cut-out"]
@@ -65,11 +66,15 @@ class Trace:
     method: Method
     call_ms: float | None = None
     ran_xla: bool = False
+    kernels: LoggedRun | None = None  # on a GPU
 
 
-def trace_call(runner: Runner, graph: Graph, call: Call, shapes: Shapes, call_ms: float) -> Trace:
+def trace_call(runner: Runner, graph: Graph, call: Call, shapes: Shapes, call_ms: float) -> Trace | None:
+    """None on a GPU whose kernels cannot be seen: ops cut out alone would mostly time their copies."""
     runner.select(call)
     calls = int(np.clip(TRACE_MS / call_ms, 1, 15))
+    if runner.worker.facts["device"] == "gpu":
+        return _trace_gpu(runner, graph, calls, call_ms)
     bench, model, unseen = runner.bench, runner.model, graph.heavy_ops
     if isinstance(model, LiteRTModel):
         partitions = delegated_partitions(runner, graph)
@@ -114,6 +119,18 @@ def _trace_tensorflow(runner: Runner, graph: Graph, call: Call, calls: int, call
     return Trace(rows, "profiler", min(call_ms, traced_ms or call_ms), ran_xla)
 
 
+def _trace_gpu(runner: Runner, graph: Graph, calls: int, call_ms: float) -> Trace | None:
+    try:
+        trace = runner.trace(calls)
+    except Rejected:
+        return None
+    launches = read_launches(Path(trace["xplane"])) if "xplane" in trace else []
+    if not (kernels := gpu.kernels_of(launches)):
+        return None
+    rows = gpu.attribute_launches(graph, launches, read_xplane(Path(trace["xplane"])), calls)
+    return Trace(rows, "profiler", call_ms, any(each.under_xla for each in launches), kernels)
+
+
 def _tensorflow_events(runner: Runner, calls: int) -> tuple[list[OpEvent], float | None]:
     trace = runner.trace(calls)
     if "xplane" in trace:
@@ -150,7 +167,8 @@ def _trace_litert(
 
 def build_profile(bench: Bench, trace: Trace, shapes: Shapes, threads: int) -> Profile:
     heavy = [row.op for row in trace.rows if row.op and cost_of(row.op, shapes)]
-    ceilings = measure_ceilings(bench, threads, any(map(_is_int8, heavy))) if heavy else None
+    is_on_cpu = bench.facts["device"] == "cpu"  # the ceilings are the processor's
+    ceilings = measure_ceilings(bench, threads, any(map(_is_int8, heavy))) if heavy and is_on_cpu else None
     # Ops on parallel threads can add up to more than the call, and the runtime's own overhead is in no op.
     whole = max(sum(row.ms for row in trace.rows), trace.call_ms or 0.0, 1e-9)
     rows = [_rated(row, whole, shapes, ceilings) for row in sorted(trace.rows, key=lambda row: -row.ms)]

@@ -81,15 +81,17 @@ def detect(evidence: Evidence) -> Diagnosis:
         return _predict(
             evidence, evidence.prediction.target, dtypes, Finding(NAME, basis, names, what, fixable)
         )
+    diagnosis = Diagnosis(switches=[_switch(dtype, evidence, trial) for dtype in dtypes])
+    if evidence.device == "gpu":
+        return diagnosis
     if trial:
-        is_major = trial.effect == "faster" and (saved or 0) >= FINDING_SHARE and evidence.device == "cpu"
+        is_major = trial.effect == "faster" and (saved or 0) >= FINDING_SHARE
         message = f"{what}. On {evidence.runtime_title}, here, a float32 copy is {trial}."
         message += "" if is_major else f" {ON_OTHER_STACKS}"
     else:
-        is_major = evidence.device != "gpu"
+        is_major = True
         message = f"{what}, which most processors have to emulate. What that costs was not measured."
         message += "" if fixable else " Cast its SavedModel to float32, and convert that again."
-    diagnosis = Diagnosis(switches=[_switch(dtype, evidence, trial) for dtype in dtypes])
     return diagnosis.add(Finding(NAME, basis, names, message, fixable, saved), is_major)
 
 

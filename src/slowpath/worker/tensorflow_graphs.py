@@ -36,8 +36,9 @@ def _port(tensor: Any) -> list[Any]:
 
 
 def profile(call: Callable[[], Any], calls: int, folder: str) -> dict[str, Any]:
+    has_gpu = bool(tf.config.experimental.get_visible_devices("GPU"))
     options = tf.profiler.experimental.ProfilerOptions(
-        host_tracer_level=3, python_tracer_level=0, device_tracer_level=0
+        host_tracer_level=3, python_tracer_level=0, device_tracer_level=int(has_gpu)
     )
     tf.profiler.experimental.start(folder, options)
     try:

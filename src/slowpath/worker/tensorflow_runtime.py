@@ -13,6 +13,7 @@ from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
 from . import tensorflow_convert, tensorflow_files
 from .protocol import load_arrays
+from .tensorflow_gpu import Awaited, describe_gpu, waiter
 from .tensorflow_graphs import profile
 
 v1 = tf.compat.v1
@@ -27,8 +28,10 @@ class Runtime:
     widen_checkpoint = staticmethod(tensorflow_files.widen_checkpoint)
     write_fingerprint = staticmethod(tensorflow_files.write_fingerprint)
 
-    def __init__(self, threads: int | None, device: str | None, is_guest: bool, **_: Any) -> None:
-        self.threads = threads
+    def __init__(
+        self, threads: int | None, device: str | None, is_guest: bool, tf32: bool | None, amp: bool, **_: Any
+    ) -> None:
+        self.threads, self.amp = threads, amp
         if is_guest:  # the process is the user's, and so are its settings
             self.threads = tf.config.threading.get_intra_op_parallelism_threads()
             self.gpus = tf.config.experimental.get_visible_devices("GPU")
@@ -40,6 +43,10 @@ class Runtime:
         tf.config.experimental.set_visible_devices(self.gpus, "GPU")
         for gpu in self.gpus:
             tf.config.experimental.set_memory_growth(gpu, True)
+        if tf32 is not None and hasattr(tf.config.experimental, "enable_tensor_float_32_execution"):
+            tf.config.experimental.enable_tensor_float_32_execution(tf32)
+        if amp:
+            tf.config.optimizer.set_experimental_options({"auto_mixed_precision": True})
 
     def describe(self) -> dict[str, Any]:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -48,9 +55,14 @@ class Runtime:
             "version": tf.__version__,
             "threads": self.threads or int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or cores,
             "device": "gpu" if self.gpus else "cpu",
+            **(describe_gpu(self.gpus[0]) if self.gpus else {}),
         }
 
     def load(self, source: dict[str, Any]) -> Any:
+        loaded = self._load(source)
+        return Awaited(loaded, waiter()) if self.gpus and not isinstance(loaded, InSession) else loaded
+
+    def _load(self, source: dict[str, Any]) -> Any:
         if "origin" in source:
             from . import keras_runtime
 
@@ -154,6 +166,7 @@ class InSession(Loaded):
         )
         config.gpu_options.allow_growth = True
         config.graph_options.rewrite_options.disable_meta_optimizer = not optimize
+        config.graph_options.rewrite_options.auto_mixed_precision = int(runtime.amp)
         with tf.Graph().as_default() as graph:
             self._session = v1.Session(graph=graph, config=config)
             if source["tags"] is None:

@@ -30,6 +30,7 @@ from slowpath.rewrites.mixed_policy import to_mixed_policy
 from slowpath.rewrites.rewrite import ModelRewrite
 from slowpath.rules.half_precision_on_cpu import half_ops
 from slowpath.workflows.live import FIXED_AT_START
+from slowpath.workflows.on_the_gpu import amp_engaged, tf32_engaged
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,15 @@ def _setting(name: str, bench: Bench, model: Model, graph: Graph) -> tuple[Setup
         raise SlowpathError(f"The switch {name} does not apply to a live model.", FIXED_AT_START)
     off, on = (Setup(bench.variant(**{name: value}), lambda: model) for value in (False, True))
     return off, on
+
+
+def _gpu_setting(name: str, bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
+    if bench.facts["device"] != "gpu":
+        raise SlowpathError(
+            f"The switch {name} belongs to a GPU, and none is in use here.",
+            "Predict it for one, as in --target a100.",
+        )
+    return _setting(name, bench, model, graph)
 
 
 def _converted(bench: Bench, model: Model, graph: Graph, quantize: bool = False) -> Setup:
@@ -196,6 +206,8 @@ TENSORFLOW, LITERT = ("tensorflow",), ("litert",)
 SWITCHES = {
     "xla": SwitchKind("XLA", TENSORFLOW, _xla, partial(_by_backend, "xla")),
     "onednn": SwitchKind("oneDNN", TENSORFLOW, partial(_setting, "onednn"), partial(_by_backend, "onednn")),
+    "tf32": SwitchKind("TF32", TENSORFLOW, partial(_gpu_setting, "tf32"), tf32_engaged),
+    "amp": SwitchKind("amp", TENSORFLOW, partial(_gpu_setting, "amp"), amp_engaged),
     "xnnpack": SwitchKind("XNNPACK", LITERT, partial(_setting, "xnnpack"), partial(_by_backend, "xnnpack")),
     "litert": SwitchKind("LiteRT", TENSORFLOW, _litert, _litert_engaged),
     "quantization": SwitchKind("quantization", TENSORFLOW + LITERT, _quantization, _quantization_engaged),
