@@ -26,6 +26,41 @@ class OpEvent:
     under_xla: bool = False
 
 
+@dataclass(frozen=True)
+class Launch:
+    """One run of a GPU kernel. `origin` is the name and type of the op that launched it."""
+
+    kernel: str
+    ms: float
+    origin: tuple[str, str] | None
+    under_xla: bool
+
+
+def read_launches(path: Path) -> list[Launch]:
+    space = message("XSpace").FromString(path.read_bytes())
+    # XLA names its kernels after their instructions, which is all that is left inside a CUDA graph.
+    origins = {(module, name.replace(".", "_")): origin for (module, name), origin in _xla_origins(space)}
+    launches = []
+    for plane in (each for each in space.planes if each.name.startswith("/device:GPU")):
+        texts = {number: each.name for number, each in plane.stat_metadata.items()}
+        for event in (
+            each for line in plane.lines if line.name.startswith("Stream #") for each in line.events
+        ):
+            stats = {
+                texts.get(each.metadata_id): each.str_value or texts.get(each.ref_value, "")
+                for each in event.stats
+            }
+            kernel, module = plane.event_metadata[event.metadata_id].name, stats.get("hlo_module", "")
+            origin = origins.get((module, stats.get("hlo_op", "").replace(".", "_"))) or origins.get(
+                (module, kernel)
+            )
+            is_compiled = bool(module or stats.get("hlo_op"))
+            if not is_compiled and (match := OP_EVENT.fullmatch(stats.get("tf_op", ""))):
+                origin = match[1], match[2]
+            launches.append(Launch(kernel, max(0, event.duration_ps) / 1e9, origin, is_compiled))
+    return launches
+
+
 def read_xplane(path: Path) -> list[OpEvent]:
     return op_events(message("XSpace").FromString(path.read_bytes()))
 
