@@ -151,7 +151,7 @@ def compare(
         typer.Option(
             metavar="NAME",
             help="Off against on: xla, onednn, xnnpack, litert, quantization, mixed-float16, mixed-bfloat16."
-            " With --target: tf32, amp.",
+            " On a GPU, or with --target: tf32, amp.",
         ),
     ] = None,
     python: Annotated[
@@ -193,6 +193,7 @@ def run(
         int | None, typer.Option(metavar="N", help="End the script after N steps of any one loop.")
     ] = None,
     python: flag.Python = None,
+    device: flag.Device = None,
     ignore: flag.Ignore = None,
     budget: flag.Budget = None,
     runs: flag.Runs = None,

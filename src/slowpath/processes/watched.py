@@ -43,7 +43,11 @@ class WatchedScript(Worker):
                     *map(str, (os.getpid(), asked, answered, steps)),
                     *command,
                 ],
-                env={**os.environ, **({"SLOWPATH_VERBOSE": "1"} if settings.verbose else {})},
+                env={
+                    **os.environ,
+                    **settings.variables,
+                    **({"SLOWPATH_VERBOSE": "1"} if settings.verbose else {}),
+                },
                 stdout=2 if is_quiet else None,
                 pass_fds=(asked, answered),
             )

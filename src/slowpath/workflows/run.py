@@ -13,7 +13,7 @@ from typing import Any
 from slowpath.formats.keras.live import LiveModel
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph
-from slowpath.measure.bench import patience_for
+from slowpath.measure.bench import open_bench, patience_for
 from slowpath.processes.interpreters import choose_interpreter
 from slowpath.processes.watched import WatchedScript
 from slowpath.processes.worker import Settings
@@ -62,6 +62,11 @@ def run(
         patience_for(replace(settled, train=True)),
     )
     settings = Settings(interpreter, "tensorflow", patience=patience, verbose=settled.verbose, is_guest=True)
+    if settled.device == "cpu":
+        settings = replace(settings, environment=(("CUDA_VISIBLE_DEVICES", "-1"),))
+    elif settled.device == "gpu":
+        with open_bench(settled, "tensorflow") as bench:
+            bench.spare_worker()  # refuses, before the script starts, if there is none
     process = WatchedScript(settings, [name, *arguments], steps or 0, output_to_stderr)
     try:
         seen = _script_run(process.wait_for_script())
