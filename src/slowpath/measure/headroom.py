@@ -22,6 +22,13 @@ def too_small(whole: Whole) -> str | None:
     call_ms, profile = whole.steady.ms, whole.profile
     if profile is None or call_ms > SHORT_CALL_MS[whole.model.runtime]:
         return None
+    if whole.facts["device"] == "gpu":
+        is_idle = sum(op.share for op in profile.ops) < 1 / MARGIN
+        return (
+            "The workload is too small to show what a switch does: the GPU is mostly idle."
+            if is_idle
+            else None
+        )
     work_ms = sum(array.nbytes for array in whole.workload.call.feeds.values()) / BYTES_A_MILLISECOND
     costs = [cost_of(op, whole.shapes) for op in whole.graph.heavy_ops]
     if not all(costs):

@@ -48,6 +48,7 @@ class Runner:
         self.worker = shared or bench.take_worker()
         self._source = {**self.model.source(bench.new_path("runnable")), "xla": bench.settings.xla}
         self._inputs = self._slot = str(bench.new_path("inputs.npz"))
+        self._exact: Runner | None = None
         self.load()
 
     def load(self) -> None:
@@ -62,6 +63,8 @@ class Runner:
 
     def reset(self) -> None:
         """Back to the state that the model was saved in."""
+        if self._exact:
+            self._exact.reset()
         if self.model.keeps_state and not self._is_fresh:
             self.load()
 
@@ -71,6 +74,9 @@ class Runner:
         self.load()
 
     def close(self) -> None:
+        if self._exact:
+            self._exact.close()
+            self._exact = None
         if not self._is_shared:
             self.worker.close()
         elif self.worker.alive:
@@ -81,6 +87,11 @@ class Runner:
 
         For a proof, a Keras model starts from the state that it came in, and trains without dropout.
         """
+        if for_proof and self.worker.facts.get("tf32") and not (self.bench.settings.tf32 or self.bench.host):
+            # TF32 alone would move the outputs by more than an exact rewrite may.
+            exact = self.bench.variant(tf32=False)
+            self._exact = self._exact or Runner(exact, self.model, shared=exact.spare_worker())
+            return self._exact.run(call, for_proof)
         outputs = self.bench.new_path("outputs.npz")
         self._current, self._is_fresh = None, False
         save_arrays(self._inputs, call.feeds)

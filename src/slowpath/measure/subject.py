@@ -89,14 +89,15 @@ class Whole:
         return profile.delegated_partitions(self.runner, self.graph)
 
     @cached_property
-    def profile(self) -> Profile | None:
-        """None on a GPU, where the host sees only how long an op takes to launch."""
-        if self.facts["device"] != "cpu":
-            return None
+    def trace(self) -> profile.Trace | None:
         ms = self.steady.ms
         self.bench.say("Profiling the ops")
-        trace = profile.trace_call(self.runner, self.graph, self.workload.call, self.shapes, ms)
-        return profile.build_profile(self.bench, trace, self.shapes, self.facts["threads"])
+        return profile.trace_call(self.runner, self.graph, self.workload.call, self.shapes, ms)
+
+    @cached_property
+    def profile(self) -> Profile | None:
+        trace = self.trace
+        return trace and profile.build_profile(self.bench, trace, self.shapes, self.facts["threads"])
 
     def try_unseen_shape(self) -> UnseenShape | None:
         """At sizes that no other measurement uses."""

@@ -40,6 +40,8 @@ class Settings:
     is_guest: bool = False  # in a process of the user's, whose settings stay as they are
     onednn: bool | None = None  # None leaves a switch to the runtime
     xnnpack: bool | None = None
+    tf32: bool | None = None
+    amp: bool = False
     xla: bool = False  # compile each GraphDef whole
     auto_jit: bool = False
     environment: tuple[tuple[str, str], ...] = ()  # further variables

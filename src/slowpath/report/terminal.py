@@ -75,7 +75,7 @@ def _header(report: Report) -> Iterator[RenderableType]:
         return
     facts = ["read, not run"]
     if env.runtime:
-        device = f"{env.processor} ({env.instruction_set})" if env.device == "cpu" else ""
+        device = f"{env.processor} ({env.instruction_set})" if env.device == "cpu" else env.gpu or ""
         facts = [f"{env.runtime} {env.runtime_version}", f"{(env.device or '').upper()} {device}".strip()]
         facts = facts[1:] if report.sides else [*facts, count(env.threads or 1, "thread")]
     if report.prediction:

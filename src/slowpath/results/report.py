@@ -34,6 +34,7 @@ class Environment:
     processor: str | None = None
     instruction_set: str | None = None
     device: str | None = None
+    gpu: str | None = None
     threads: int | None = None
     variables: dict[str, str] = field(default_factory=dict)
     signature: str | None = None

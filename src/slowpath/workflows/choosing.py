@@ -117,7 +117,9 @@ def _at_other_sizes(shapes: Shapes, op: Op) -> Shapes | None:
 
 
 def _compare(original: Alone, piece: Alone, tolerance: float) -> Outputs:
-    expected, actual = ([each.runner.run(each.call(seed))[0] for seed in SEEDS] for each in (original, piece))
+    expected, actual = (
+        [each.runner.run(each.call(seed), for_proof=True)[0] for seed in SEEDS] for each in (original, piece)
+    )
     return compare_outputs(
         expected, actual, expectation(original.runner.model.graph(), tolerance, "generated")
     )

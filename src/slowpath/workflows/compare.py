@@ -26,7 +26,7 @@ from slowpath.workflows.contest import Contest, Entrant
 from slowpath.workflows.job import PHONE_CAVEAT, SERVING_CAVEAT, Job
 from slowpath.workflows.keras_setup import with_options
 from slowpath.workflows.live import is_live, is_path, taken_in
-from slowpath.workflows.predict import PREDICTED_SWITCHES, compare_for_target
+from slowpath.workflows.predict import compare_for_target
 from slowpath.workflows.reproduce import reproduce_gap
 from slowpath.workflows.switches import SWITCHES, Setup, find_switch
 
@@ -68,7 +68,7 @@ def compare(
     things = [model, other] if is_two else [model]
     with taken_in(things, x, y, Options(python=pythons[0], **options)) as ([first, *rest], settled):
         job = Job("compare", first, settled, diagnoses=False)
-        if job.options.target or switch in PREDICTED_SWITCHES:
+        if job.options.target:
             needs_clock = bool(repro) or fail_if_slower is not None or len(pythons) == 2
             return compare_for_target(job, switch, verify, needs_clock)
         return _compare(job, next(iter(rest), None), switch, pythons, verify, fail_if_slower, repro)

@@ -133,9 +133,9 @@ class Contest:
         first.bench.say("Comparing the outputs")
         match, tolerance = self._match(first.graph, second.graph), self._job.options.tolerance
         if tolerance is None:
-            tolerance = (
-                EXACT if _is_plain_float(first.graph) and _is_plain_float(second.graph) else PRECISION_CHANGE
-            )
+            rounds = second.bench.settings.tf32 or second.bench.settings.amp
+            is_exact = not rounds and _is_plain_float(first.graph) and _is_plain_float(second.graph)
+            tolerance = EXACT if is_exact else PRECISION_CHANGE
         return Reference(first.runner, first.workload, match).check_matched(second.runner, match, tolerance)
 
     def race(self, pairs: Sequence[Pair], is_settled: Callable[[Speedup], bool]) -> dict[Pair, Speedup]:

@@ -32,6 +32,7 @@ from slowpath.rules import find_rule, rules_except
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 from slowpath.traces.sources import refuse_log
 from slowpath.workflows.keras_setup import caveats_of, loss_in_words, make_ready, with_options
+from slowpath.workflows.on_the_gpu import add_gpu_findings
 
 SPEED_VARIABLES = (
     "TF_ENABLE_ONEDNN_OPTS",
@@ -224,6 +225,8 @@ class Job:
             unseen_shape=subject.try_unseen_shape() if isinstance(subject, Whole) and may_recompile else None,
         )
         self.diagnose(evidence)
+        if isinstance(subject, Whole) and evidence.device == "gpu":
+            add_gpu_findings(self.report, subject, self.rules)
 
     def describe(self, subject: Subject, mention_version: bool = True) -> None:
         """Where and on what the model is measured."""
@@ -231,6 +234,7 @@ class Job:
         environment.runtime, environment.runtime_version = facts["runtime"], facts["version"]
         environment.python, environment.interpreter = facts["python"], subject.bench.settings.interpreter
         environment.device, environment.threads = facts["device"], facts["threads"]
+        environment.gpu = facts.get("gpu")
         environment.processor, environment.instruction_set = processor.name, processor.instruction_set
         environment.platform = f"{platform.system()} {platform.machine()}"
         environment.variables = {name: os.environ[name] for name in SPEED_VARIABLES if name in os.environ}
@@ -252,6 +256,10 @@ class Job:
         if self.model.host:
             environment.in_process = True
             self.caveat("It was measured inside the running process, with that process's settings.")
+            if facts.get("tf32") and self.report.command in ("fix", "cast", "compare"):
+                self.caveat(
+                    "TF32 is on here, and can make equal models differ: turn it off for a close check."
+                )
         saved_by = self.model.saved_by
         is_tensorflow = subject.model.runtime == "tensorflow"
         if (

@@ -53,10 +53,12 @@ def taken_in(things: Sequence[Any], x: Any, y: Any, options: Options) -> Iterato
     from slowpath.processes.guest import InProcess
 
     host = InProcess(options.verbose)
+    if options.device == "gpu" and host.facts["device"] == "cpu" and not options.target:
+        raise SlowpathError("TensorFlow has no GPU to use here.", "Predict for one with `target`.")
     for name, wanted in (
         ("python", None),
         ("threads", host.facts["threads"]),
-        ("device", host.facts["device"]),
+        ("device", options.device if options.target else host.facts["device"]),
     ):
         if getattr(options, name) not in (None, wanted):
             raise SlowpathError(f"`{name}` does not apply to a live model.", FIXED_AT_START)
