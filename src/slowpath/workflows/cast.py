@@ -21,6 +21,7 @@ from slowpath.workflows.cast_keras import cast_keras
 from slowpath.workflows.cast_mixed import cast_to_mixed
 from slowpath.workflows.job import Job
 from slowpath.workflows.live import taken_in
+from slowpath.workflows.predict import aim
 from slowpath.workflows.shipping import note_batch_1, note_unverified_signatures, publish
 
 DTYPES = ("float32", "mixed_float16", "mixed_bfloat16")
@@ -63,6 +64,7 @@ def _cast_graph(job: Job, dtype: str, destination: Destination, cast_io: bool) -
     rewrite, report = to_float32(keep_io=not cast_io), job.report
     with job.bench() as bench:
         bench.start_spares(2)
+        aim(job, bench, dtype)
         bench.say("Converting the model")
         try:
             result = rewrite.apply(job.model, bench)
@@ -103,7 +105,7 @@ def _verify(job: Job, bench: Bench, result: Model, tolerance: float, cast_io: bo
         return Outputs("different", None, tolerance, f"the result does not load. {error.message.rstrip('.')}")
     outputs = reference.check(runner, tolerance, types_may_change=cast_io)
     note_unverified_signatures(job, reference)
-    if outputs.verdict != "different":
+    if outputs.verdict != "different" and not job.options.target:
         converted = Whole(runner, original.workload)
         job.report.speedup = original.speedup_of(converted)
         note_batch_1(job, original, converted)

@@ -17,6 +17,7 @@ from slowpath.rewrites.float32 import NOTHING_TO_WIDEN, all_to_float32
 from slowpath.rewrites.mixed_policy import to_mixed_policy
 from slowpath.rules import half_precision_on_cpu
 from slowpath.workflows.job import Job
+from slowpath.workflows.predict import aim
 from slowpath.workflows.shipping import hand_back_unchanged, note_batch_1, publish
 
 RULE = half_precision_on_cpu.NAME
@@ -25,6 +26,7 @@ RULE = half_precision_on_cpu.NAME
 def cast_keras(job: Job, dtype: str, destination: Destination | None) -> Report:
     rewrite, report = all_to_float32() if dtype == "float32" else to_mixed_policy(dtype), job.report
     with job.bench(opens=False) as bench:
+        aim(job, bench, dtype)
         original = _original(job, bench)
         bench.say("Converting the model")
         try:
@@ -81,7 +83,7 @@ def _verify(job: Job, original: Whole, result: Model, tolerance: float) -> tuple
         reason = f"the result does not load. {error.message.rstrip('.')}"
         return result, Outputs("different", None, tolerance, reason)
     outputs = reference.check(runner, tolerance)
-    if outputs.verdict != "different":
+    if outputs.verdict != "different" and not job.options.target:
         converted = Whole(runner, original.workload)
         job.report.speedup = original.speedup_of(converted)
         note_batch_1(job, original, converted)

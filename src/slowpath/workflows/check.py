@@ -51,7 +51,7 @@ def check(
             return logs.check_with_trace(job, trace)
         logs.note_phone_profile(job)
         if job.options.target:
-            check_for_target(job, repro)
+            check_for_target(job, repro, static)
             add_variable_findings(job)
             return job.report
         return check_job(job, static, repro)

@@ -147,7 +147,8 @@ class Job:
     def bench(self, opens: bool = True) -> Iterator[Bench]:
         """A model that was read but cannot run still gets its static report, on the error."""
         try:
-            with open_bench(self.options, self.model.runtime, self.model.keras, self.model.host) as bench:
+            here = replace(self.options, device="cpu") if self.options.target else self.options
+            with open_bench(here, self.model.runtime, self.model.keras, self.model.host) as bench:
                 if opens and self.graph.network:
                     bench.start_spares(1 if self.report.command == "check" else 2)
                     self.open(bench)
