@@ -154,7 +154,7 @@ class Bench:
             if worker.facts["device"] == "cpu" and worker.settings.device == "gpu":
                 raise SlowpathError(
                     f"{worker.facts['runtime']} has no GPU to use here.",
-                    "Leave out --device, or predict for a GPU with --target. `slowpath env` shows what is here.",
+                    "`slowpath env` may tell why. Leave out --device, or predict with --target.",
                 )
         self._shared.deadline += time.monotonic() - since
 

@@ -96,8 +96,9 @@ class Whole:
 
     @cached_property
     def profile(self) -> Profile | None:
-        trace = self.trace
-        return trace and profile.build_profile(self.bench, trace, self.shapes, self.facts["threads"])
+        if self.trace is None:
+            return None
+        return profile.build_profile(self.bench, self.trace, self.shapes, self.facts["threads"])
 
     def try_unseen_shape(self) -> UnseenShape | None:
         """At sizes that no other measurement uses."""
