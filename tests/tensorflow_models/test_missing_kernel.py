@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.command import json_report, noise, relative_error
 from support.targets import attention, rules, switch
-from support.tensorflow_models import call, freeze, v1
+from support.tensorflow_models import call, freeze, save, spec, v1
 
 import slowpath
 from slowpath.formats.recognise import read_model
@@ -99,6 +99,18 @@ def test_what_is_no_matrix_product_is_refused(tmp_path, equation, shapes, why):
     [op] = einsum_graph(tmp_path / "m.pb", equation, shapes).graph().heavy_ops
     with pytest.raises(Refusal, match=why):
         einsum_as_matmul.forms(op)
+
+
+def test_a_function_of_any_rank_is_not_rewritten_for_one_caller(tmp_path):
+    weights = noise(4, 4)
+    shared = tf.function(
+        lambda x: tf.einsum("abc,cd->abd", x, weights), input_signature=[tf.TensorSpec(None)], autograph=False
+    )
+    path = save(lambda x: shared(x) + shared(x[:, :1]), spec(2, 3, 4), tmp_path / "m")
+    model, x = read_model(path), noise(2, 3, 4)
+    lowerings = {op: einsum_as_matmul.forms(op)[0] for op in model.graph().heavy_ops}
+    model.write_replaced(lowerings, tmp_path / "out")
+    assert relative_error(call(path, x), call(tmp_path / "out", x)) < 1e-5
 
 
 @needs_gpu_kernels

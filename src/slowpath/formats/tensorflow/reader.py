@@ -136,10 +136,12 @@ class _Frame:
         parameters = {}
         for index, each in enumerate(function.signature.input_arg):
             parameter = parameters[each.name, 0] = Tensor(each.name, type_name(each.type), None)
-            if index < len(declared) and parameter.dtype != "resource":
-                parameter.shape = declared[index]
             if len(arguments) == len(function.signature.input_arg):
                 _pass_on(arguments[index], parameter)
+            # Declared with any rank, it must not take this caller's shape: a rewrite serves all callers.
+            is_declared = index < len(declared) and parameter.dtype != "resource"
+            if is_declared and (declared[index] is not None or not _is_captured(parameter)):
+                parameter.shape = declared[index]
         frame = replace(self, scope=scope, tensors=parameters, path=(*self.path, caller.name))
         frame.in_loop |= caller.op.endswith("While")
         if must_compile(function.attr) or must_compile(caller.attr):
@@ -149,6 +151,12 @@ class _Frame:
         ]
         frame.visit([*results, *sorted(function.control_ret.values())])
         return [frame.tensor(edge) for edge in results]
+
+
+def _is_captured(tensor: Tensor) -> bool:
+    while tensor.producer and tensor.producer.ref is None:
+        tensor = tensor.producer.inputs[0]
+    return tensor.producer is not None and tensor.producer.type == "Const"
 
 
 def _pass_on(source: Tensor, target: Tensor) -> None:
