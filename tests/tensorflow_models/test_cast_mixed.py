@@ -150,3 +150,18 @@ def test_float16_becomes_bfloat16_and_then_needs_no_change(tmp_path):
     )
     again = slowpath.cast(tmp_path / "out", "mixed_bfloat16", output=tmp_path / "again", target="amx")
     assert (again.exit_code, digest(tmp_path / "again")) == (0, digest(tmp_path / "out"))
+
+
+def test_positions_and_angles_stay_in_float32_so_long_sequences_are_right(tmp_path):
+    rates = tf.constant(10_000 ** -np.linspace(0, 1, 16), tf.float32)
+
+    def rotary(x):
+        at = tf.cast(tf.range(tf.shape(x)[0]), tf.float32)
+        by_einsum, by_matmul = tf.einsum("i,j->ij", at, rates), at[:, None] @ rates[None]
+        learned = 2 * (tf.stack([at] * 16, 1) @ dense(3))
+        return (x @ dense(1) * tf.cos(by_einsum) + by_matmul % 1 + tf.sin(learned)) @ dense(2)
+
+    path, x = save(rotary, spec(None, 16), tmp_path / "m"), noise(8000, 16)
+    result = narrowed(path)
+    assert sum(op.dtype == "float16" for op in read_model(result).graph().heavy_ops) == 2
+    assert relative_error(call(path, x), call(result, x)) < 2e-3

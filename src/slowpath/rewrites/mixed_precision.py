@@ -1,12 +1,14 @@
 """Which ops of a float32 model go into 16 bits.
 
 Matrix products and convolutions do, and so do the safe light ops on a path from one of them to another, which
-saves two casts each. All else stays: sums, means, exponentials, logarithms, roots, divisions and softmax.
+saves two casts each. All else stays: sums, means, exponentials, logarithms, roots, divisions and softmax,
+and the products that work out angles or positions.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,16 +17,47 @@ from slowpath.formats.tensorflow.narrow import narrowable
 from slowpath.graph.view import Graph, Kind, Op, Tensor, downstream
 
 FLOAT16 = np.finfo(np.float16)
+PERIODIC = ("Sin", "Cos", "Tan")
 
 
-def ops_to_narrow(graphs: Iterable[Graph], dtype: str, has_kernel: Callable[[Op], bool]) -> list[Op]:
+def ops_to_narrow(graphs: Sequence[Graph], dtype: str, has_kernel: Callable[[Op], bool]) -> list[Op]:
     """Each node once, however many signatures and calls reach it."""
     chosen: dict[Any, Op] = {}
+    sensitive = {op.ref for graph in graphs for op in sensitive_products(graph)}
     for graph in graphs:
-        candidates = [op for op in graph.ops if can_narrow(op) and has_kernel(op)]
+        candidates = [op for op in graph.ops if can_narrow(op) and has_kernel(op) and op.ref not in sensitive]
         for op in _between_heavy_ops(graph, candidates, dtype):
             chosen.setdefault(op.ref, op)
     return list(chosen.values())
+
+
+def sensitive_products(graph: Graph) -> list[Op]:
+    """An angle's error grows with its size, so a short sequence verifies and a long one is wrong.
+
+    An outer product is how positions get scaled, and it has no sum for 16 bits to speed up.
+    """
+    to_angle: set[Op] = set()
+    for op in reversed(graph.ops):
+        readers = [reader for tensor in op.outputs for reader in tensor.consumers]
+        if any(each.type in PERIODIC or (each in to_angle and _passes_errors_on(each)) for each in readers):
+            to_angle.add(op)
+    return [op for op in graph.heavy_ops if op in to_angle or _is_outer_product(op)]
+
+
+def _passes_errors_on(op: Op) -> bool:
+    return not op.is_heavy and (
+        op.type in narrowable() or op.kind in (Kind.MOVE, Kind.CAST, Kind.GATHER) or op.type == "RealDiv"
+    )
+
+
+def _is_outer_product(op: Op) -> bool:
+    if op.kind is not Kind.MATMUL or len(op.inputs) != 2:
+        return False
+    if "equation" in op.attributes:
+        left, right, result = re.split(",|->", op.attributes["equation"].replace("...", ""))
+        return not set(left) & set(right) - set(result)
+    shape = op.inputs[1].shape
+    return bool(shape and len(shape) > 1 and shape[op.attributes["contracted_axis"]] == 1)
 
 
 def can_narrow(op: Op) -> bool:

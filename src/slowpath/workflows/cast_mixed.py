@@ -17,16 +17,15 @@ from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.measurements import Outputs
-from slowpath.results.prediction import Prediction, Target
+from slowpath.results.prediction import Target
 from slowpath.results.report import Report
 from slowpath.results.wording import count, listed
 from slowpath.rewrites.float32 import to_float32
-from slowpath.rewrites.mixed_precision import can_narrow, ops_to_narrow
+from slowpath.rewrites.mixed_precision import can_narrow, ops_to_narrow, sensitive_products
 from slowpath.rules.half_precision_on_cpu import half_ops
-from slowpath.workflows.forecast import describe_stack
 from slowpath.workflows.job import Job
 from slowpath.workflows.on_the_cpu import outputs_of, run_original
-from slowpath.workflows.predict import target_of
+from slowpath.workflows.predict import aim
 from slowpath.workflows.shipping import note_unverified_signatures, publish
 
 
@@ -34,13 +33,10 @@ def cast_to_mixed(job: Job, policy: str, destination: Destination) -> Report:
     report, dtype = job.report, policy.removeprefix("mixed_")
     outcome = RewriteOutcome(f"cast-to-mixed-{dtype}", "", False, "")
     present = {op.dtype for op in half_ops(job.graph) if op.is_heavy}
-    target = target_of(job) if job.options.target else None
     job.rules = []  # a failure is no occasion to diagnose the input for this machine
     with job.bench() as bench:
-        bench = bench.variant(device="cpu") if target else bench
-        bench.start_spares(1 if target else 2)
-        if target:
-            _aim(job, bench, target, dtype)
+        bench.start_spares(1 if job.options.target else 2)
+        target = aim(job, bench, dtype)
         source = to_float32().apply(job.model, bench) if present - {dtype} else job.model
         assert isinstance(source, TensorFlowModel)
         ops = [] if present == {dtype} else _choose(job, bench, source, dtype, target)
@@ -72,13 +68,6 @@ def cast_to_mixed(job: Job, policy: str, destination: Destination) -> Report:
     return report
 
 
-def _aim(job: Job, bench: Bench, target: Target, dtype: str) -> None:
-    describe_stack(job, bench, target)
-    job.report.prediction = Prediction(target, job.report.input, bench.facts["version"])
-    if target.support_for(dtype) == "no":
-        job.caveat(f"The {target.title} has no fast {dtype} arithmetic, so expect no gain there, or a loss.")
-
-
 def _choose(job: Job, bench: Bench, model: TensorFlowModel, dtype: str, target: Target | None) -> list[Op]:
     """An op needs a kernel on the CPU, to be verified, and on the GPU unless the target is a CPU."""
     graphs = [model.graph(name) for name in model.signatures]
@@ -100,6 +89,10 @@ def _choose(job: Job, bench: Bench, model: TensorFlowModel, dtype: str, target: 
         job.caveat(
             f"{kind} ({count(number, 'op')}) stays float32: "
             f"TensorFlow {registry.version} has no {dtype} kernel for it on the {where}.{hint}"
+        )
+    if names := [op.name for graph in graphs for op in sensitive_products(graph) if can_narrow(op)]:
+        job.caveat(
+            f"Left in float32, as outer products or the source of an angle: {listed(dict.fromkeys(names))}."
         )
     return ops_to_narrow(graphs, dtype, lambda op: not lacking(op))
 
