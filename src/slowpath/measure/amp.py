@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from slowpath.formats.tensorflow.outline import is_pinned_to_cpu
-from slowpath.graph.cost import share_of_flops
+from slowpath.graph.cost import cost_of, share_of_flops
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import HALF_TYPES, Op
 from slowpath.hardware.devices import TENSOR_CORES_SINCE
@@ -46,6 +46,8 @@ def predict_amp(run: DryRun, target: Target, shapes: Shapes) -> Amp:
     converted = [op for name, op in run.outline.ops.items() if name in names]
     heavy, narrow = run.graph.heavy_ops, {op for op in converted if op.is_heavy}
     share = share_of_flops(narrow, heavy, shapes)
+    if any(cost_of(op, shapes) is None for op in heavy) and len(narrow) < len(heavy):
+        share = None  # the ops of unknown size may hold most of the FLOPs
     by_count = len(narrow) / len(heavy) if heavy else 1.0
     return Amp(
         dtype,

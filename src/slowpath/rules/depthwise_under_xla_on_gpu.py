@@ -12,6 +12,7 @@ PAGE = """\
 ## What it finds
 
 Depthwise convolutions in a function that XLA compiles, in a model meant for a GPU and not timed on one.
+For a Keras 3 model that has XLA off here it is a note, as Keras may choose otherwise on a GPU.
 
 ## Why it may be slow
 
@@ -43,15 +44,24 @@ model.compile(optimizer, loss, jit_compile=False)
 def detect(evidence: Evidence) -> Diagnosis:
     if evidence.device != "gpu" or slow_under_xla.NAME in evidence.trials:
         return Diagnosis()
-    ops = [op for op in evidence.graph.compiled_ops if is_depthwise(op, evidence.shapes)]
+    graph, network = evidence.graph, evidence.graph.network
+    # Traced here, a model shows what Keras 3 chose for a CPU.
+    may_compile = bool(evidence.prediction and network and network.keras == 3 and not network.jit_compile)
+    ops = [
+        op for op in (graph.ops if may_compile else graph.compiled_ops) if is_depthwise(op, evidence.shapes)
+    ]
     if not ops:
         return Diagnosis()
     model = shlex.quote(evidence.prediction.model) if evidence.prediction else "MODEL"
+    model += " --train" * bool(network and network.is_training)
     message = (
         "On GPUs, XLA has made depthwise convolutions up to 8 times slower on some stacks and twice as fast "
         f"on others. Measure it there:\nslowpath compare {model} --switch xla --device gpu"
     )
-    return Diagnosis(findings=[Finding(NAME, "predicted", tuple(op.name for op in ops), message, False)])
+    if may_compile:
+        message = f"Keras 3 turns XLA on for a GPU, unless it is told jit_compile=False. {message}"
+    finding = Finding(NAME, "predicted", tuple(op.name for op in ops), message, False)
+    return Diagnosis().add(finding, any(op.compiled_in for op in ops))
 
 
 RULE = Rule(NAME, "XLA on a GPU can make depthwise convolutions much slower, or faster.", PAGE, detect)

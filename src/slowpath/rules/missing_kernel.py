@@ -61,6 +61,8 @@ def detect(evidence: Evidence) -> Diagnosis:
         ops = [evidence.graph.by_name[name] for name in missing.ops]
         fixable = any(map(can_rewrite, ops))
         message = _message(missing, f"TensorFlow {prediction.tensorflow}", fixable)
+        if fixable and evidence.graph.network:
+            message += " `slowpath fix --target` rewrites them in a SavedModel: export one first."
         share = share_of_flops(ops, evidence.graph.heavy_ops, evidence.shapes) if ops[0].is_heavy else None
         is_minor = (
             missing.outcome == "runs-on-cpu" and not ops[0].is_heavy and missing.dtype not in HALF_TYPES

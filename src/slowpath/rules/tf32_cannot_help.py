@@ -25,7 +25,7 @@ TF32 makes only the multiplications faster. From each op's shape and the card's 
 | Reason | Meaning |
 |---|---|
 | Too small | The work takes less time than launching a kernel |
-| Memory-bound | The op does fewer FLOPs a byte than the card's balance. |
+| Memory-bound | The op does fewer FLOPs a byte than the card's balance |
 | Few channels | Tensor Cores take channels in fours, and the padding uses up the gain |
 | The same peak | GeForce cards do TF32 at their float32 rate. Only 16 bits are faster there |
 
@@ -70,10 +70,10 @@ def detect(evidence: Evidence) -> Diagnosis:
     ]
     lines.append(_what_would_gain(stuck[0], evidence, prediction.target, peaks))
     part, whole = (sum(roofline.seconds(op, peaks) for op in ops) for ops in (stuck, prediction.ops))
-    finding = Finding(
-        NAME, "predicted", tuple(op.name for op in stuck), "\n".join(lines), False, part / whole
-    )
-    return Diagnosis().add(finding, part / whole >= MOST_OF_THE_TIME)
+    # An op of unknown size may take most of the time.
+    share = part / whole if all(op.flops or op in stuck for op in prediction.ops) else None
+    finding = Finding(NAME, "predicted", tuple(op.name for op in stuck), "\n".join(lines), False, share)
+    return Diagnosis().add(finding, (share or 0) >= MOST_OF_THE_TIME)
 
 
 def _reason(ops: list[HeavyOp], target: Target, peaks: Peaks) -> str:

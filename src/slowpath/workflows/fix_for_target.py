@@ -11,9 +11,11 @@ from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.view import Graph, Op
 from slowpath.measure.bench import Bench
 from slowpath.measure.dry_run import DryRun
+from slowpath.measure.runner import opened
 from slowpath.measure.subject import Whole
+from slowpath.measure.swaps import with_swaps_alone
 from slowpath.measure.verify import worst_of
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import CannotRun, Refusal
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.measurements import Outputs
 from slowpath.results.prediction import Prediction
@@ -28,7 +30,7 @@ from slowpath.workflows.choosing import Choice, proof_alone
 from slowpath.workflows.job import Job
 from slowpath.workflows.on_the_cpu import outputs_of, run_original
 from slowpath.workflows.predict import predicting
-from slowpath.workflows.shipping import note_unverified_signatures, publish
+from slowpath.workflows.shipping import hand_back_unchanged, note_unverified_signatures, publish
 
 NEEDS_A_CLOCK = (
     "Only a clock on the target can decide. Run fix there, or add --keep-slower and time the result."
@@ -36,13 +38,17 @@ NEEDS_A_CLOCK = (
 
 
 def fix_for_target(job: Job, destination: Destination | None, keep_slower: bool = False) -> Report:
-    with predicting(job) as (bench, prediction):
+    with predicting(job) as (benches, prediction):
+        bench = benches.runs
         fixing = _Fixing(job, bench, prediction)
         fixable = {finding.rule for finding in job.report.findings if finding.fixable}
         for rule in job.rules:
             if rule.name in fixable:
                 fixing.follow(rule, keep_slower)
-        publish(job, fixing.original.bench if fixing.original else bench, fixing.model, destination)
+        if destination is None and fixing.model is job.model:
+            hand_back_unchanged(job, fixing.original or run_original(job, bench))
+        else:
+            publish(job, fixing.original.bench if fixing.original else bench, fixing.model, destination)
     return job.report
 
 
@@ -64,7 +70,7 @@ class _Fixing:
             einsums = [op for op in self._lacking(self.model) if op.type == "Einsum"]
             self._try(rule, as_matrix_products(einsums), f"{kept_for}: {runtime} has every kernel it needs.")
         else:
-            for rewrite in rule.propose(self._graph(self.model), self.model.runtime)[:1]:
+            for rewrite in self._job.rewrites_for(rule, self._graph(self.model))[:1]:
                 if keep_slower:
                     self._try(rule, rewrite, "Kept because of --keep-slower, and not timed.")
                 else:
@@ -80,8 +86,8 @@ class _Fixing:
         outcome = RewriteOutcome(rewrite.name, rule.name, False, "", tuple(each.op.name for each in choices))
         try:
             candidate = self._write(rule, rewrite, choices)
-        except Refusal as refusal:
-            report.rewrites.append(replace(outcome, reason=str(refusal)))
+        except (Refusal, CannotRun) as refusal:
+            report.rewrites.append(replace(outcome, reason=refusal.args[0]))
             return
         self.original = self.original or run_original(self._job, self._bench)
         tolerance = max(self._tolerance, self._job.tolerance_for(rewrite))
@@ -105,13 +111,14 @@ class _Fixing:
 
     def _write(self, rule: Rule, rewrite: Rewrite, choices: list[Choice]) -> Model:
         if isinstance(rewrite, ModelRewrite):
-            return rewrite.apply(self.model, self._bench)
+            self._require_leave(rule, rewrite.gives_up)
+            result = rewrite.apply(self.model, self._bench)
+            return opened(self._bench, result) if result.keras else result
         path = self._bench.new_path(f"candidate{self.model.suffix}")
         gives_up = self.model.write_replaced(
             {each.op: each.lowering for each in choices if each.lowering}, path
         )
-        if gives_up and rule.name not in self._job.allowed:
-            raise Refusal(f"With it, {gives_up}. Add --allow {rule.name} to accept that.")
+        self._require_leave(rule, gives_up)
         candidate, known = read_model(path), {op.name for op in self._lacking(self.model)}
         if new := {op.type for op in self._lacking(candidate) if op.name not in known}:
             raise Refusal(
@@ -119,8 +126,12 @@ class _Fixing:
             )
         return candidate
 
+    def _require_leave(self, rule: Rule, gives_up: str | None) -> None:
+        if gives_up and rule.name not in self._job.allowed:
+            raise Refusal(f"With it, {gives_up}. Add --allow {rule.name} to accept that.")
+
     def _verify(self, original: Whole, candidate: Model, choices: list[Choice], tolerance: float) -> Outputs:
-        outputs = outputs_of(original, candidate, tolerance)
+        outputs = with_swaps_alone(original, candidate, outputs_of(original, candidate, tolerance))
         if outputs.verdict != "unproven" or not choices or self.model is not original.model:
             return outputs
         proof = worst_of([proof_alone(original, choice, tolerance) for choice in choices])

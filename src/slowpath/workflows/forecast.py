@@ -7,6 +7,7 @@ import shlex
 from dataclasses import replace
 
 from slowpath.formats.tensorflow.model import TensorFlowModel
+from slowpath.graph.layers import Network
 from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE, Shapes, Sizes, fill_free_sizes
 from slowpath.graph.view import Graph
 from slowpath.hardware import roofline
@@ -57,6 +58,13 @@ def forecast_litert(job: Job, target: Target) -> Prediction:
         )
     why = "it belongs to TensorFlow's CUDA kernels, and LiteRT runs this file"
     return _diagnose(job, Prediction(target, job.report.input, no_tf32=why), job.graph, Shapes())
+
+
+def forecast_outline(job: Job, target: Target) -> None:
+    """What a Keras model's layers show before it is loaded."""
+    prediction = Prediction(target, job.report.input)
+    _diagnose(job, prediction, job.graph, Shapes())
+    job.report.switches = [each for each in job.report.switches if each.name not in ("amp", "tf32")]
 
 
 def _diagnose(job: Job, prediction: Prediction, graph: Graph, shapes: Shapes) -> Prediction:
@@ -111,8 +119,13 @@ def _turn_on(job: Job, target: Target, dtype: str) -> dict[str, str]:
     serving = (
         f"{shlex.join([*cast, '--target', os.fspath(job.options.target or '')])}  # it has no float16 flag"
     )
+    in_tf2 = f'tf.config.optimizer.set_experimental_options({{"{field}": True}})'
+    if job.model.keras:  # a policy does the same under XLA too, and scales the loss
+        return {"TF2": in_tf2, "Keras": f'keras.mixed_precision.set_global_policy("mixed_{dtype}")'}
+    if job.model.host:
+        return {"TF2": in_tf2}
     return {
-        "TF2": f'tf.config.optimizer.set_experimental_options({{"{field}": True}})',
+        "TF2": in_tf2,
         "TF1 session": f"config.graph_options.rewrite_options.{field} = 1",
         "TF Serving": serving
         if target.device == "gpu"
@@ -136,6 +149,17 @@ def describe_stack(job: Job, bench: Bench, target: Target) -> None:
         job.caveat(f"TensorFlow {saved_by} saved this model; --python predicts for the release that you use.")
 
 
+def _note_keras_limits(job: Job, prediction: Prediction, network: Network) -> None:
+    if prediction.target.device != "gpu" or not (prediction.amp and prediction.amp.converted):
+        return
+    if network.is_training:
+        job.caveat("The pass does not scale the loss, so small gradients can vanish. A Keras policy does.")
+    if network.keras == 3:
+        job.caveat(
+            "On a GPU, Keras 3 turns XLA on unless jit_compile=False, and the pass does not enter XLA."
+        )
+
+
 def _note_limits(job: Job, prediction: Prediction, graph: Graph) -> None:
     if prediction.missing_kernels is None:
         job.caveat(
@@ -148,6 +172,8 @@ def _note_limits(job: Job, prediction: Prediction, graph: Graph) -> None:
     for name in os.environ:
         if name.startswith(PASS_VARIABLES):
             job.caveat(f"{name} is set here, and the pass ran with it.")
+    if graph.network and job.report.command == "check":
+        _note_keras_limits(job, prediction, graph.network)
     is_chosen = not (job.request.shapes or job.request.samples)
     if is_chosen and any(tensor.fixed_shape is None for tensor in graph.inputs.values()):
         job.caveat("What a switch gains depends on the free sizes; --shape sets the ones that you use.")

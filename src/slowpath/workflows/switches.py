@@ -95,7 +95,7 @@ def _converted(bench: Bench, model: Model, graph: Graph, quantize: bool = False)
 
     def convert() -> Model:
         bench.say("Converting to LiteRT")
-        saved = _exported(bench, model) if graph.network else model
+        saved = exported(bench, model) if graph.network else model
         signature = saved.graph(None if graph.network else graph.signature).signature
         path, source = bench.new_path("converted.tflite"), saved.source(bench.new_path("runnable"))
         request = {"source": source, "signature": signature, "target": str(path), "quantize": quantize}
@@ -105,7 +105,7 @@ def _converted(bench: Bench, model: Model, graph: Graph, quantize: bool = False)
     return Setup(bench.for_runtime("litert"), convert)
 
 
-def _exported(bench: Bench, model: Model) -> Model:
+def exported(bench: Bench, model: Model) -> Model:
     folder = bench.new_path("exported")
     runner = Runner(bench, model, shared=bench.spare_worker())
     runner.export(folder)

@@ -96,6 +96,8 @@ class Outline:
                 node.attr[each.name].CopyFrom(original.attr[each.name])
             elif each.HasField("default_value"):
                 node.attr[each.name].CopyFrom(each.default_value)
+        if op.type == "Placeholder" and op.outputs[0].dtype == "resource":  # a trace gives it its variable's
+            node.attr["shape"].shape.Clear()
         if op.type == "Enter":  # only then does it pass its input's shape on
             node.attr["is_constant"].b = True
         if "_output_shapes" in original.attr:
