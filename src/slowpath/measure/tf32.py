@@ -29,8 +29,9 @@ def candidates(graph: Graph, shapes: Shapes) -> list[Op]:
 def probe(bench: Bench, model: Model, ops: list[Op], shapes: Shapes) -> dict[Op, bool]:
     """Each op alone at its real shapes, which decide the kernel, for up to a quarter of the budget."""
     found: dict[Op, bool] = {}
-    give_up = time.monotonic() + bench.options.budget / 4
     bench.say("Testing the ops for TF32")
+    bench.spare_worker()  # its start is not charged
+    give_up = time.monotonic() + bench.options.budget / 4
     for op in ops:
         if found and time.monotonic() > give_up:
             break
