@@ -79,7 +79,9 @@ def test_settings_that_no_configuration_holds():
     optimizer.exclude_from_weight_decay(var_names=["kernel"])
     model.compile(optimizer, "mse", metrics=[Above(-100.0)])
     assert slowpath.check(model, X, list(Y[:, 0]), **BRIEF).time
-    copy = slowpath.fix(model, X, Y, **BRIEF).model
+    report = slowpath.fix(model, X, Y, **BRIEF)
+    copy = report.model
+    assert copy is not None, report.caveats
     before, after = (each.train_on_batch(X, Y) for each in (model, copy))
     np.testing.assert_allclose(after, before, rtol=1e-5)
     for old, new in zip(model.get_weights(), copy.get_weights(), strict=True):
@@ -100,11 +102,12 @@ class OnlyTrains(keras.Model):
 
 
 def test_a_model_with_only_a_training_step():
-    with policy("mixed_bfloat16"):
+    with policy("mixed_float16"):
         model = OnlyTrains()
     model.compile("sgd")
     weights = model.net.get_weights()
     report = slowpath.fix(model, noise(96, 4) * np.arange(96)[:, None], keep_slower=True, **BRIEF)
+    assert report.outputs, report.rewrites
     assert (report.environment.loss, report.outputs.verdict) == ("its own loss", "equal")
     assert report.model.net.get_layer("hidden").compute_dtype == "float32"
     assert_same(weights, model.net.get_weights())
@@ -120,8 +123,8 @@ def test_a_step_that_never_scales_its_loss_gets_no_loss_scaling():
     report = as_mixed(model, x=X)
     assert any("No loss scaling" in each for each in report.caveats)
     assert not (IS_KERAS_3 and scales_loss(report.model))  # Keras 2 adds a wrapper that such a step ignores
-    losses = report.model.fit(X, epochs=30, verbose=0).history["loss"]
-    assert losses[-1] < 0.7 * losses[0]
+    report.model.fit(X, epochs=30, verbose=0)
+    assert np.mean(np.square(report.model(X), dtype=float)) < 0.7 * np.mean(np.square(model(X)))
 
 
 def test_a_cast_warns_exactly_when_the_result_cannot_train():

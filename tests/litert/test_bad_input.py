@@ -18,7 +18,7 @@ from slowpath.formats.output import Destination
         ("cut.tflite", slice(0, 900), "cut off"),
         ("notes.txt", b"hello\n", "not a model"),
         ("image.tflite", b"\x89PNG\r\n\x1a\n" + bytes(99), "not a model"),
-        ("model.h5", b"\x89HDF\r\n", "HDF5"),
+        ("model.h5", b"\x89HDF\r\n", "not a whole Keras model"),
         ("pointer.tflite", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
     ],
 )

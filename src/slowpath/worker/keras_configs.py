@@ -37,9 +37,9 @@ def config_of(model: Any, example: Callable[[], Any]) -> dict[str, Any]:
         for layer in layers:
             if type(layer) is keras.layers.Lambda or can_twin(keras, layer):
                 stack.enter_context(overridden(layer, "get_config", partial(stand_in, layer)))
-        config = dict(json.loads(model.to_json()))
-    config.pop("compile_config", None)  # the copy is compiled with the objects themselves
-    return config
+            if isinstance(layer, keras.Model):  # the copy is compiled with the objects themselves
+                stack.enter_context(overridden(layer, "get_compile_config", lambda: None))
+        return dict(json.loads(model.to_json()))
 
 
 def _serialized(keras: Any, layer: Any) -> Any:

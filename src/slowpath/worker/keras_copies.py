@@ -23,6 +23,7 @@ from .keras_library import (
     raw_variable,
     steps_taken,
     sublayers,
+    variables_of,
 )
 from .keras_optimizers import fresh_metric, fresh_optimizer
 from .keras_twins import can_twin
@@ -63,8 +64,7 @@ def _copy_vocabulary(old: Any, new: Any) -> None:
 
 
 def _copy_state(keras: Any, model: Any, copy: Any) -> None:
-    # Keras 2 lists a lookup table among the weights.
-    sources, targets = ([each for each in one.weights if hasattr(each, "assign")] for one in (model, copy))
+    sources, targets = variables_of(model), variables_of(copy)
     copy_values(sources, targets)
     for source, target in zip(sources, targets) if is_keras_3(keras) else ():
         target.trainable = source.trainable
@@ -107,7 +107,7 @@ def kept_global_policy(keras: Any) -> Iterator[None]:
 
 def _refuse_shared_weights(model: Any, copy: Any, example: Any) -> None:
     """Training the copy would change the original."""
-    theirs = {raw_variable(each).ref(): each for each in model.weights}
+    theirs = {raw_variable(each).ref(): each for each in variables_of(model)}
     used = tf.function(lambda: copy(example)).get_concrete_function().graph.variables
     for variable in used:
         if variable.ref() in theirs:

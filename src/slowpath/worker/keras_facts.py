@@ -21,6 +21,7 @@ from .keras_library import (
     raw_variable,
     steps_taken,
     sublayers,
+    variables_of,
 )
 from .keras_optimizers import follows_loss_scaling
 
@@ -51,7 +52,7 @@ def _describe_layer(layer: Any) -> dict[str, Any]:
         "policy": policy_of(layer),
         "config": config,
         "input_shape": input_shape_of(layer),
-        "weights": [] if sublayers(layer) else [list(each.shape) for each in layer.weights],
+        "weights": [] if sublayers(layer) else [list(each.shape) for each in variables_of(layer)],
         "meets_mask": _meets_mask(layer),
     }
 

@@ -82,6 +82,11 @@ def sublayers(layer: Any) -> list[Any]:
     return [each for each in inside if not is_metric(each)]
 
 
+def variables_of(layer: Any) -> list[Any]:
+    """Keras 2 lists a lookup table among the weights."""
+    return [each for each in layer.weights if hasattr(each, "assign")]
+
+
 def policy_of(layer: Any) -> str:
     return str((getattr(layer, "dtype_policy", None) or layer._dtype_policy).name)
 
