@@ -1,3 +1,5 @@
+import random
+
 import pytest
 from pytest import approx
 from support import logs
@@ -6,6 +8,8 @@ from support.logs import check_text, console, rules, switches
 import slowpath
 from slowpath.rules.console import SIGNS
 from slowpath.traces.text.messages import known_messages
+from slowpath.traces.text.progress_bars import BarReader
+from slowpath.traces.text.reader import read_text
 
 GPU = "Created device /device:GPU:0 with 900 MB memory:  -> device: 0, "
 GPU += "name: Some GPU, pci bus id: 0, compute capability: 8.6"
@@ -199,3 +203,25 @@ def test_nothing_to_convert_is_a_verdict_only_once_the_model_has_run(tmp_path):
     said = console("No allowlist ops found")
     assert switches(check_text(tmp_path, said)) == {"amp": "unknown"}
     assert switches(check_text(tmp_path, said + logs.fit_log())) == {"amp": "no"}
+
+
+@pytest.mark.parametrize("style", ["keras 2", "keras 3", "verbose 2", "predict"])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_long_log_reads_the_same_in_bulk_as_bar_by_bar(monkeypatch, style, restarts):
+    times = random.Random(0).choices(range(40, 60), k=1500)
+    bars = {
+        "keras 2": "Epoch {at}/9999\n9/9 [=====] - 1s {ms}ms/step - loss: 0.1\n",
+        "keras 3": "Epoch {at}/9999\r\n9/9 ━━━━━━ 1s {ms}ms/step - loss: 0.1\r\n",
+        "verbose 2": "Epoch {at}/9999\n9/9 - 1s - {ms}ms/step - loss: 0.1\n",
+        "predict": "1/1 ━━━━━━ 0s 7ms/step\r1/1 ━━━━━━ 0s {ms}ms/step\nnext\n",
+    }
+    lines = (bars[style].format(at=1 + (at % 700 if restarts else at), ms=ms) for at, ms in enumerate(times))
+    text = "".join(lines).encode()
+    chunks = [text[at : at + 25_000] for at in range(0, len(text), 25_000)]
+    taken, bulk = [], BarReader._took_in_bulk
+    monkeypatch.setattr(BarReader, "_took_in_bulk", lambda *given: taken.append(bulk(*given)) or taken[-1])
+    quick = read_text(chunks)
+    monkeypatch.setattr(BarReader, "_took_in_bulk", lambda *_: False)
+    assert any(taken)
+    assert quick == read_text(chunks)
+    assert sum(run.epochs for run in quick.runs) == len(times)

@@ -172,18 +172,20 @@ def _call_function(original: Any, arguments: Any, keywords: Any) -> Any:
     if here.in_function:
         return original(*arguments, **keywords)
     function, here.in_function = arguments[0], True
-    before, start = function.experimental_get_tracing_count(), now()
+    before = vars(function).get("_slowpath_traces") or function.experimental_get_tracing_count()
+    start = now()
     try:
         result = original(*arguments, **keywords)
     finally:
         here.in_function = False
-    seconds, is_traced = now() - start, function.experimental_get_tracing_count() > before
+    seconds = now() - start
+    traces = vars(function)["_slowpath_traces"] = function.experimental_get_tracing_count()
     record = vars(function).get("_slowpath_record") or _record_for(function)
     if record is None:
         return result
     seen, is_direct = record
     seen.calls += 1
-    if is_traced:
+    if traces > before:
         _note_trace(seen, function, script_arguments.in_words(function, arguments[1:], keywords), seconds)
     else:
         seen.steady_seconds += seconds
@@ -234,9 +236,11 @@ def _note_trace(seen: Traces, function: Any, words: dict[str, Any], seconds: flo
 
 
 def _next_batch(original: Any, arguments: Any, keywords: Any) -> Any:
-    if here.in_step and here.is_streaming and not sys.modules["tensorflow"].executing_eagerly():
-        return _next_in_graph(lambda: original(*arguments, **keywords))
-    if here.in_function or (here.fitting and not here.is_streaming):
+    if here.in_function:
+        is_traced = here.in_step and here.is_streaming and not sys.modules["tensorflow"].executing_eagerly()
+        fetch = functools.partial(original, *arguments, **keywords)
+        return _next_in_graph(fetch) if is_traced else fetch()
+    if here.fitting and not here.is_streaming:
         return original(*arguments, **keywords)
     start, batch = now(), original(*arguments, **keywords)
     end, state = now(), vars(arguments[0])

@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
+from slowpath.traces.text.cues import holds
+
 BLOCK_BYTES = 2**20
 LONGEST_LINE = 3000  # of a table: only a kernel's template arguments run on further
 WORD_END = 200
@@ -73,16 +75,20 @@ class Block:
         return b"\n".join(lines).decode(errors="replace")
 
     @cached_property
+    def _different_words(self) -> set[bytes]:
+        return set(b" ".join(self._different_lines).split())
+
+    @cached_property
     def words(self) -> str:
         """Each different word once, or its ends, which is short even where the lines all differ."""
-        words = set(b" ".join(self._different_lines).split())
-        ends = (word if len(word) < 2 * WORD_END else word[:WORD_END] + word[-WORD_END:] for word in words)
+        ends = (w if len(w) < 2 * WORD_END else w[:WORD_END] + w[-WORD_END:] for w in self._different_words)
         return b" ".join(ends).decode(errors="replace")
 
     def lines(self, cue: re.Pattern[str], wants_next: Callable[[], bool]) -> Iterator[tuple[int, str]]:
         """The lines that hold `cue`, and those after them for as long as `wants_next`, with their numbers."""
         text, position = self.text, 0
-        if not wants_next() and not cue.search(self.forms):
+        is_cut = max(map(len, self._different_words), default=0) >= 2 * WORD_END
+        if not wants_next() and not holds(self.forms, self.forms if is_cut else self.words, cue):
             return
         while True:
             if not wants_next():

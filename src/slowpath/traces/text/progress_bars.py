@@ -5,29 +5,14 @@ from __future__ import annotations
 import re
 
 from slowpath.results.logs import LoggedRun
+from slowpath.traces.text.bar_patterns import COUNT, LINE, repeated_bars, whole_epochs
 from slowpath.traces.text.blocks import Block
 from slowpath.traces.text.step_times import MOST_PASTED_BARS, Bar, BarSeries, Unfinished, whole
 from slowpath.traces.text.tables import MOST_RUNS
 
-COUNT = r"\d{1,9}(?:[,.]\d{3}){0,2}"
-DASH = r"[-\u2013\u2014]"
-PER_STEP = r"(\d{1,9}(?:[.,]\d{1,6})?[ ]?(?:[mµμu]?s))/(step|sample|batch)"
-CLOCK = rf"{COUNT}s|\d{{1,6}}(?::\d\d){{1,2}}"
-BAR = r"\[[=>.…]{3,200}\]|[^\s\d]{5,200}"
-# Every branch starts with a fixed character, which lets the search skip the metrics quickly.
-LINE = re.compile(
-    (
-        # With verbose=2, standalone Keras prints only the epoch's time, under its heading.
-        rf"Epoch +(\d{{1,9}})/(\d{{1,9}})(?:\s[^/E]{{0,80}}?- +({COUNT}s) +- +\w{{1,80}}:)?"
-        rf"|/({COUNT}|Unknown) +((?:{BAR}) +)?(?:{DASH} +)?(ETA: +)?({CLOCK})(?!\w)"
-        # With verbose=2, Keras 2 puts the step's time after the metrics, or leaves it out.
-        rf"(?: +(?:{DASH} +)?(?(5)|(?:[^\r\n/]{{0,999}}/epoch +{DASH} +)??){PER_STEP}"
-        rf"|( +{DASH} +\w{{1,80}}:))?"
-        r"|Train on (\d{1,12}) samples"
-    ).replace(" +", r"[ \t]+")
-)
 DONE = re.compile(rf"{COUNT}\Z")
 SAMPLED = 32  # of a long bar's updates, only one in this many is read, and the last
+EDGE = 4096  # characters
 CUES = ("/step", "/sample", "ETA:", "Epoch", "0/0")
 
 
@@ -47,8 +32,31 @@ class BarReader:
     def read(self, block: Block) -> None:
         if self.has_more or not any(cue in block.words for cue in CUES):
             return
+        text = block.text
+        # The ends of a long block are read bar by bar, which leaves the reader as it would have been.
+        mark = "\nEpoch" if "Epoch" in block.words else "\n"
+        start, end = text.find(mark, EDGE) + 1, text.rfind(mark, 0, max(0, len(text) - EDGE)) + 1
+        if not 0 < start < end:
+            start = end = 0
+        self._read_each(block, 0, start)
+        self._read_each(block, end if self._took_in_bulk(text[start:end]) else start, len(text))
+
+    def _took_in_bulk(self, text: str) -> bool:
+        if not (text and self._last) or self._is_in_epoch:
+            return False
+        series, bars = self._last[0], None
+        if series is self._training:
+            if found := whole_epochs(text, self._planned, series.total, self._epoch):
+                bars, self._epoch = found
+        elif not series.is_training and series.bars > MOST_PASTED_BARS:
+            bars = repeated_bars(text, series.total)
+        for bar, times in (bars or {}).items():
+            series.add(bar, self._epoch, times)
+        return bars is not None
+
+    def _read_each(self, block: Block, start: int, end: int) -> None:
         text, passed_over = block.text, None
-        for found in LINE.finditer(text):  # a long log has millions of these, so little is done for each
+        for found in LINE.finditer(text, start, end):  # there can be millions, so little is done for each
             epoch, planned, alone, total, _, eta, clock, per_step, unit, metric, samples = found.groups()
             if total and (eta or not text.endswith(total, 0, found.start())):
                 if (per_step or eta) and not (self._training and self._training.bars):
@@ -60,14 +68,7 @@ class BarReader:
             if passed_over:
                 self._add_unfinished(block, passed_over)
             self._updates, passed_over = 0, None
-            # The two commonest lines of a long log take a short cut: the next epoch, and its bar.
-            if planned == self._planned and not alone and (number := int(epoch)) > self._epoch:
-                self._epoch, self._is_in_epoch, self._last = number, True, None
-            elif per_step and self._is_in_epoch and (fit := self._training) and fit.total == total:
-                fit.add((clock, per_step), self._epoch)
-                fit.unit = "sample" if unit == "sample" else fit.unit
-                self._is_in_epoch, self._last = False, (fit, text, found.end())
-            elif epoch:
+            if epoch:
                 self._start_epoch(int(epoch), planned, block, found)
                 if alone and self._training:
                     self._training.total, self._training.unit = "1", "epoch"

@@ -56,12 +56,12 @@ class BarSeries:
     def steps(self) -> int | None:
         return whole(self.total) if self.total[:1].isdigit() else None
 
-    def add(self, bar: Bar, epoch: int) -> None:
+    def add(self, bar: Bar, epoch: int, times: int = 1) -> None:
         if not self.bars and epoch <= 1:  # an excerpt can start at a later epoch, which is steady
             self.first = bar
         elif len(self.steady) < MOST_DIFFERENT_BARS or bar in self.steady:
-            self.steady[bar] += 1
-        self.bars += 1
+            self.steady[bar] += times
+        self.bars += times
         self.last = bar
 
     def redraw(self, bar: Bar) -> None:
