@@ -12,7 +12,7 @@ from slowpath.measure.headroom import too_small
 from slowpath.results.measurements import Ceilings, OpTime, Profile
 
 
-def measured(path, call_ms, op_ms):
+def measured(path, call_ms, op_ms, device="cpu"):
     graph, x = read_model(path).graph(), noise(1, 4, 1, 32)
     profile = Profile(
         (OpTime("up", "TRANSPOSE_CONV", op_ms, op_ms / call_ms),), "profiler", Ceilings(100, 10)
@@ -20,6 +20,7 @@ def measured(path, call_ms, op_ms):
     return SimpleNamespace(
         steady=SimpleNamespace(ms=call_ms),
         profile=profile,
+        facts={"device": device},
         model=SimpleNamespace(runtime="tensorflow"),
         graph=graph,
         shapes=Shapes(assumed_batch=1),
@@ -32,3 +33,9 @@ def test_a_call_that_is_all_overhead_gets_a_size_that_would_do(tmp_path, batch, 
     path = upsampler(tmp_path / "m.tflite", (batch, 4, 1, 32))
     assert size in too_small(measured(path, call_ms=0.2, op_ms=0.01))
     assert too_small(measured(path, call_ms=20, op_ms=19)) is None
+
+
+def test_on_a_gpu_a_short_call_is_too_small_only_when_the_device_idles(tmp_path):
+    path = upsampler(tmp_path / "m.tflite", (1, 4, 1, 32))
+    assert "mostly idle" in too_small(measured(path, call_ms=0.2, op_ms=0.01, device="gpu"))
+    assert too_small(measured(path, call_ms=0.2, op_ms=0.15, device="gpu")) is None
