@@ -1,4 +1,4 @@
-"""Races two Keras files with Keras alone: python direct_keras.py train|call MODEL_A MODEL_B
+"""Races two Keras files with Keras alone: python direct_keras.py train|call BATCH MODEL_A MODEL_B
 
 Prints A's time over B's, and the relative error of B's outputs, or of its first step's loss.
 """
@@ -11,10 +11,10 @@ import keras
 import numpy as np
 
 
-def load(path):
+def load(path, batch):
     model, random = keras.models.load_model(path), np.random.RandomState(0)
-    x = random.randn(16, *model.inputs[0].shape[1:]).astype("float32")
-    y = random.randint(0, model.outputs[0].shape[-1], (16, *model.outputs[0].shape[1:-1]))
+    x = random.randn(batch, *model.inputs[0].shape[1:]).astype("float32")
+    y = random.randint(0, model.outputs[0].shape[-1], (batch, *model.outputs[0].shape[1:-1]))
     return (
         (lambda: model.train_on_batch(x, y)) if sys.argv[1] == "train" else lambda: model.predict_on_batch(x)
     )
@@ -26,7 +26,7 @@ def seconds(call):
     return time.perf_counter() - start
 
 
-calls = [load(path) for path in sys.argv[2:]]
+calls = [load(path, int(sys.argv[2])) for path in sys.argv[3:]]
 before, after = (np.asarray(call(), "float64") for call in calls)
 ratios, end = [], time.monotonic() + 8
 while time.monotonic() < end or len(ratios) < 5:

@@ -26,7 +26,8 @@ def fixes(scratch):
             folder / f"{name}_twin.keras",
         )
         report = slowpath("fix", model, "-o", fixed, *filter(None, [flag])).json
-        timing = [sys.executable, HERE / "direct_keras.py", "train" if flag else "call"]
+        batch = next(iter(report["environment"]["shapes"].values()))[0]  # the gain depends on it
+        timing = [sys.executable, HERE / "direct_keras.py", "train" if flag else "call", str(batch)]
         seen = watch(*timing, model, fixed).json
         row(
             f"`{name}`",
