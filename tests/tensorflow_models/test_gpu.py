@@ -16,8 +16,9 @@ from slowpath.graph.shapes import Shapes
 from slowpath.measure import tf32
 from slowpath.measure.bench import open_bench
 from slowpath.measure.runner import Call, Runner
-from slowpath.traces.gpu import attribute_launches, kernels_of
-from slowpath.traces.xplane import OpEvent, read_launches
+from slowpath.traces.capture import kernels_in
+from slowpath.traces.gpu import attribute_launches
+from slowpath.traces.xplane import OpEvent, launches_in, parse_xplane
 from slowpath.worker.tensorflow_gpu import Awaited, waiter
 from slowpath.workflows.on_the_gpu import by_numbers, together
 
@@ -84,7 +85,7 @@ def test_a_call_returns_after_the_wait():
     assert (bound(), order) == ({"x": 1}, ["wait", "call", "wait"])
 
 
-def test_kernels_are_charged_to_their_ops(small, tmp_path):
+def test_kernels_are_charged_to_their_ops(small):
     """A made-up capture, laid out as TensorFlow's CUPTI collector writes one."""
     space, hlo = message("XSpace")(), message("HloProto")()
     hlo.hlo_module.name = "step"
@@ -113,9 +114,9 @@ def test_kernels_are_charged_to_their_ops(small, tmp_path):
         event = stream.events.add(metadata_id=at, duration_ps=ms * 10**9)
         for key, value in stats.items():
             event.stats.add(metadata_id=number(key), ref_value=number(value))
-    (tmp_path / "gpu.pb").write_bytes(space.SerializeToString())
+    space = parse_xplane(space.SerializeToString())
 
-    launches = read_launches(tmp_path / "gpu.pb")
+    launches = launches_in(space)
     on_host = [OpEvent("PartitionedCall/Conv2D", "_FusedConv2D", 50), OpEvent("split", "StringSplit", 1)]
     rows = attribute_launches(read_model(small).graph(), launches, on_host, calls=2)
     assert {(row.type, row.ms, row.backend == "xla") for row in rows} == {
@@ -124,7 +125,7 @@ def test_kernels_are_charged_to_their_ops(small, tmp_path):
         ("GPU copy", 2, False),
         ("StringSplit", 0.5, False),
     }
-    assert kernels_of(launches).kernel_share("tensor-core") == 0.4
+    assert kernels_in(space).kernel_share("tensor-core") == 0.4
 
 
 @pytest.mark.skipif(bool(GPUS), reason="there is a GPU")

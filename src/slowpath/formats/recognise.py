@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from slowpath.formats.model import Model
-from slowpath.results.errors import SlowpathError
+from slowpath.results.errors import SlowpathError, reading_from
 from slowpath.results.options import PathLike
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -21,14 +21,8 @@ OTHER_FORMATS = {
 
 def read_model(given: PathLike) -> Model:
     path = Path(given)
-    try:
+    with reading_from(path):
         return _read_folder(path) if path.is_dir() else _read_file(path)
-    except FileNotFoundError:
-        raise SlowpathError(f"{path} does not exist.", "Check the path.") from None
-    except OSError as error:
-        raise SlowpathError(
-            f"{path} cannot be read: {error.strerror}.", "Check the path and its permissions."
-        ) from None
 
 
 def _read_folder(folder: Path) -> Model:

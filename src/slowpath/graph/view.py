@@ -127,6 +127,11 @@ class Graph:
     ops: list[Op]
     network: Network | None = None  # for a Keras model or a tf.function
 
+    @classmethod
+    def empty(cls) -> Graph:
+        """For evidence that comes without a model."""
+        return cls("", {}, {}, [])
+
     @cached_property
     def by_name(self) -> dict[str, Op]:
         return {op.name: op for op in self.ops}

@@ -30,15 +30,19 @@ def pair_tested_with(tensorflow: str) -> TestedPair | None:
     return None
 
 
-def cuda_needed_beyond(version: str | None, gpu: Gpu) -> str | None:
-    """The oldest CUDA that knows the GPU, if `version` is older. For a GPU past the table, a lower bound."""
-    if not version or not gpu.compute_capability:
-        return None
-    capability = release_of(gpu.compute_capability)
+def oldest_cuda_for(compute_capability: str) -> str | None:
+    """For a GPU past the table, a lower bound."""
+    capability = release_of(compute_capability)
     needs: list[str] = [
         cuda for each, cuda in TABLES["oldest_cuda"].items() if release_of(each) <= capability
     ]
-    return needs[-1] if needs and release_of(version) < release_of(needs[-1]) else None
+    return needs[-1] if needs else None
+
+
+def cuda_needed_beyond(version: str | None, gpu: Gpu) -> str | None:
+    """The oldest CUDA that knows the GPU, if `version` is older."""
+    needed = oldest_cuda_for(gpu.compute_capability) if gpu.compute_capability else None
+    return needed if version and needed and release_of(version) < release_of(needed) else None
 
 
 def mismatches(machine: Machine) -> Iterator[str]:

@@ -13,6 +13,7 @@ from slowpath.formats.tensorflow.proto_files import write_proto
 from slowpath.formats.tensorflow.registry import Registry
 from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Graph, Kind, Op, is_float
+from slowpath.hardware.devices import TENSOR_CORES_SINCE
 from slowpath.measure.bench import Bench
 from slowpath.results.prediction import MissingKernel, Target
 
@@ -77,7 +78,10 @@ class DryRun:
             return None  # XLA has kernels of its own, and some ops exist only for it
         if not self.lacks_kernel(op, device):
             would_narrow = (
-                op.is_heavy and dtype == "float32" and device == "gpu" and not target.is_older_than(7)
+                op.is_heavy
+                and dtype == "float32"
+                and device == "gpu"
+                and not target.is_older_than(TENSOR_CORES_SINCE)
             )
             is_blocked = would_narrow and self.lacks_kernel(op, device, "float16")
             return ("float16", device, "blocks-amp") if is_blocked else None

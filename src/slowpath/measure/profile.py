@@ -20,8 +20,9 @@ from slowpath.results.errors import CannotRun, Refusal, Rejected
 from slowpath.results.logs import LoggedRun
 from slowpath.results.measurements import Ceilings, OpTime, Profile
 from slowpath.traces import gpu, litert, tensorflow
+from slowpath.traces.capture import kernels_in
 from slowpath.traces.events import Spent
-from slowpath.traces.xplane import OpEvent, read_launches, read_xplane
+from slowpath.traces.xplane import OpEvent, launches_in, op_events, parse_xplane
 from slowpath.worker.protocol import save_arrays
 
 Method = Literal["profiler", "cut-out"]
@@ -124,17 +125,18 @@ def _trace_gpu(runner: Runner, graph: Graph, calls: int, call_ms: float) -> Trac
         trace = runner.trace(calls)
     except Rejected:
         return None
-    launches = read_launches(Path(trace["xplane"])) if "xplane" in trace else []
-    if not (kernels := gpu.kernels_of(launches)):
+    space = parse_xplane(Path(trace["xplane"]).read_bytes() if "xplane" in trace else b"")
+    if not (kernels := kernels_in(space)):
         return None
-    rows = gpu.attribute_launches(graph, launches, read_xplane(Path(trace["xplane"])), calls)
+    launches = launches_in(space)
+    rows = gpu.attribute_launches(graph, launches, op_events(space), calls)
     return Trace(rows, "profiler", call_ms, any(each.under_xla for each in launches), kernels)
 
 
 def _tensorflow_events(runner: Runner, calls: int) -> tuple[list[OpEvent], float | None]:
     trace = runner.trace(calls)
     if "xplane" in trace:
-        return read_xplane(Path(trace["xplane"])), trace["ms"]
+        return op_events(parse_xplane(Path(trace["xplane"]).read_bytes())), trace["ms"]
     return tensorflow.step_stats_events(trace["step_stats"]), None
 
 

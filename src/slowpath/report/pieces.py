@@ -19,6 +19,11 @@ def plain(content: str, style: str = "") -> Text:
     return Text(printable(content), style)
 
 
+def unbroken(content: str, style: str = "") -> Text:
+    """For a command or a line of code: a line break would spoil pasting it."""
+    return Text(printable(content), style, no_wrap=True, overflow="ignore")
+
+
 def indented(content: str | RenderableType) -> RenderableType:
     return Padding(plain(content) if isinstance(content, str) else content, (0, 0, 0, 2), expand=False)
 

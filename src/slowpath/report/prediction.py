@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from slowpath.report.pieces import indented, op_names, outputs_line, plain
+from slowpath.report.pieces import indented, op_names, outputs_line, plain, unbroken
 from slowpath.results.prediction import Amp
 from slowpath.results.report import Report
 
@@ -37,6 +37,4 @@ def _turn_on(amp: Amp) -> Iterator[RenderableType]:
     if amp.turn_on:
         yield plain("Turn amp on:")
     for where, line in amp.turn_on.items():
-        text = plain(f"  {where + ':':13}{line}")
-        text.no_wrap, text.overflow = True, "ignore"  # a line break would spoil pasting it
-        yield text
+        yield unbroken(f"  {where + ':':13}{line}")

@@ -15,7 +15,7 @@ from rich.text import Text
 from slowpath.report.comparison import comparison_sections
 from slowpath.report.logs import log_header, log_sections
 from slowpath.report.machine import machine_sections
-from slowpath.report.pieces import indented, op_names, outputs_line, plain
+from slowpath.report.pieces import indented, op_names, outputs_line, plain, unbroken
 from slowpath.report.prediction import prediction_sections
 from slowpath.report.script import script_section
 from slowpath.results.errors import Failure
@@ -164,9 +164,7 @@ def _finding(
     yield indented(finding.message)
     if report.command in DIAGNOSING and not is_note:
         if finding.fixable and report.environment.format != "log":
-            command = plain(_fix_line(finding, report, flags))
-            command.no_wrap, command.overflow = True, "ignore"  # a line break would spoil pasting it
-            yield command
+            yield unbroken(_fix_line(finding, report, flags))
         yield plain(f"  Fix the source:  slowpath explain {finding.rule}")
 
 
@@ -231,7 +229,4 @@ def _caveats(report: Report) -> Iterator[RenderableType]:
     if report.repro:
         yield plain(f"Wrote {Path(report.repro, 'report.md')}, to paste into a bug tracker.")
     for line in (line for caveat in report.caveats for line in caveat.splitlines()):
-        text = plain(line, "dim")
-        if line.startswith("  "):  # a command, which a line break would spoil
-            text.no_wrap, text.overflow = True, "ignore"
-        yield text
+        yield (unbroken if line.startswith("  ") else plain)(line, "dim")  # a command is indented

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -65,3 +67,16 @@ class Refusal(Exception):
 
 class CannotCopy(Refusal):
     """Keras cannot build a live model again. The argument is the cause."""
+
+
+@contextmanager
+def reading_from(title: object) -> Iterator[None]:
+    """Turns a missing or unreadable file into an error with the next step."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise SlowpathError(f"{title} does not exist.", "Check the path.") from None
+    except OSError as error:
+        raise SlowpathError(
+            f"{title} cannot be read: {error.strerror}.", "Check the path and its permissions."
+        ) from None

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from slowpath.hardware.cuda import cuda_needed_beyond
+from slowpath.hardware.cuda import oldest_cuda_for
 from slowpath.results.findings import Finding, Switch
 from slowpath.results.logs import Reading, exact_percent
-from slowpath.results.machine import Gpu
 from slowpath.results.measurements import Engaged
 from slowpath.results.wording import count
 from slowpath.rules import (
@@ -79,7 +78,7 @@ def _from_messages(reading: Reading) -> Iterator[tuple[str, str, bool]]:
     if half := reading.said("mixed-float16-no-gpu", "onednn-lacks-half"):
         yield half_precision_on_cpu.NAME, f"{half.meaning} Time the model in float32 too.", True
     if ptxas := reading.said("ptxas-lacks-gpu", "ptxas-too-old"):
-        needed = ptxas.values and cuda_needed_beyond("0", Gpu(name="", compute_capability=ptxas.values[0]))
+        needed = ptxas.values and oldest_cuda_for(ptxas.values[0])
         message = ptxas.meaning + (f" It takes the ptxas of CUDA {needed} or later." if needed else "")
         yield ptxas_too_old.NAME, f"{message} That alone does not explain slow steps.", False
     if not reading.said("gpu-created"):

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from slowpath.hardware.targets import AMP_VARIABLE
 from slowpath.results.findings import Finding
 from slowpath.results.machine import Machine
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
@@ -29,16 +30,15 @@ Unset it, and use the switch for the way that the model runs:
 The last two need a GPU of compute capability 7.0 or later. `slowpath check MODEL --target DEVICE` says which
 ops they would convert.
 """
-VARIABLE = "TF_ENABLE_AUTO_MIXED_PRECISION"
 
 
 def judge(machine: Machine) -> Diagnosis:
-    value = machine.variables.get(VARIABLE, "")
+    value = machine.variables.get(AMP_VARIABLE, "")
     if value.lower() in ("", "0", "false") or _is_nvidia_tensorflow_1(machine):
         return Diagnosis()
     where = f"TensorFlow {machine.tensorflow}" if machine.tensorflow else "stock TensorFlow"
     message = (
-        f"{VARIABLE}={value} does nothing in {where}: only NVIDIA's builds of TensorFlow 1 act on it.\n"
+        f"{AMP_VARIABLE}={value} does nothing in {where}: only NVIDIA's builds of TensorFlow 1 act on it.\n"
         'In TensorFlow 2, call tf.config.optimizer.set_experimental_options({"auto_mixed_precision": True}).'
     )
     return Diagnosis([Finding(NAME, "predicted", (), message, fixable=False)])

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from slowpath.hardware.devices import TF32_SINCE
 from slowpath.results.findings import Finding
 from slowpath.results.machine import Machine
 from slowpath.results.wording import release_of
@@ -26,7 +27,7 @@ float32's precision, have it call `tf.config.experimental.enable_tensor_float_32
 
 `slowpath check MODEL --target DEVICE` says whether TF32 could help at the model's shapes.
 """
-VARIABLE, FIRST_CAPABILITY = "NVIDIA_TF32_OVERRIDE", (8, 0)
+VARIABLE = "NVIDIA_TF32_OVERRIDE"
 
 
 def judge(machine: Machine) -> Diagnosis:
@@ -42,7 +43,7 @@ def judge(machine: Machine) -> Diagnosis:
 
 
 def _has_tf32_gpu(machine: Machine) -> bool:
-    return any(release_of(gpu.compute_capability or "") >= FIRST_CAPABILITY for gpu in machine.gpus)
+    return any(release_of(gpu.compute_capability or "") >= (TF32_SINCE, 0) for gpu in machine.gpus)
 
 
 def detect(evidence: Evidence) -> Diagnosis:

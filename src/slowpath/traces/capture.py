@@ -11,14 +11,13 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from slowpath.formats.tensorflow.protos import message
 from slowpath.graph.view import Graph
 from slowpath.results.errors import SlowpathError
 from slowpath.results.logs import Kernel, LoggedRun, Reading, TypeTime
 from slowpath.results.measurements import OpTime, Timing
 from slowpath.traces.kernels import classify, kernel_run
 from slowpath.traces.tensorflow import attribute_events
-from slowpath.traces.xplane import OpEvent, host_events, kernel_events, op_events
+from slowpath.traces.xplane import OpEvent, host_events, kernel_events, op_events, parse_xplane
 
 TOOL = "TensorFlow profiler"
 DEEPEST = 6  # TensorBoard's layout is logs/fit/RUN/train/plugins/profile/DATE
@@ -34,8 +33,9 @@ def captures_in(folder: Path) -> list[Path]:
 
 def read_capture(content: bytes, title: str, graph: Graph | None) -> Reading:
     try:
-        space = message("XSpace").FromString(content)
-        run = _on_gpu(space) or _on_cpu(space, graph or Graph("", {}, {}, []))
+        space = parse_xplane(content)
+        # Beside a GPU's kernels, the host's events time only the launches.
+        run = kernels_in(space) or _on_cpu(space, graph or Graph.empty())
     except DecodeError:
         raise SlowpathError(
             f"{title} is cut off, damaged or not a profiler capture.", "Copy it again, as a binary file."
@@ -48,8 +48,7 @@ def read_capture(content: bytes, title: str, graph: Graph | None) -> Reading:
     return Reading((TOOL,), (run,))
 
 
-def _on_gpu(space: Any) -> LoggedRun | None:
-    """The host's events then time only the launches, so they are left out."""
+def kernels_in(space: Any) -> LoggedRun | None:
     times = _grouped(kernel_events(space))
     if not (whole := sum(map(sum, times.values()))):
         return None

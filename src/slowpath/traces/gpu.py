@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from slowpath.graph.view import Graph
-from slowpath.results.logs import Kernel, LoggedRun
 from slowpath.traces.events import Spent
-from slowpath.traces.kernels import classify, kernel_run
+from slowpath.traces.kernels import classify
 from slowpath.traces.tensorflow import PLUMBING, attribute_events
 from slowpath.traces.xplane import Launch, OpEvent
-
-
-def kernels_of(launches: Sequence[Launch]) -> LoggedRun | None:
-    times = defaultdict(list)
-    for launch in launches:
-        times[launch.kernel].append(launch.ms)
-    if not (whole := sum(launch.ms for launch in launches)):
-        return None
-    kernels = [Kernel(name, *classify(name), sum(ms), sum(ms) / whole, len(ms)) for name, ms in times.items()]
-    return kernel_run("TensorFlow profiler", kernels)
 
 
 def attribute_launches(

@@ -15,7 +15,7 @@ from typing import BinaryIO
 from slowpath.formats.recognise import HDF5, OTHER_FORMATS, SAVED_MODEL_FILES
 from slowpath.formats.tensorflow.frozen import looks_like_graph_def
 from slowpath.graph.view import Graph
-from slowpath.results.errors import SlowpathError
+from slowpath.results.errors import SlowpathError, reading_from
 from slowpath.results.logs import Reading
 from slowpath.results.options import PathLike
 from slowpath.traces.capture import captures_in, read_capture
@@ -108,7 +108,7 @@ def read_log(given: PathLike, graph: GetGraph | None = None) -> Reading:
             f"{title} is a profiler's own recording, not its table.",
             f"Run `{command} {title} 2>&1 | slowpath check -`.",
         )
-    try:
+    with reading_from(title):
         if given == STDIN:
             reading = _read_stream(sys.stdin.buffer, title, graph) if sys.stdin else Reading(())
         elif path.is_dir():
@@ -116,12 +116,6 @@ def read_log(given: PathLike, graph: GetGraph | None = None) -> Reading:
         else:
             with path.open("rb") as file:
                 reading = _read_stream(file, title, graph)
-    except FileNotFoundError:
-        raise SlowpathError(f"{title} does not exist.", "Check the path.") from None
-    except OSError as error:
-        raise SlowpathError(
-            f"{title} cannot be read: {error.strerror}.", "Check the path and its permissions."
-        ) from None
     if not reading.kinds and reading.problems:
         raise SlowpathError(
             f"{title} has nothing that can be read for certain. {reading.problems[0]}",

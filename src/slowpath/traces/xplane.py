@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from slowpath.formats.tensorflow.protos import message
 from slowpath.traces.filter_gradients import nameless_convolution
 
-HOST = "/host:CPU"
+HOST, GPU = "/host:CPU", "/device:GPU"
+STREAM = "Stream #"  # a GPU's other lines repeat the same time by op and by step
 OP_EVENT = re.compile(r"([^\s:]+):(_*[A-Z]\w*)")
 HEAVY_INSTRUCTIONS = ("convolution", "dot")
 
@@ -36,16 +36,17 @@ class Launch:
     under_xla: bool
 
 
-def read_launches(path: Path) -> list[Launch]:
-    space = message("XSpace").FromString(path.read_bytes())
+def parse_xplane(content: bytes) -> Any:
+    return message("XSpace").FromString(content)
+
+
+def launches_in(space: Any) -> list[Launch]:
     # XLA names its kernels after their instructions, which is all that is left inside a CUDA graph.
     origins = {(module, name.replace(".", "_")): origin for (module, name), origin in _xla_origins(space)}
     launches = []
-    for plane in (each for each in space.planes if each.name.startswith("/device:GPU")):
+    for plane in (each for each in space.planes if each.name.startswith(GPU)):
         texts = {number: each.name for number, each in plane.stat_metadata.items()}
-        for event in (
-            each for line in plane.lines if line.name.startswith("Stream #") for each in line.events
-        ):
+        for event in (each for line in plane.lines if line.name.startswith(STREAM) for each in line.events):
             stats = {
                 texts.get(each.metadata_id): each.str_value or texts.get(each.ref_value, "")
                 for each in event.stats
@@ -61,10 +62,6 @@ def read_launches(path: Path) -> list[Launch]:
     return launches
 
 
-def read_xplane(path: Path) -> list[OpEvent]:
-    return op_events(message("XSpace").FromString(path.read_bytes()))
-
-
 def op_events(space: Any) -> list[OpEvent]:
     origins = dict(_xla_origins(space))
     planes = [plane for plane in space.planes if plane.name.startswith(HOST)]
@@ -77,8 +74,7 @@ def host_events(space: Any) -> Iterator[tuple[str, float]]:
 
 
 def kernel_events(space: Any) -> Iterator[tuple[str, float]]:
-    """Only a GPU's streams count: its other lines repeat the same time by op and by step."""
-    return _named_times(space, "/device:GPU", "Stream #")
+    return _named_times(space, GPU, STREAM)
 
 
 def _named_times(space: Any, plane_name: str, line_name: str) -> Iterator[tuple[str, float]]:

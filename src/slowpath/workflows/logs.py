@@ -38,7 +38,7 @@ def check_log(path: PathLike, options: Options) -> Report:
     reading = _read(path, options)
     report = _new_report("check", path, options)
     _describe(report, reading)
-    diagnose_reading(report, reading, rules, Graph("", {}, {}, []))
+    diagnose_reading(report, reading, rules, Graph.empty())
     _compare_within(report, reading)
     return report
 

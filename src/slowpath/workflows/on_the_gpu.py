@@ -38,7 +38,7 @@ def add_gpu_findings(report: Report, whole: Whole, rules: Iterable[Rule]) -> Non
         report.caveats.append(NO_KERNELS)
         return
     report.tensor_core_share = kernels.kernel_share("tensor-core")
-    evidence = Evidence(Graph("", {}, {}, []), "tensorflow", Shapes(), log=Reading((), (kernels,)))
+    evidence = Evidence(Graph.empty(), "tensorflow", Shapes(), log=Reading((), (kernels,)))
     for diagnosis in (rule.detect(evidence) for rule in rules if rule in KERNEL_RULES):
         report.findings += [replace(each, basis="measured") for each in diagnosis.findings]
         report.notes += [replace(each, basis="measured") for each in diagnosis.notes]

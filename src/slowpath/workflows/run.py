@@ -82,7 +82,7 @@ def run(
         interpreter,
     )
     for rule in rules:
-        diagnosis = rule.detect(Evidence(Graph("", {}, {}, []), "tensorflow", Shapes(), script=seen))
+        diagnosis = rule.detect(Evidence(Graph.empty(), "tensorflow", Shapes(), script=seen))
         report.findings += diagnosis.findings
         report.notes += diagnosis.notes
     report.findings.sort(key=lambda each: -(each.share or 0))

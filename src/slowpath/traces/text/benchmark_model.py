@@ -7,12 +7,11 @@ import re
 from slowpath.results.logs import LoggedRun
 from slowpath.traces.text import delegates
 from slowpath.traces.text.benchmark_run import BenchmarkRun
-from slowpath.traces.text.blocks import Block
 from slowpath.traces.text.call_times import overall_in, result_in, statistics_in
 from slowpath.traces.text.numbers import Unreadable
 from slowpath.traces.text.op_rows import BARE_ROW, OpColumns
 from slowpath.traces.text.op_tables import GraphTables
-from slowpath.traces.text.tables import MOST_RUNS, Problems
+from slowpath.traces.text.tables import MOST_RUNS, LineReader, Problems
 
 START = r"STARTING!|Graph: \[|Loaded model "
 THREADS = r"(?:Num threads|#threads used for CPU inference): \[(\d{1,4})\]"
@@ -39,9 +38,9 @@ CUE = re.compile("|".join([BARE_ROW.pattern, *(cue.replace(" ", r"\s+") for cue 
 PATIENCE = 20  # lines from other sources that may come between two rows
 
 
-class BenchmarkReader:
+class BenchmarkReader(LineReader):
     def __init__(self, problems: Problems) -> None:
-        self._problems = problems
+        super().__init__(CUE, problems)
         self._runs: list[BenchmarkRun] = []
         self._tables: GraphTables | None = None
         self._columns: OpColumns | None = None
@@ -50,22 +49,15 @@ class BenchmarkReader:
         self._is_reordered = False  # then a row without a header could have its cells in any order
         self._skips_timing = False
         self._idle = 0
-        self.has_more = False
-
-    def read(self, block: Block) -> None:
-        if self.has_more:
-            return
-        for number, line in block.lines(CUE, lambda: self._columns is not None):
-            try:
-                self._read_line(number, line)
-            except Unreadable as cause:
-                self._problems.add(number, cause)
-            if len(self._runs) > MOST_RUNS or (self._runs and len(self._runs[-1].graphs) > 40 * MOST_RUNS):
-                self.has_more = True
-                return
 
     def runs(self) -> list[LoggedRun]:
         return [logged for run in self._runs for logged in run.finish()]
+
+    def _is_in_table(self) -> bool:
+        return self._columns is not None
+
+    def _is_full(self) -> bool:
+        return len(self._runs) > MOST_RUNS or bool(self._runs and len(self._runs[-1].graphs) > 40 * MOST_RUNS)
 
     def _read_line(self, number: int, line: str) -> None:
         words = " ".join(line.split())

@@ -7,10 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from slowpath.results.logs import Kernel, LoggedRun
 from slowpath.traces.kernels import classify, kernel_run
-from slowpath.traces.text.blocks import Block
 from slowpath.traces.text.kernel_rows import NSYS_CUE, NVPROF_CUE, KernelColumns, KernelRow, unit_in
 from slowpath.traces.text.numbers import Unreadable
-from slowpath.traces.text.tables import MOST_ROWS, MOST_RUNS, Problems
+from slowpath.traces.text.tables import MOST_ROWS, MOST_RUNS, LineReader, Problems
 
 MARKERS = r"API\s+calls|NVTX\s+result|Profiling\s+result|GPU\s+activities|Kernel\s+Statistics"
 CUE = re.compile(
@@ -36,33 +35,26 @@ class _Table:
     share: float = 0.0
 
 
-class KernelTableReader:
+class KernelTableReader(LineReader):
     def __init__(self, problems: Problems) -> None:
-        self._problems = problems
+        super().__init__(CUE, problems)
         self._tables: list[_Table] = []
         self._columns: KernelColumns | None = None
         self._title_unit = "ns"
         self._aside = ""  # nvprof's sections of API calls and of ranges repeat its kernel table's header
         self._idle = 0
-        self.has_more = False
-
-    def read(self, block: Block) -> None:
-        if self.has_more:
-            return
-        for number, line in block.lines(CUE, lambda: self._columns is not None):
-            try:
-                self._read_line(number, line)
-            except Unreadable as cause:
-                self._problems.add(number, cause)
-            if len(self._tables) > MOST_RUNS:
-                self.has_more = True
-                return
 
     def runs(self) -> list[LoggedRun]:
         tables = [table for table in self._tables if table.kernels]
         return [
             replace(kernel_run(each.tool, each.kernels, each.line), remarks=each.remarks) for each in tables
         ]
+
+    def _is_in_table(self) -> bool:
+        return self._columns is not None
+
+    def _is_full(self) -> bool:
+        return len(self._tables) > MOST_RUNS
 
     def _read_line(self, number: int, line: str) -> None:
         self._note_markers(line)

@@ -7,9 +7,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from slowpath.results.logs import RuyProfile
-from slowpath.traces.text.blocks import Block
-from slowpath.traces.text.numbers import Unreadable, percentage
-from slowpath.traces.text.tables import MOST_RUNS, Problems
+from slowpath.traces.text.numbers import percentage
+from slowpath.traces.text.tables import MOST_RUNS, LineReader, Problems
 
 CUE = re.compile(r"Profile \(\d+ threads|Thread \w+ \(\d+ samples|%[ \t]+(?:Kernel|TrMul)\b")
 THREAD = re.compile(r"Thread \w{1,16} \((\d{1,12}) samples")
@@ -30,24 +29,20 @@ class _Thread:
         return bool(self.samples or self.kernels or self.paths)
 
 
-class RuyReader:
+class RuyReader(LineReader):
     def __init__(self, problems: Problems) -> None:
-        self._problems = problems
+        super().__init__(CUE, problems)
         self._profiles: list[tuple[int, _Thread]] = []  # each with its busiest thread so far
         self._thread: _Thread | None = None
 
-    def read(self, block: Block) -> None:
-        for number, line in block.lines(CUE, lambda: False):
-            words = " ".join(line.split())
-            if "Profile (" in words:
-                self._thread = None
-            elif found := THREAD.search(words):
-                self._start_thread(number, int(found[1]))
-            elif found := LABEL.search(words):
-                try:
-                    self._add(number, round(percentage(found[1]) * 10_000), found[2], found[3])
-                except Unreadable as cause:
-                    self._problems.add(number, cause)
+    def _read_line(self, number: int, line: str) -> None:
+        words = " ".join(line.split())
+        if "Profile (" in words:
+            self._thread = None
+        elif found := THREAD.search(words):
+            self._start_thread(number, int(found[1]))
+        elif found := LABEL.search(words):
+            self._add(number, round(percentage(found[1]) * 10_000), found[2], found[3])
 
     def _start_thread(self, number: int, samples: int) -> _Thread:
         thread = _Thread(samples)

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import csv
 import re
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
+
+from slowpath.traces.text.blocks import Block
+from slowpath.traces.text.numbers import Unreadable
 
 MOST_ROWS, MOST_RUNS, MOST_PROBLEMS = 20_000, 50, 5
 PREFIXES = (
@@ -69,3 +73,32 @@ class Problems:
 
     def sentences(self) -> tuple[str, ...]:
         return (*self._first, *([f"So were {self._more} more."] if self._more else []))
+
+
+class LineReader(ABC):
+    """Sees the lines that hold `cue`, and every line while a table is open, until it is full."""
+
+    def __init__(self, cue: re.Pattern[str], problems: Problems) -> None:
+        self._cue, self._problems = cue, problems
+        self.has_more = False
+
+    def read(self, block: Block) -> None:
+        if self.has_more:
+            return
+        for number, line in block.lines(self._cue, self._is_in_table):
+            try:
+                self._read_line(number, line)
+            except Unreadable as cause:
+                self._problems.add(number, cause)
+            if self._is_full():
+                self.has_more = True
+                return
+
+    @abstractmethod
+    def _read_line(self, number: int, line: str) -> None: ...
+
+    def _is_in_table(self) -> bool:
+        return False
+
+    def _is_full(self) -> bool:
+        return False
