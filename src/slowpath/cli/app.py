@@ -70,6 +70,7 @@ def check(
     repro: flag.Repro = None,
     force: flag.Force = False,
     json: flag.Json = False,
+    html: flag.Html = None,
     exit_zero: flag.ExitZero = False,
     verbose: flag.Verbose = False,
 ) -> None:
@@ -103,6 +104,7 @@ def fix(
     trust: flag.Trust = False,
     force: flag.Force = False,
     json: flag.Json = False,
+    html: flag.Html = None,
     exit_zero: flag.ExitZero = False,
     verbose: flag.Verbose = False,
 ) -> None:
@@ -133,6 +135,7 @@ def cast(
     trust: flag.Trust = False,
     force: flag.Force = False,
     json: flag.Json = False,
+    html: flag.Html = None,
     exit_zero: flag.ExitZero = False,
     verbose: flag.Verbose = False,
 ) -> None:
@@ -178,6 +181,7 @@ def compare(
     repro: flag.Repro = None,
     force: flag.Force = False,
     json: flag.Json = False,
+    html: flag.Html = None,
     exit_zero: flag.ExitZero = False,
     verbose: flag.Verbose = False,
 ) -> None:
@@ -198,6 +202,7 @@ def run(
     budget: flag.Budget = None,
     runs: flag.Runs = None,
     json: flag.Json = False,
+    html: flag.Html = None,
     exit_zero: flag.ExitZero = False,
     verbose: flag.Verbose = False,
 ) -> None:
@@ -211,6 +216,7 @@ def env(
     python: flag.Python = None,
     ignore: flag.Ignore = None,
     json: flag.Json = False,
+    html: flag.Html = None,
     exit_zero: flag.ExitZero = False,
     verbose: flag.Verbose = False,
 ) -> None:

@@ -33,6 +33,7 @@ Tolerance = Annotated[
 ]
 Trust = Annotated[bool, Option("--trust", help="Run a model that writes files or calls Python.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object a line, and nothing else.")]
+Html = Annotated[str | None, Option(metavar="FILE", help="Also write the report as one HTML page.")]
 ExitZero = Annotated[bool, Option("--exit-zero", help="Exit with 0 where bad news would give 1.")]
 Verbose = Annotated[bool, Option("-v", "--verbose", help="Show the runtime's own output.")]
 Train = Annotated[bool, Option("--train", help="Measure a Keras model's training step, in place of a call.")]

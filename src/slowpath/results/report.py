@@ -14,6 +14,7 @@ from slowpath.results.machine import Machine
 from slowpath.results.measurements import Ceilings, OpTime, Outputs, Speedup, Timing
 from slowpath.results.prediction import Prediction
 from slowpath.results.script import ScriptRun
+from slowpath.results.tuning import Tuning
 
 SCHEMA = 1
 
@@ -77,6 +78,7 @@ class Report:
     prediction: Prediction | None = None
     log: Reading | None = None
     tensor_core_share: float | None = None
+    tuning: Tuning | None = None
 
     @property
     def exit_code(self) -> int:

@@ -53,7 +53,7 @@ class Traced(TensorFlowModel):
     def source(self, spare_path: Path) -> dict[str, Any]:
         raise Refusal(ONLY_LAYERS)
 
-    def _write_edited(self, path: Path, edit: Edit) -> None:
+    def write_edited(self, path: Path, edit: Edit) -> None:
         raise Refusal(ONLY_LAYERS)
 
     def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:

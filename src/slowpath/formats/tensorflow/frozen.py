@@ -112,7 +112,7 @@ class FrozenGraph(TensorFlowModel):
             "signatures": self._described_entries(),
         }
 
-    def _write_edited(self, path: Path, edit: Edit) -> None:
+    def write_edited(self, path: Path, edit: Edit) -> None:
         graph_def = read_proto("GraphDef", self.path, self._as_text)
         edit(graph_def, None)
         write_proto(graph_def, path, self._as_text)

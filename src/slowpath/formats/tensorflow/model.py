@@ -104,12 +104,12 @@ class TensorFlowModel(Model):
         return raw_call(self.node_of(op), self._op_defs.get(op.type))
 
     def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
-        protected = self._nodes_named_outside()
-        self._write_edited(path, lambda graph_def, _: editor.replace_nodes(graph_def, lowerings, protected))
+        protected = self.nodes_named_outside()
+        self.write_edited(path, lambda graph_def, _: editor.replace_nodes(graph_def, lowerings, protected))
         return None
 
     def write_without_xla(self, functions: Collection[str], path: Path) -> None:
-        self._write_edited(path, lambda graph_def, objects: leave_xla(graph_def, objects, functions))
+        self.write_edited(path, lambda graph_def, objects: leave_xla(graph_def, objects, functions))
 
     def signature_function(self, graph: Graph) -> str | None:
         """The one function that a TF2 signature calls. A TF1 graph has none."""
@@ -117,32 +117,32 @@ class TensorFlowModel(Model):
         return str(nodes[0].attr["f"].func.name) if len(nodes) == 1 and nodes[0].op in reader.CALLS else None
 
     def write_with_xla(self, function: str, path: Path) -> None:
-        self._write_edited(path, lambda graph_def, _: enter_xla(graph_def, [function]))
+        self.write_edited(path, lambda graph_def, _: enter_xla(graph_def, [function]))
 
     def write_narrowed(self, ops: Sequence[Op], dtype: str, path: Path) -> None:
-        protected = self._nodes_named_outside()
-        self._write_edited(path, lambda graph_def, _: narrow_nodes(graph_def, ops, dtype, protected))
+        protected = self.nodes_named_outside()
+        self.write_edited(path, lambda graph_def, _: narrow_nodes(graph_def, ops, dtype, protected))
 
     def write_overflow_probe(self, ops: Sequence[Op], path: Path) -> None:
         """The model with `ops` in float16, made to fail at the first of them that meets an infinity."""
 
         def edit(graph_def: Any, objects: Any) -> None:
             leave_xla(graph_def, objects, self._scopes.keys() - {""})  # XLA drops the checks
-            watch_for_overflow(graph_def, ops, self._nodes_named_outside())
+            watch_for_overflow(graph_def, ops, self.nodes_named_outside())
 
-        self._write_edited(path, edit)
+        self.write_edited(path, edit)
 
     def write_with_tf32_rounding(self, ops: Sequence[Op], path: Path) -> None:
-        self._write_edited(path, lambda graph_def, _: round_operands_to_tf32(graph_def, ops))
+        self.write_edited(path, lambda graph_def, _: round_operands_to_tf32(graph_def, ops))
 
-    def _nodes_named_outside(self) -> set[str]:
+    def nodes_named_outside(self) -> set[str]:
         ports = [
             port for each in self.entries.values() for port in (*each.inputs.values(), *each.outputs.values())
         ]
         return {node_name(port.edge) for port in ports}
 
     @abstractmethod
-    def _write_edited(self, path: Path, edit: Edit) -> None: ...
+    def write_edited(self, path: Path, edit: Edit) -> None: ...
 
     @abstractmethod
     def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:

@@ -73,14 +73,14 @@ class SavedModel(TensorFlowModel):
             "signatures": self._described_entries(),
         }
 
-    def _write_edited(self, path: Path, edit: Edit) -> None:
+    def write_edited(self, path: Path, edit: Edit) -> None:
         proto = self._read_proto()
         meta_graph = proto.meta_graphs[self._index]
         edit(meta_graph.graph_def, meta_graph.object_graph_def)
         self._link_files(path, skip=[FINGERPRINT])
         write_proto(proto, path / self._proto_path.name, self._as_text)
 
-    def _nodes_named_outside(self) -> set[str]:
+    def nodes_named_outside(self) -> set[str]:
         meta_graph = self._meta_graph
         edges = [info.name for side in ("inputs", "outputs") for info in _signature_infos(meta_graph, side)]
         edges += [edge for each in meta_graph.collection_def.values() for edge in each.node_list.value]

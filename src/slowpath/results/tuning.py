@@ -1,0 +1,49 @@
+"""What `tune` raced, and how to run the winner."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from slowpath.results.measurements import Outputs, Speedup
+
+Status = Literal["winner", "finalist", "dropped", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """What has to be set for a candidate to run as it was timed. None is the runtime's own choice."""
+
+    threads: int | None = None
+    onednn: bool | None = None
+    xnnpack: bool | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row of the ranking. `speedup` and `outputs` are against the original.
+
+    A `dropped` entry ran and lost, a `failed` one could not be made, run or verified, and a `skipped` one
+    was not tried. `reason` says why.
+    """
+
+    name: str
+    runtime: str
+    status: Status
+    reason: str = ""
+    rewrites: tuple[str, ...] = ()
+    settings: RunSettings = field(default_factory=RunSettings)
+    ms: float | None = None
+    speedup: Speedup | None = None
+    outputs: Outputs | None = None
+    size_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`ranking` has the winner first. `files` are what was written, and `loader` is the text of load.py."""
+
+    ranking: tuple[Entry, ...]
+    files: tuple[str, ...]
+    loader: str
