@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.text import Text
 
 import slowpath
+from slowpath.cli.page import Page
 from slowpath.report.terminal import print_failure, print_report
 from slowpath.results.errors import Failure, SlowpathError
 from slowpath.results.report import Report
@@ -40,6 +41,15 @@ def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:
     arguments = {name: value for name, value in flags.items() if value is not None}
     as_json, exit_zero = arguments.pop("json", False), arguments.pop("exit_zero", False)
     out, err, worst = Console(highlight=False), Console(stderr=True, highlight=False), 0
+    html, reports = arguments.pop("html", None), []
+    try:
+        page = Page(html, paths, arguments) if html else None
+    except SlowpathError as error:
+        failure = Failure(error.message, error.next_step)
+        for path in paths if as_json else ():
+            print(json.dumps(Report(verb, path, error=failure).to_dict()))
+        print_failure(failure, err)
+        return 2
     for number, path in enumerate(paths):
         with _progress(err, at_once=verb != "run") as progress:
             report = _call(verb, path, {**arguments, "progress": progress})
@@ -53,6 +63,13 @@ def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:
             print_report(report, out, _repeated(arguments))
         if report.error:
             print_failure(report.error, err)
+        reports.append(report)
+    try:
+        if page:
+            page.write(reports)
+    except SlowpathError as error:
+        print_failure(Failure(error.message, error.next_step), err)
+        return 2
     return worst
 
 

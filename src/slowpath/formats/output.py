@@ -51,10 +51,13 @@ class Destination:
                 self._refuse_if_taken()
                 self._swap_in(Path(staging, "new"), Path(staging, "old"))
         except OSError as error:
-            raise SlowpathError(
-                f"{self.name} could not be written: {error.strerror or error}.",
-                "Free some space, or give another path.",
-            ) from None
+            raise self.failure(error) from None
+
+    def failure(self, error: OSError) -> SlowpathError:
+        return SlowpathError(
+            f"{self.name} could not be written: {error.strerror or error}.",
+            "Free some space, or give another path.",
+        )
 
     def _is_users_folder(self, is_folder: bool) -> bool:
         """People give a folder meaning 'put it in there', and --force must not then empty it."""
