@@ -8,8 +8,8 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from slowpath.results.measurements import Outputs
-from slowpath.results.wording import listed, printable
+from slowpath.results.measurements import Outputs, Speedup
+from slowpath.results.wording import listed, milliseconds, printable
 
 LONGEST_NAME = 40
 
@@ -39,3 +39,8 @@ def op_names(ops: Iterable[str], most: int = 2) -> str:
 def outputs_line(outputs: Outputs) -> Text:
     style = {"equal": "bold green", "unproven": "bold yellow", "different": "bold red"}[outputs.verdict]
     return plain("Outputs:  ") + plain(outputs.verdict, style) + plain(f": {outputs.reason}")
+
+
+def speed_line(speedup: Speedup) -> Text:
+    times = f"{milliseconds(speedup.before_ms)} ms before, {milliseconds(speedup.after_ms)} ms after"
+    return plain("Speed:    ") + plain(str(speedup), "bold") + plain(f": {times}")

@@ -15,9 +15,10 @@ from rich.text import Text
 from slowpath.report.comparison import comparison_sections
 from slowpath.report.logs import log_header, log_sections
 from slowpath.report.machine import machine_sections
-from slowpath.report.pieces import indented, op_names, outputs_line, plain, unbroken
+from slowpath.report.pieces import indented, op_names, outputs_line, plain, speed_line, unbroken
 from slowpath.report.prediction import prediction_sections
 from slowpath.report.script import script_section
+from slowpath.report.tuning import tuning_sections
 from slowpath.results.errors import Failure
 from slowpath.results.findings import Finding
 from slowpath.results.measurements import OpTime
@@ -42,6 +43,7 @@ def print_report(report: Report, console: Console, flags: Sequence[str] = ()) ->
         *prediction_sections(report),
         *_diagnosis(report, flags),
         _outcome(report),
+        *tuning_sections(report),
         _caveats(report),
     ]
     parts: list[RenderableType] = []
@@ -197,9 +199,8 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
             yield indented(rewrite.reason)
     if report.command == "fix" and report.rewrites:
         yield Text()
-    if speedup := report.speedup:
-        times = f"{milliseconds(speedup.before_ms)} ms before, {milliseconds(speedup.after_ms)} ms after"
-        yield plain("Speed:    ") + plain(str(speedup), "bold") + plain(f": {times}")
+    if report.speedup:
+        yield speed_line(report.speedup)
     if outputs := report.outputs:
         yield outputs_line(outputs)
         if outputs.verdict == "unproven":

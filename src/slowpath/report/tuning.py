@@ -1,0 +1,84 @@
+"""The part of a terminal report that is `tune`'s own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from slowpath.report.pieces import indented, outputs_line, plain, speed_line, unbroken
+from slowpath.results.report import Report
+from slowpath.results.tuning import Entry, Tuning
+from slowpath.results.wording import listed, milliseconds
+
+FIGURES = {"ms": 6, "speed-up": 8, "error": 7, "size": 7}  # each column's title and width
+STATUS_WIDTH = len("finalist")
+STYLES = {"winner": "bold green", "failed": "yellow", "skipped": "dim"}
+
+
+def tuning_sections(report: Report) -> Iterator[Iterator[RenderableType]]:
+    if tuning := report.tuning:
+        yield _ranking(tuning)
+        yield _result(report, tuning)
+
+
+def figures(entry: Entry) -> tuple[str, str, str, str]:
+    """Time, speed-up, error and size, with a dash for what was not measured."""
+    error = entry.outputs.error if entry.outputs else None
+    return (
+        "-" if entry.ms is None else milliseconds(entry.ms),
+        "-" if entry.speedup is None else f"{entry.speedup.ratio:.2f}x",
+        "-" if error is None else f"{error:.1e}" if error else "0",
+        "-" if entry.size_bytes is None else _size(entry.size_bytes),
+    )
+
+
+def _size(size: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} GB"
+
+
+def _ranking(tuning: Tuning) -> Iterator[RenderableType]:
+    if tuning.ranking:
+        yield _row(plain(""), tuple(FIGURES), plain("candidate"), "dim")
+    for entry in tuning.ranking:
+        style = STYLES.get(entry.status, "")
+        name = plain(entry.name, "bold" if entry.status == "winner" else "")
+        yield _row(plain(entry.status, style), figures(entry), name)
+        if entry.reason:
+            yield Padding(plain(entry.reason, "dim"), (0, 0, 0, 4), expand=False)
+
+
+def _row(status: Text, cells: tuple[str, ...], name: Text, style: str = "") -> RenderableType:
+    """A table of its own, so that a reason can take the whole line below it."""
+    table = Table.grid(padding=(0, 1))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    status.align("left", STATUS_WIDTH)
+    numbers = "".join(f" {cell:>{width}}" for cell, width in zip(cells, FIGURES.values(), strict=True))
+    table.add_row(status + plain(numbers + " "), name, style=style)
+    return indented(table)
+
+
+def _result(report: Report, tuning: Tuning) -> Iterator[RenderableType]:
+    if kept := [rewrite.name for rewrite in report.rewrites if rewrite.kept]:
+        yield plain(f"Rewrites: {listed(kept, most=len(kept))}")
+    if report.speedup:
+        yield speed_line(report.speedup)
+    if report.outputs:
+        yield outputs_line(report.outputs)
+    if report.output is None:
+        yield plain("Nothing was written.")
+        return
+    files = f": {listed(tuning.files, most=len(tuning.files))}" if tuning.files else ""
+    yield plain(f"Wrote {report.output}{files}")
+    if tuning.loader:
+        yield Text()
+        yield plain("Load it with:")
+        yield from (unbroken(f"  {line}".rstrip()) for line in tuning.loader.splitlines())
