@@ -16,6 +16,7 @@ from rich.text import Text
 
 import slowpath
 from slowpath.cli.page import Page
+from slowpath.cli.summary import each_model, print_summary
 from slowpath.report.terminal import print_failure, print_report
 from slowpath.results.errors import Failure, SlowpathError
 from slowpath.results.report import Report
@@ -40,37 +41,52 @@ def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:
     """Run a verb on each path in turn. Returns the highest exit code."""
     arguments = {name: value for name, value in flags.items() if value is not None}
     as_json, exit_zero = arguments.pop("json", False), arguments.pop("exit_zero", False)
-    out, err, worst = Console(highlight=False), Console(stderr=True, highlight=False), 0
-    html, reports = arguments.pop("html", None), []
-    try:
-        page = Page(html, paths, arguments) if html else None
-    except SlowpathError as error:
-        failure = Failure(error.message, error.next_step)
-        for path in paths if as_json else ():
-            print(json.dumps(Report(verb, path, error=failure).to_dict()))
-        print_failure(failure, err)
-        return 2
-    for number, path in enumerate(paths):
-        with _progress(err, at_once=verb != "run") as progress:
-            report = _call(verb, path, {**arguments, "progress": progress})
-        is_excused = exit_zero and report.exit_code == 1 and not (report.script and report.script.status)
-        worst = max(worst, 0 if is_excused else report.exit_code)
+    html, out, err = (
+        arguments.pop("html", None),
+        Console(highlight=False),
+        Console(stderr=True, highlight=False),
+    )
+    takes_folders = verb == "check" and not (arguments.get("repro") or arguments.get("trace"))
+    inputs = [each for path in paths for each in each_model(path)] if takes_folders else paths
+
+    def show(report: Report, is_first: bool = True) -> Report:
         if as_json:
             print(json.dumps(report.to_dict(), allow_nan=False), flush=True)
         elif report.environment.format or report.machine:
-            if number:
+            if not is_first:
                 out.print()
             print_report(report, out, _repeated(arguments))
-        if report.error:
-            print_failure(report.error, err)
-        reports.append(report)
+        if report.error:  # among many, a message that names no file could be about any of them
+            named = len(inputs) == 1 or report.input in report.error.message
+            message = report.error.message if named else f"{report.input}: {report.error.message}"
+            print_failure(Failure(message, report.error.next_step), err)
+        return report
+
+    try:
+        page = Page(html, inputs, arguments) if html else None
+    except SlowpathError as error:
+        for path in inputs if as_json else inputs[:1]:
+            show(Report(verb, path, error=Failure(error.message, error.next_step)))
+        return 2
+    reports: list[Report] = []
+    for path in inputs:
+        with _progress(err, at_once=verb != "run") as progress:
+            report = _call(verb, path, {**arguments, "progress": progress})
+        reports.append(show(report, is_first=not reports))
+    if len(inputs) > len(paths):
+        print_summary(reports, err if as_json else out)
     try:
         if page:
             page.write(reports)
     except SlowpathError as error:
         print_failure(Failure(error.message, error.next_step), err)
         return 2
-    return worst
+    return max(_exit_code(report, exit_zero) for report in reports)
+
+
+def _exit_code(report: Report, exit_zero: bool) -> int:
+    is_excused = exit_zero and report.exit_code == 1 and not (report.script and report.script.status)
+    return 0 if is_excused else report.exit_code
 
 
 def _call(verb: str, path: str, arguments: dict[str, Any]) -> Report:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import importlib
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from slowpath.formats.output import ANOTHER_PATH, Destination
+from slowpath.formats.recognise import SAVED_MODEL_FILES
+from slowpath.processes.scratch import scratch_folder
 from slowpath.results.errors import SlowpathError, reading_from
 from slowpath.results.report import Report
 
@@ -26,12 +27,13 @@ class Page:
             if flags.get(name) and Path(flags[name]).resolve().is_relative_to(Path(path).resolve()):
                 raise SlowpathError(f"--html and --{name} would both write {path}.", ANOTHER_PATH)
         sources = [Path(each) for each in given if each and os.path.exists(each)]
+        sources += [each.parent for each in sources if each.name.lower() in SAVED_MODEL_FILES]
         self._destination = Destination(path, sources, flags.get("force") or _is_page(path), is_folder=False)
 
     def write(self, reports: Sequence[Report]) -> None:
         try:
-            with tempfile.TemporaryDirectory(prefix="slowpath-") as scratch:
-                draft = Path(scratch, "page.html")
+            with scratch_folder() as scratch:
+                draft = scratch / "page.html"
                 importlib.import_module("slowpath.report.html").write_page(reports, draft)
                 self._destination.publish(draft)
         except OSError as error:

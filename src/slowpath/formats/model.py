@@ -38,9 +38,11 @@ class Model(ABC):
     saved_by: str | None = None
     keras: int | None = None  # the major version of Keras that loads it
     host: Worker | None = None  # for a live model, the one worker that can run it
+    remarks: tuple[str, ...] = ()  # how it was found or called, where that was not plain
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.stored_in = path  # what no output may replace: the archive, for a model that came out of one
         self._graphs: dict[str, Graph] = {}
 
     @property
@@ -51,7 +53,7 @@ class Model(ABC):
         names = self.signatures
         if not names:
             raise SlowpathError(
-                f"{self.path} has no signature, so nothing says how to call it.",
+                f"{self.path} has no signature and no function that takes plain tensors, so nothing says how to call it.",
                 "Save it again with tf.saved_model.save(model, path, signatures=...).",
             )
         if signature is None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from slowpath.formats.archives import packing_of
+from slowpath.processes.scratch import locked_folder
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import PathLike
 
@@ -22,7 +23,9 @@ class Destination:
     def __init__(self, path: PathLike, sources: Sequence[Path], force: bool, is_folder: bool) -> None:
         self.name, self._force = os.fspath(path), force
         self._path = Path(os.path.abspath(path))
-        target, *originals = (Path(os.path.realpath(each)) for each in (path, *sources))
+        self._packing = packing_of(self.name)
+        links = [item for each in sources if each.is_dir() for item in _links_in(each)]
+        target, *originals = (Path(os.path.realpath(each)) for each in (path, *sources, *links))
         if any(target.is_relative_to(each) or each.is_relative_to(target) for each in originals):
             raise SlowpathError(
                 f"Writing {path} would change the input, which slowpath never does.", ANOTHER_PATH
@@ -31,7 +34,7 @@ class Destination:
             raise SlowpathError(f"Writing {path} would replace your working or home folder.", ANOTHER_PATH)
         if target.exists() and not (target.is_file() or target.is_dir()):
             raise SlowpathError(f"{path} is neither a file nor a folder.", ANOTHER_PATH)
-        if self._is_users_folder(is_folder):
+        if self._is_users_folder(is_folder and not self._packing):
             raise SlowpathError(
                 f"{path} names a folder that the output would replace.",
                 "Give the output's own path, such as one inside it.",
@@ -46,10 +49,13 @@ class Destination:
     def publish(self, finished: Path) -> None:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".slowpath-", dir=self._path.parent) as staging:
-                copy_contents(finished, Path(staging, "new"))
+            with locked_folder(self._path.parent, ".slowpath-") as staging:
+                new = staging / "new"
+                copy_contents(finished, new)
+                if self._packing:
+                    new = _packed(new, f"model{finished.suffix}", self._packing)
                 self._refuse_if_taken()
-                self._swap_in(Path(staging, "new"), Path(staging, "old"))
+                self._swap_in(new, staging / "old")
         except OSError as error:
             raise self.failure(error) from None
 
@@ -85,14 +91,37 @@ class Destination:
             )
 
 
-def copy_contents(source: Path, target: Path) -> None:
+def _links_in(model: Path) -> list[Path]:
+    """A download cache keeps a model's files elsewhere, and links to them."""
+    return [item for item in [*model.glob("*"), *model.glob("*/*")] if item.is_symlink()]
+
+
+def _packed(model: Path, name: str, packing: str) -> Path:
+    """A folder's contents lie at the top of the archive, as hubs have them. A file is called `name`."""
+    folder = model
+    if model.is_file():
+        folder = model.with_name("contents")
+        folder.mkdir()
+        model.rename(folder / name)
+    archive = Path(shutil.make_archive(str(model), packing, folder))
+    _flush(archive)
+    return archive
+
+
+def copy_contents(source: Path, target: Path, within: tuple[Path, ...] = ()) -> None:
     """Follows links, and leaves modes behind: a read-only input must not give a read-only output."""
     if source.is_dir():
         target.mkdir()
+        within += (source.resolve(),)
         for item in source.iterdir():
-            if item.exists():
-                copy_contents(item, target / item.name)
+            is_loop = any(each.is_relative_to(os.path.realpath(item)) for each in within)
+            if (item.is_dir() or item.is_file()) and not is_loop:
+                copy_contents(item, target / item.name, within)
     else:
         shutil.copyfile(source, target)
-        with target.open("rb+") as file:
-            os.fsync(file.fileno())
+        _flush(target)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())

@@ -2,51 +2,107 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
+from slowpath.formats.archives import GZIP, ZIP
 from slowpath.formats.model import Model
+from slowpath.results import limits
 from slowpath.results.errors import SlowpathError, reading_from
 from slowpath.results.options import PathLike
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 GIVE_A_MODEL = "Give a .tflite, .keras or .h5 file, a SavedModel folder or a frozen GraphDef."
-HDF5, ZIP = b"\x89HDF", b"PK\x03\x04"
+HDF5, HEAD_BYTES = b"\x89HDF", 4096
 OTHER_FORMATS = {
     ZIP: ("a zip archive", "Unpack it, and give the model inside."),
-    b"\x1f\x8b": ("a gzip archive", "Unpack it, and give the model inside."),
+    GZIP: ("a gzip archive", "Unpack it, and give the model inside."),
     b"version https://git-lfs": ("a Git LFS pointer", "Run `git lfs pull` to fetch the model itself."),
 }
 
 
+@dataclass(frozen=True)
+class Located(os.PathLike[str]):
+    """Reads as the path that was given. `model` is what was found there, or was taken out of `stored_in`."""
+
+    given: str
+    model: Path
+    stored_in: Path
+
+    def __fspath__(self) -> str:
+        return self.given
+
+    @property
+    def remark(self) -> str:
+        if self.model == self.stored_in:
+            return f"The folder's one model, {self.model}, was used."
+        return f"The model was taken out of {self.stored_in}; an output holds that model alone."
+
+
 def read_model(given: PathLike) -> Model:
-    path = Path(given)
-    with reading_from(path):
-        return _read_folder(path) if path.is_dir() else _read_file(path)
+    path = given.model if isinstance(given, Located) else Path(given)
+    try:
+        with reading_from(path):
+            model = _read_folder(path) if path.is_dir() else _read_file(path)
+    except RecursionError:
+        limits.NESTING.check(limits.NESTING.most + 1, path)
+        raise
+    if isinstance(given, Located):
+        model.remarks += (given.remark,)
+        model.stored_in = model.path if given.model == given.stored_in else given.stored_in
+    return model
+
+
+def head_of(path: Path) -> bytes:
+    """Empty for all but a file that can be read: opening a pipe would wait for ever."""
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with path.open("rb") as file:
+                return file.read(HEAD_BYTES)
+    return b""
+
+
+def is_litert(head: bytes) -> bool:
+    return head[4:8] == b"TFL3"
+
+
+def saved_model_in(folder: Path) -> Path | None:
+    """Its saved_model.pb, or that of its highest version, which is the one that TF Serving takes."""
+    versions = [item for item in folder.iterdir() if item.name.isdecimal() and os.path.isdir(item)]
+    for candidate in [folder, *sorted(versions, key=lambda each: -int(each.name))]:
+        names = {name.lower(): name for name in sorted(os.listdir(candidate))}
+        for name in SAVED_MODEL_FILES:
+            if name in names and (candidate / names[name]).is_file():
+                return candidate / names[name]
+    return None
 
 
 def _read_folder(folder: Path) -> Model:
     from slowpath.formats.tensorflow.saved_model import SavedModel
 
-    versions = sorted(
-        (item for item in folder.iterdir() if item.name.isdecimal()), key=lambda v: -int(v.name)
-    )
-    for candidate in [folder, *versions]:  # TF Serving takes the highest version too
-        for name in SAVED_MODEL_FILES:
-            if (candidate / name).is_file():
-                _first_bytes(candidate / name)
-                return SavedModel(candidate / name)
-    raise SlowpathError(f"{folder} is a folder with no saved_model.pb in it.", GIVE_A_MODEL)
+    proto_path = saved_model_in(folder)
+    if proto_path is None:
+        raise SlowpathError(
+            f"{folder} is a folder with no saved_model.pb or other model in it.", GIVE_A_MODEL
+        )
+    _refuse_other_formats(proto_path, _first_bytes(proto_path))
+    shards = filter(Path.is_file, proto_path.parent.glob("variables/*"))
+    limits.MODEL_SIZE.check(sum(shard.stat().st_size for shard in shards), proto_path.parent)
+    return SavedModel(proto_path)
 
 
 def _read_file(path: Path) -> Model:
     head = _first_bytes(path)
-    if head[4:8] == b"TFL3":
+    if is_litert(head):
         from slowpath.formats.litert.model import LiteRTModel
 
         return LiteRTModel(path)
-    if path.name in SAVED_MODEL_FILES:
+    if path.name.lower() in SAVED_MODEL_FILES:
         return _read_folder(path.parent)
+    if path.resolve().name in SAVED_MODEL_FILES:
+        return _read_folder(path.resolve().parent)
     if head.startswith((HDF5, ZIP)):
         from slowpath.formats.keras.archive import KerasArchive, is_keras_archive
         from slowpath.formats.keras.hdf5 import KerasHdf5
@@ -55,9 +111,7 @@ def _read_file(path: Path) -> Model:
             return KerasHdf5(path)
         if is_keras_archive(path):
             return KerasArchive(path)
-    for magic, (what, next_step) in OTHER_FORMATS.items():
-        if head.startswith(magic):
-            raise SlowpathError(f"{path} is {what}, not a model that slowpath reads.", next_step)
+    _refuse_other_formats(path, head)
 
     from slowpath.formats.tensorflow.frozen import FrozenGraph, looks_like_graph_def
 
@@ -66,12 +120,18 @@ def _read_file(path: Path) -> Model:
     raise SlowpathError(f"{path} is not a model that slowpath reads.", GIVE_A_MODEL)
 
 
+def _refuse_other_formats(path: Path, head: bytes) -> None:
+    for magic, (what, next_step) in OTHER_FORMATS.items():
+        if head.startswith(magic):
+            raise SlowpathError(f"{path} is {what}, not a model that slowpath reads.", next_step)
+
+
 def _first_bytes(path: Path) -> bytes:
-    os.stat(path)
-    if not path.is_file():  # opening a pipe would wait for ever
+    limits.MODEL_SIZE.check(os.stat(path).st_size, path)
+    if not path.is_file():
         raise SlowpathError(f"{path} is not a regular file.", GIVE_A_MODEL)
     with path.open("rb") as file:
-        head = file.read(4096)
+        head = file.read(HEAD_BYTES)
     if not head:
         raise SlowpathError(f"{path} is empty.", "Export or download the model again.")
     return head

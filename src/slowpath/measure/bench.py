@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from typing import Any
 
 from slowpath.formats.model import Model
 from slowpath.processes.interpreters import choose_interpreter
+from slowpath.processes.scratch import scratch_folder
 from slowpath.processes.worker import Settings, Worker
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import Options, PathLike
@@ -52,8 +52,8 @@ def open_bench(
         verbose=options.verbose,
         keras=keras,
     )
-    with tempfile.TemporaryDirectory(prefix="slowpath-", ignore_cleanup_errors=True) as scratch:
-        shared = _Shared(Path(scratch), time.monotonic() + options.budget, host)
+    with scratch_folder() as scratch:
+        shared = _Shared(scratch, time.monotonic() + options.budget, host)
         try:
             yield Bench(options, settings, shared)
         finally:

@@ -17,12 +17,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+from slowpath.processes.scratch import no_room
 from slowpath.results.errors import Rejected, SlowpathError, WorkerDied
 from slowpath.worker import main, protocol
 
 START_UP_SECONDS = 45.0
 PACKAGE_NAMES = {"tensorflow": "tensorflow", "litert": "ai-edge-litert"}
 OUT_OF_MEMORY = re.compile(r"MemoryError|ResourceExhaustedError|bad_alloc|[Oo]ut of memory")
+DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|File too large")
 USE_LESS_MEMORY = "Give a smaller --shape, or free some memory."
 
 
@@ -144,6 +146,10 @@ class Worker:
             raise self._death(doing)
         if "error" not in reply:
             return reply["result"]
+        if full := DISK_FULL.search(
+            reply["error"]
+        ):  # no fault of the model's, so it must not count against it
+            raise no_room(full.group())
         if OUT_OF_MEMORY.search(f"{reply['kind']} {reply['error']}"):
             self.close()
             raise WorkerDied(f"The worker ran out of memory while {doing}.", USE_LESS_MEMORY)

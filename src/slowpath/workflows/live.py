@@ -5,15 +5,16 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from slowpath.formats.locate import located
 from slowpath.formats.model import Model
 from slowpath.graph.shapes import DEFAULT_BATCH
+from slowpath.processes.scratch import scratch_folder
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import Options, PathLike
 
@@ -35,7 +36,16 @@ def is_live(thing: Any) -> bool:
 
 @contextmanager
 def taken_in(things: Sequence[Any], x: Any, y: Any, options: Options) -> Iterator[tuple[list[Any], Options]]:
-    """Paths pass through. On leaving, the caller's models and process are as they were."""
+    """Archives are unpacked. On leaving, they are gone, and the caller's models and process are as before."""
+    with ExitStack() as stack:
+        found = [stack.enter_context(located(thing)) if is_path(thing) else thing for thing in things]
+        yield stack.enter_context(_with_live_models(found, x, y, options))
+
+
+@contextmanager
+def _with_live_models(
+    things: Sequence[Any], x: Any, y: Any, options: Options
+) -> Iterator[tuple[list[Any], Options]]:
     for thing in things:
         if not is_path(thing) and not is_live(thing):
             raise SlowpathError(
@@ -63,9 +73,9 @@ def taken_in(things: Sequence[Any], x: Any, y: Any, options: Options) -> Iterato
         if getattr(options, name) not in (None, wanted):
             raise SlowpathError(f"`{name}` does not apply to a live model.", FIXED_AT_START)
     guest = importlib.import_module("slowpath.worker.guest")
-    with guest.as_a_guest(), tempfile.TemporaryDirectory(prefix="slowpath-") as scratch:
+    with guest.as_a_guest(), scratch_folder() as scratch:
         models: list[Model | PathLike] = [
-            thing if is_path(thing) else _hold(host, str(number), thing, x, y, options, Path(scratch))
+            thing if is_path(thing) else _hold(host, str(number), thing, x, y, options, scratch)
             for number, thing in enumerate(things)
         ]
         has_labels = bool(getattr(models[0], "has_labels", False))

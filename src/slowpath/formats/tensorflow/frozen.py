@@ -18,7 +18,8 @@ from slowpath.formats.tensorflow.scope import is_control, node_name
 from slowpath.graph.view import Shape
 from slowpath.results.errors import SlowpathError
 
-NODE_FIELD_TAG = b"\x0a"
+# A first node: its length, then its name and its op.
+BINARY_START = re.compile(rb"\n[\x80-\xff]{0,4}.\n[\x80-\xff]?.[\w./>-]+\x12[\x01-\x7f][A-Z_]\w", re.DOTALL)
 TEXT_START = re.compile(r"\s*(#[^\n]*\n\s*)*(node|library|versions)\s*:?\s*[{<]")
 NEVER_OUTPUTS = {
     "Const",
@@ -35,8 +36,11 @@ EMPTY_SHAPE_IS_SCALAR_SINCE = 22
 
 
 def looks_like_graph_def(path: Path, head: bytes) -> bool:
-    named_so = path.suffix.lower() in (".pb", ".pbtxt")
-    return named_so or _is_text(head) or (head.startswith(NODE_FIELD_TAG) and b"Placeholder" in head)
+    return path.suffix.lower() in (".pb", ".pbtxt") or starts_as_graph_def(head)
+
+
+def starts_as_graph_def(head: bytes) -> bool:
+    return _is_text(head) or bool(BINARY_START.match(head))
 
 
 def _is_text(head: bytes) -> bool:
