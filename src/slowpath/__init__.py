@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from slowpath.workflows.env import env
     from slowpath.workflows.fix import fix
     from slowpath.workflows.run import run
+    from slowpath.workflows.tune import tune
 
-__all__ = ["Options", "Report", "SlowpathError", "cast", "check", "compare", "env", "fix", "run"]
+__all__ = ["Options", "Report", "SlowpathError", "cast", "check", "compare", "env", "fix", "run", "tune"]
 
 # Imported on first use, so that `slowpath --help` does not wait for NumPy.
 _HOMES = {
@@ -29,6 +30,7 @@ _HOMES = {
     "env": "workflows.env",
     "fix": "workflows.fix",
     "run": "workflows.run",
+    "tune": "workflows.tune",
 }
 
 

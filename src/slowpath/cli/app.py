@@ -189,6 +189,46 @@ def compare(
     _run("compare", locals())
 
 
+@app.command()
+def tune(
+    model: flag.Model,
+    output: Annotated[
+        str, typer.Option("-o", "--output", metavar="DIR", help="For the winner, its settings and a loader.")
+    ],
+    runtime: Annotated[
+        str | None,
+        typer.Option(metavar="tensorflow|litert", help="Allow only this one; tensorflow suits TF Serving."),
+    ] = None,
+    python: flag.Python = None,
+    device: flag.Device = None,
+    threads: Annotated[int | None, typer.Option(metavar="N", help="Default: race several.")] = None,
+    signature: flag.Signature = None,
+    shape: flag.Shape = None,
+    inputs: flag.Inputs = None,
+    custom_objects: flag.CustomObjects = None,
+    ignore: flag.Ignore = None,
+    allow: flag.Allow = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="How long to race. Default: 100.")
+    ] = None,
+    runs: flag.Runs = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(
+            metavar="X", help="Relative L2 error allowed. With --inputs, quantized models race too."
+        ),
+    ] = None,
+    trust: flag.Trust = False,
+    force: flag.Force = False,
+    json: flag.Json = False,
+    html: flag.Html = None,
+    exit_zero: flag.ExitZero = False,
+    verbose: flag.Verbose = False,
+) -> None:
+    """Race rewrites, settings and runtimes, and write the fastest."""
+    _run("tune", locals())
+
+
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
     script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python script. Options go before it.")],

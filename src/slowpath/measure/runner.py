@@ -46,7 +46,7 @@ class Runner:
         self.bench, self.model = bench, opened(bench, model)
         self._is_shared = shared is not None or bench.host is not None
         self.worker = shared or bench.take_worker()
-        self._source = {**self.model.source(bench.new_path("runnable")), "xla": bench.settings.xla}
+        self.source = {**self.model.source(bench.new_path("runnable")), "xla": bench.settings.xla}
         self._inputs = self._slot = str(bench.new_path("inputs.npz"))
         self._exact: Runner | None = None
         self.load()
@@ -56,7 +56,7 @@ class Runner:
         self._is_fresh = True
         try:
             self.loader: str = self.worker.ask(
-                "load", "loading the model", slot=self._slot, source=self._source
+                "load", "loading the model", slot=self._slot, source=self.source
             )
         except Rejected as error:
             raise CannotLoad(error.message, error.next_step, error.cause) from None

@@ -27,7 +27,7 @@ def describe() -> dict[str, Any]:
         "tensorflow_package": ", ".join(sorted(packages)) or None,
         "tensorflow_gpus": len(tf.config.experimental.list_physical_devices("GPU")),
         "is_cuda_build": bool(tf.test.is_built_with_cuda()),
-        "onednn": _uses_onednn(),
+        "onednn": uses_onednn(),
         "site_packages": SITE_PACKAGES,
     }
 
@@ -51,7 +51,7 @@ def cuda_libraries() -> dict[str, str | None]:
     }
 
 
-def _uses_onednn() -> bool | None:
+def uses_onednn() -> bool | None:
     for module in ("util._pywrap_util_port", "_pywrap_util_port", "pywrap_tensorflow"):
         with contextlib.suppress(ImportError, AttributeError):
             return bool(importlib.import_module("tensorflow.python." + module).IsMklEnabled())

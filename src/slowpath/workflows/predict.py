@@ -22,10 +22,10 @@ from slowpath.results.prediction import Prediction, Target
 from slowpath.results.report import Report
 from slowpath.results.wording import count
 from slowpath.rewrites.mixed_precision import can_narrow
+from slowpath.workflows.conversion import exported
 from slowpath.workflows.forecast import describe_stack, forecast, forecast_litert, forecast_outline
 from slowpath.workflows.job import Job
 from slowpath.workflows.on_the_cpu import outputs_of, run_original
-from slowpath.workflows.switches import exported
 
 PREDICTED_SWITCHES = ("amp", "tf32")
 LARGEST_OP_BYTES = 2**29  # comparing keeps several copies of each output, some in float64

@@ -19,7 +19,6 @@ from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import Graph, Op
 from slowpath.measure.bench import Bench
-from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole
 from slowpath.results.errors import Refusal, SlowpathError
 from slowpath.results.measurements import Engaged, engaged_by_share
@@ -29,6 +28,7 @@ from slowpath.rewrites.leave_xla import leave_xla
 from slowpath.rewrites.mixed_policy import to_mixed_policy
 from slowpath.rewrites.rewrite import ModelRewrite
 from slowpath.rules.half_precision_on_cpu import half_ops
+from slowpath.workflows.conversion import to_litert
 from slowpath.workflows.live import FIXED_AT_START
 from slowpath.workflows.on_the_gpu import amp_engaged, tf32_engaged
 
@@ -92,25 +92,7 @@ def _gpu_setting(name: str, bench: Bench, model: Model, graph: Graph) -> tuple[S
 def _converted(bench: Bench, model: Model, graph: Graph, quantize: bool = False) -> Setup:
     if bench.options.train:
         raise SlowpathError("A converted model has no training step.", "Leave out --train, or the labels.")
-
-    def convert() -> Model:
-        bench.say("Converting to LiteRT")
-        saved = exported(bench, model) if graph.network else model
-        signature = saved.graph(None if graph.network else graph.signature).signature
-        path, source = bench.new_path("converted.tflite"), saved.source(bench.new_path("runnable"))
-        request = {"source": source, "signature": signature, "target": str(path), "quantize": quantize}
-        bench.spare_worker().task("convert", "converting the model to LiteRT", **request)
-        return read_model(path)
-
-    return Setup(bench.for_runtime("litert"), convert)
-
-
-def exported(bench: Bench, model: Model) -> Model:
-    folder = bench.new_path("exported")
-    runner = Runner(bench, model, shared=bench.spare_worker())
-    runner.export(folder)
-    runner.close()
-    return read_model(folder)
+    return Setup(bench.for_runtime("litert"), partial(to_litert, bench, model, graph.signature, quantize))
 
 
 def _litert(bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:

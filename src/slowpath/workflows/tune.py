@@ -1,0 +1,168 @@
+"""`tune`: race rewrites, settings and runtimes, and write the fastest that gives the same outputs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from slowpath.formats.model import Model
+from slowpath.formats.output import Destination
+from slowpath.measure.bench import Bench
+from slowpath.measure.subject import Whole, open_subject
+from slowpath.measure.timing import full_effort
+from slowpath.results.errors import CannotRun, SlowpathError
+from slowpath.results.options import Options, PathLike
+from slowpath.results.report import Report
+from slowpath.results.tuning import Entry, Tuning
+from slowpath.results.wording import listed
+from slowpath.workflows.job import SERVING_CAVEAT, Job
+from slowpath.workflows.live import is_path, taken_in
+from slowpath.workflows.shipping import note_batch_1, note_unverified_signatures
+from slowpath.workflows.tuning import converting, settings
+from slowpath.workflows.tuning.candidate import Candidate
+from slowpath.workflows.tuning.final import find_winner
+from slowpath.workflows.tuning.folder import destination_for, write_folder
+from slowpath.workflows.tuning.race import OUT_OF_TIME, Race
+from slowpath.workflows.tuning.rewriting import streamlined, with_the_rules
+
+DEFAULT_BUDGET = 100.0
+RUNTIMES = ("tensorflow", "litert")
+ONE_STEP = 0.25  # of the budget: what each measurement sizes its effort by
+PLACES = {"winner": 0, "finalist": 1, "dropped": 2, "failed": 3, "skipped": 4}
+
+
+def tune(model: PathLike, output: PathLike, *, runtime: str | None = None, **options: Any) -> Report:
+    """Write the fastest verified way to run a model to the folder `output`, with its settings and a loader.
+
+    `runtime` is "tensorflow" or "litert", to allow only that one. The ranking is the report's `tuning`.
+    `options` are the fields of `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
+    """
+    given = Options(**{"budget": DEFAULT_BUDGET, **options})
+    _refuse_what_it_cannot_do(model, runtime, given)
+    with taken_in([model], None, None, given) as ([subject], settled):
+        job = Job("tune", subject, settled)
+        if runtime == "tensorflow" and job.model.runtime == "litert":
+            raise SlowpathError(
+                "A .tflite file cannot be turned back into a SavedModel.",
+                "Leave out --runtime, or give the model that it was converted from.",
+            )
+        destination = destination_for(job, output)
+        with job.bench() as whole_bench:
+            bench = replace(whole_bench, options=replace(settled, budget=settled.budget * ONE_STEP))
+            _tune(job, bench, runtime, destination)
+        return job.report
+
+
+def _refuse_what_it_cannot_do(model: Any, runtime: str | None, options: Options) -> None:
+    if not is_path(model):
+        raise SlowpathError(
+            "`tune` races files in processes of their own.", "Save the model, and give its path."
+        )
+    if runtime not in (None, *RUNTIMES):
+        raise SlowpathError(f"There is no runtime called {runtime!r}.", "Use tensorflow or litert.")
+    if options.train or options.target:
+        raise SlowpathError("`tune` times calls on this machine.", "For `train` or `target`, use `fix`.")
+
+
+def _tune(job: Job, bench: Bench, runtime: str | None, destination: Destination) -> None:
+    def may_win(model: Model) -> bool:
+        return runtime is None or (model.runtime == runtime and not model.keras)
+
+    bench.start_spares(2)
+    original = open_subject(bench, job.model, job.graph, job.request)
+    job.describe(original)
+    if not isinstance(original, Whole):
+        raise CannotRun(
+            f"The model cannot run here, so there is nothing to race: {original.cause}.",
+            "`slowpath fix` can rewrite its heavy ops without running it.",
+        )
+    job.report.time = original.timing
+    race = Race(job, original, job.options.budget, may_win)
+    _run_the_heats(race, runtime)
+    effort = full_effort(original.runner)
+    winner = find_winner(race, replace(effort, seconds=2 * effort.seconds))
+    if winner is None:
+        job.report.tuning = Tuning(_ranking(race), (), "")
+        reason = next((each.reason for each in _ranking(race) if each.status == "failed"), "")
+        raise CannotRun(f"No candidate for --runtime {runtime} held up. {reason}", "Leave out --runtime.")
+    _ship(race, winner, destination)
+
+
+def _run_the_heats(race: Race, runtime: str | None) -> None:
+    """LiteRT goes before TensorFlow's settings: its workers start at once, and its times rule many out."""
+    base = race.original
+    if base.model.keras:
+        base = with_the_rules(race, base)
+        base = converting.as_saved_model(race, base) or base
+    if base.model.runtime == "litert":
+        _race_in_litert(race, base)
+        return
+    if runtime != "tensorflow" and (converted := converting.as_litert(race, base)):
+        _race_in_litert(race, converted)
+    if runtime != "litert":
+        if not base.model.keras:
+            base = _revived(race, base)
+            streamlined(race, with_the_rules(race, base))
+        race.drop_the_losers()
+        settings.cross_tensorflow(race)
+
+
+def _revived(race: Race, base: Candidate) -> Candidate:
+    if not base.whole.runner.worker.alive:
+        base.whole.runner.restart()
+    return base
+
+
+def _race_in_litert(race: Race, base: Candidate) -> None:
+    best = streamlined(race, with_the_rules(race, base))
+    options = race.job.options
+    if options.tolerance is not None and options.inputs is not None:
+        best = max([best, *converting.as_quantized(race, best)], key=lambda each: each.ratio)
+    elif options.tolerance is not None:
+        race.job.caveat("Quantized candidates need real data as well as --tolerance: add --inputs.")
+    settings.cross_litert(race, best)
+
+
+def _ranking(race: Race) -> tuple[Entry, ...]:
+    ms = race.original.whole.steady.ms
+    entries = [*(each.entry(ms) for each in race.candidates), *race.others]
+    return tuple(sorted(entries, key=lambda each: (PLACES[each.status], each.ms is None, each.ms)))
+
+
+def _ship(race: Race, winner: Candidate, destination: Destination) -> None:
+    job, report, original = race.job, race.job.report, race.original.whole
+    winner.status, winner.reason = "winner", ""
+    report.speedup, report.outputs, report.rewrites = (
+        winner.speedup,
+        winner.outputs,
+        [*winner.recipe.outcomes],
+    )
+    _add_caveats(race, winner)
+    is_rewritten = winner.model.path != job.model.path and winner.model.format == job.model.format
+    if is_rewritten and not job.model.renew_fingerprint(winner.model.path, original.bench.any_worker):
+        job.caveat("fingerprint.pb was left out: it named the original, and this TensorFlow cannot renew it.")
+    original.bench.say("Writing the result")
+    ranking, folder = _ranking(race), original.bench.new_path("tuned")
+    loader = write_folder(job, winner, ranking[0].settings, folder)
+    destination.publish(folder)
+    report.output = destination.name
+    report.tuning = Tuning(ranking, tuple(sorted(item.name for item in folder.iterdir())), loader)
+
+
+def _add_caveats(race: Race, winner: Candidate) -> None:
+    job, original = race.job, race.original.whole
+    if any(each.reason == OUT_OF_TIME for each in race.others):
+        job.caveat("Some candidates were not tried; a larger --budget lets them in.")
+    if winner is race.original:
+        job.caveat("Nothing was shown to be faster, so the model is an unchanged copy.")
+        return
+    if winner.is_compiled and not winner.model.keras:
+        job.caveat(SERVING_CAVEAT)
+    if not winner.recipe.is_converted:
+        note_unverified_signatures(job, original.reference)
+    elif others := [name for name in job.model.signatures if name != job.graph.signature]:
+        job.caveat(
+            f"The result has only signature {job.graph.signature}, not {listed(others)}. "
+            "--runtime tensorflow keeps them all."
+        )
+    note_batch_1(job, original, winner.whole)

@@ -1,0 +1,60 @@
+"""Candidates in another format: a Keras model as a SavedModel, TensorFlow as LiteRT, float as quantized."""
+
+from __future__ import annotations
+
+from slowpath.formats.litert import quantized
+from slowpath.formats.litert.model import LiteRTModel
+from slowpath.formats.model import Model
+from slowpath.rewrites.float32 import to_float32
+from slowpath.rewrites.leave_xla import leave_xla
+from slowpath.rules.half_precision_on_cpu import half_ops
+from slowpath.worker.protocol import save_arrays
+from slowpath.workflows.conversion import exported, to_litert
+from slowpath.workflows.tuning.candidate import Candidate
+from slowpath.workflows.tuning.race import Race
+
+
+def as_saved_model(race: Race, source: Candidate) -> Candidate | None:
+    bench = source.recipe.bench
+    return race.enter(source.recipe.converted("savedmodel", bench), lambda: exported(bench, source.model))
+
+
+def as_litert(race: Race, source: Candidate) -> Candidate | None:
+    """LiteRT has neither XLA nor 16-bit kernels, so the model leaves both first."""
+    bench, graph, recipe = source.recipe.bench, source.whole.graph, source.recipe
+    rewrites = [leave_xla(graph.compiled_ops)] if graph.compiled_ops else []
+    if half_ops(graph):
+        rewrites.append(to_float32())
+        recipe = recipe.then(rewrites[-1].name, rewrites[-1].tolerance)
+
+    def convert() -> Model:
+        model = source.model
+        for rewrite in rewrites:
+            model = rewrite.apply(model, bench)
+        return to_litert(bench, model, graph.signature)
+
+    on_litert = bench.for_runtime("litert").variant(device=None, keras=None, onednn=None)
+    return race.enter(recipe.converted("litert", on_litert), convert)
+
+
+def as_quantized(race: Race, source: Candidate) -> list[Candidate]:
+    model, bench, signature = source.model, source.recipe.bench, source.whole.graph.signature
+    assert isinstance(model, LiteRTModel)
+
+    def int8_weights() -> Model:
+        return quantized.with_int8_weights(model, bench.new_path("int8-weights.tflite"))
+
+    def int8() -> Model:
+        paths = [str(bench.new_path("calibration.npz")) for _ in source.whole.workload.given]
+        for path, feeds in zip(paths, source.whole.workload.given, strict=True):
+            save_arrays(path, feeds)
+        bare = bench.new_path("calibrated.tflite")
+        request = {"source": model.source(bare), "signature": signature, "inputs": paths, "target": str(bare)}
+        bench.spare_worker().job("litert_quantizer", "quantize", "quantizing the model", **request)
+        return quantized.with_attachments(bare, model, bench.new_path("int8.tflite"))
+
+    entered = (
+        race.enter(source.recipe.then(name), make)
+        for name, make in (("int8-weights", int8_weights), ("int8", int8))
+    )
+    return [each for each in entered if each]

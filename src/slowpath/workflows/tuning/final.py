@@ -1,0 +1,77 @@
+"""The final, in new processes, and a last run of the winner alone against the original.
+
+The best of many noisy times is too good, so no figure that chose the winner is reported for it.
+"""
+
+from __future__ import annotations
+
+from slowpath.measure.bench import start_spares_for
+from slowpath.measure.statistics import SAME_WITHIN
+from slowpath.measure.timing import Effort, confirmed_race
+from slowpath.measure.timing import race as time_sides
+from slowpath.results.errors import SlowpathError
+from slowpath.workflows.tuning.candidate import Candidate
+from slowpath.workflows.tuning.race import Race
+
+CONTENDS_WITHIN = 1.5  # of the leader's time in the heats
+TIE = SAME_WITHIN**0.5
+
+
+def find_winner(race: Race, effort: Effort) -> Candidate | None:
+    """None if no candidate is in a format that the user can take."""
+    race.drop_the_losers()
+    finalists = [each for each in race.finalists if each.ratio * CONTENDS_WITHIN >= race.finalists[0].ratio]
+    for each in finalists:
+        each.status = "finalist"
+    order = _in_finishing_order(race, finalists, effort)
+    may_stay = race.may_win(race.original.model)
+    for candidate in order:
+        if candidate is race.original or _is_confirmed(race, candidate, effort, must_gain=may_stay):
+            return candidate
+    return race.original if may_stay else None
+
+
+def _in_finishing_order(race: Race, finalists: list[Candidate], effort: Effort) -> list[Candidate]:
+    if len(finalists) < 2:
+        return finalists
+    race.original.whole.bench.say("Racing the finalists")
+    pairs = [(0, place) for place in range(1, len(finalists))]
+    try:
+        _, gains = time_sides([each.whole.side for each in finalists], pairs, effort)
+    except SlowpathError:
+        return finalists  # the one that crashed shows when it is confirmed
+    speeds = dict(zip(finalists, [1.0, *(gain.ratio for gain in gains)], strict=True))
+    best = max(speeds.values())
+    tied = sorted(
+        (each for each in finalists if speeds[each] * TIE >= best), key=lambda c: c.recipe.complexity
+    )
+    behind = sorted((each for each in finalists if each not in tied), key=lambda each: -speeds[each])
+    for each in tied[1:]:
+        each.reason = "In the final it tied with a simpler candidate."
+    for each in behind:
+        each.reason = f"In the final it was {best / speeds[each]:.2f}x slower than the fastest."
+    return [*tied, *behind]
+
+
+def _is_confirmed(race: Race, candidate: Candidate, effort: Effort, must_gain: bool) -> bool:
+    original, whole = race.original.whole, candidate.whole
+    whole.bench.say(f"Confirming {candidate.recipe.name} in new processes")
+    start_spares_for([original.bench, whole.bench])
+    original.runner.restart()
+    try:
+        whole.runner.restart()
+        # Timed before it is verified: calls at other shapes would fill the runtime's kernel caches.
+        _, [candidate.speedup] = confirmed_race([original.side, whole.side], [(0, 1)], effort)
+        candidate.outputs = race.verify(candidate)
+    except SlowpathError as error:
+        if not original.runner.worker.alive:
+            raise
+        candidate.status, candidate.reason = "failed", error.message
+        return False
+    if doubt := race.doubt(candidate.recipe, candidate.outputs):
+        candidate.status, candidate.reason = "failed", doubt
+        return False
+    if must_gain and candidate.speedup.effect != "faster":
+        candidate.reason = f"Run again in new processes, it is {candidate.speedup}."
+        return False
+    return True

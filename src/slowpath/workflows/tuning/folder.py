@@ -1,0 +1,57 @@
+"""The folder that `tune` writes: the model, its settings, and the lines that load it."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+from slowpath.formats.output import Destination, copy_contents
+from slowpath.results.errors import SlowpathError
+from slowpath.results.options import PathLike
+from slowpath.results.tuning import RunSettings
+from slowpath.results.wording import listed
+from slowpath.workflows.job import Job
+from slowpath.workflows.tuning.candidate import Candidate
+from slowpath.workflows.tuning.loader import loader_for
+
+SETTINGS, LOADER = "settings.json", "load.py"
+OWN_STEMS = ("model", "settings", "load", "__pycache__")
+
+
+def destination_for(job: Job, output: PathLike) -> Destination:
+    """The folder is replaced whole, so it may hold nothing but an earlier result."""
+    held = sorted(os.listdir(output)) if os.path.isdir(output) else []
+    is_ours = {SETTINGS, LOADER} <= set(held)
+    foreign = [name for name in held if not (is_ours and Path(name).stem in OWN_STEMS)]
+    if foreign:
+        raise SlowpathError(
+            f"{output} holds {listed(foreign)}, which `tune` did not write.", "Give a new or empty folder."
+        )
+    return job.destination(output, is_folder=True)
+
+
+def write_folder(job: Job, winner: Candidate, settings: RunSettings, folder: Path) -> str:
+    """Returns the loader's text."""
+    whole, environment = winner.whole, job.report.environment
+    name = f"model{winner.model.suffix}"
+    folder.mkdir()
+    try:
+        (folder / name).symlink_to(winner.model.path.absolute(), winner.model.path.is_dir())
+    except OSError:
+        copy_contents(winner.model.path, folder / name)
+    described = {
+        "model": name,
+        "runtime": winner.model.runtime,
+        "runtime_version": whole.facts["version"],
+        "signature": whole.graph.signature,
+        **asdict(settings),
+        "xla": winner.is_compiled,
+        "rewrites": winner.recipe.steps,
+        "measured_on": {"processor": environment.processor, "shapes": environment.shapes},
+    }
+    (folder / SETTINGS).write_text(json.dumps(described, indent=2) + "\n", encoding="utf-8")
+    loader = loader_for(whole, name, settings)
+    (folder / LOADER).write_text(loader, encoding="utf-8")
+    return loader

@@ -1,0 +1,127 @@
+"""The few lines that load a model and run it as it was timed. Every name goes in as a Python literal."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from slowpath.formats.keras.model import KerasModel
+from slowpath.measure.subject import Whole
+from slowpath.results.tuning import RunSettings
+from slowpath.results.wording import release_of
+
+INTERPRETER_MODULES = {
+    "LiteRT": "ai_edge_litert.interpreter",
+    "tflite-runtime": "tflite_runtime.interpreter",
+    "TensorFlow Lite": "tensorflow.lite.python.interpreter",
+}
+PREDICT = ["", "", "def predict(inputs):"]
+
+
+def loader_for(whole: Whole, name: str, settings: RunSettings) -> str:
+    """It defines `predict`, from a dictionary of arrays to another. `name` is the model's, beside it."""
+    variables = dict(settings.variables)
+    if whole.model.keras == 2:
+        variables["TF_USE_LEGACY_KERAS"] = "1" if _has_keras_3(whole) else "0"
+    if whole.model.runtime == "litert":
+        imports, body = _for_litert(whole, settings)
+    else:
+        imports, body = ["import tensorflow as tf"], _for_tensorflow(whole, settings.threads)
+    lines = [
+        "import os",
+        *(
+            f"os.environ[{key!r}] = {value!r}  # before TensorFlow is imported"
+            for key, value in variables.items()
+        ),
+        *imports,
+        "",
+        f"path = os.path.join(os.path.dirname(os.path.abspath(__file__)), {name!r})",
+        *body,
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _layout(whole: Whole) -> Any:
+    return whole.runner.source["signatures"][whole.graph.signature]
+
+
+def _has_keras_3(whole: Whole) -> bool:
+    return release_of(whole.facts["version"]) >= (2, 16)
+
+
+def _for_litert(whole: Whole, settings: RunSettings) -> tuple[list[str], list[str]]:
+    names, arguments = "Interpreter", "path"
+    if settings.threads != 1:
+        arguments += f", num_threads={settings.threads}"
+    if settings.xnnpack is False:
+        names += ", OpResolverType"
+        arguments += ", experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+    imports = [f"from {INTERPRETER_MODULES[whole.facts['runtime']]} import {names}"]
+    body, layout = [f"interpreter = Interpreter({arguments})"], _layout(whole)
+    if layout["subgraph"]:
+        body.append(f"runner = interpreter.get_signature_runner({whole.graph.signature!r})")
+        return imports, [*body, *PREDICT, "    return runner(**inputs)"]
+    inputs = {name: spec["tensor"] for name, spec in layout["inputs"].items()}
+    return imports, [
+        *body,
+        f"INPUTS, OUTPUTS = {inputs!r}, {layout['outputs']!r}",
+        *PREDICT,
+        "    for name, index in INPUTS.items():",
+        "        interpreter.resize_tensor_input(index, inputs[name].shape)",
+        "    interpreter.allocate_tensors()",
+        "    for name, index in INPUTS.items():",
+        "        interpreter.set_tensor(index, inputs[name])",
+        "    interpreter.invoke()",
+        "    return {name: interpreter.get_tensor(index) for name, index in OUTPUTS.items()}",
+    ]
+
+
+def _for_tensorflow(whole: Whole, threads: int | None) -> list[str]:
+    if whole.runner.loader == "Session":
+        return _in_a_session(whole, threads)
+    pools = [
+        f"tf.config.threading.set_{pool}_op_parallelism_threads({threads})" for pool in ("intra", "inter")
+    ]
+    lines = pools if threads else []
+    if isinstance(whole.model, KerasModel):
+        return [*lines, *_with_keras(whole)]
+    return [
+        *lines,
+        f"model = tf.saved_model.load(path, {whole.runner.source['tags']!r})",
+        f"signature = model.signatures[{whole.graph.signature!r}]",
+        *PREDICT,
+        "    outputs = signature(**{name: tf.constant(value) for name, value in inputs.items()})",
+        "    return {name: value.numpy() for name, value in outputs.items()}",
+    ]
+
+
+def _with_keras(whole: Whole) -> list[str]:
+    graph = whole.graph
+    assert graph.network is not None
+    values = [f"inputs[{name!r}]" for name in graph.inputs]
+    arguments = values[0] if len(values) == 1 else f"[{', '.join(values)}]"
+    return [
+        "model = tf.keras.models.load_model(path, compile=False)  # add custom_objects, if it has any",
+        f"call = tf.function(lambda x: model(x, training=False), jit_compile={graph.network.jit_compile})",
+        *PREDICT,
+        f"    outputs = tf.nest.flatten(call({arguments}))",
+        f"    return dict(zip({list(graph.outputs)!r}, (each.numpy() for each in outputs)))",
+    ]
+
+
+def _in_a_session(whole: Whole, threads: int | None) -> list[str]:
+    tags, layout = whole.runner.source["tags"], _layout(whole)
+    inputs = {name: spec["tensor"] for name, spec in layout["inputs"].items()}
+    pools = f", intra_op_parallelism_threads={threads}, inter_op_parallelism_threads={threads}"
+    load = [f"    tf.compat.v1.saved_model.load(session, {tags!r}, path)"]
+    if tags is None:
+        load = ["    with open(path, 'rb') as file:"]
+        load += ["        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(file.read()), name='')"]
+    return [
+        f"config = tf.compat.v1.ConfigProto(allow_soft_placement=True{pools if threads else ''})",
+        "with tf.Graph().as_default():",
+        "    session = tf.compat.v1.Session(config=config)",
+        *load,
+        f"INPUTS, OUTPUTS = {inputs!r}, {layout['outputs']!r}",
+        *PREDICT,
+        "    return session.run(OUTPUTS, {edge: inputs[name] for name, edge in INPUTS.items()})",
+    ]
