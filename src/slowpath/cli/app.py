@@ -214,9 +214,7 @@ def tune(
     runs: flag.Runs = None,
     tolerance: Annotated[
         float | None,
-        typer.Option(
-            metavar="X", help="Relative L2 error allowed. With --inputs, quantized models race too."
-        ),
+        typer.Option(metavar="X", help="Relative L2 error allowed. With --inputs, it lets int8 race."),
     ] = None,
     trust: flag.Trust = False,
     force: flag.Force = False,

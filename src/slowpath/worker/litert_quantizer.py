@@ -1,4 +1,4 @@
-"""Int8 weights and activations for a float .tflite, by LiteRT's own calibrator. Inputs and outputs stay float."""
+"""Int8 weights and activations, by LiteRT's own calibrator. Inputs and outputs stay float."""
 
 from __future__ import annotations
 

@@ -1,0 +1,52 @@
+"""`fix` and `tune` on each model in a folder, with no flags: python public_models.py FOLDER [NAME...]"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from harness import SLOWPATH, row, table
+
+NOT_MODELS = (".md", ".tsv", ".txt", ".json")
+
+
+def report_of(verb, model, output):
+    start = time.monotonic()
+    done = subprocess.run([*SLOWPATH, verb, model, "-o", output, "--json"], capture_output=True, text=True)
+    return json.loads(done.stdout), time.monotonic() - start
+
+
+def gain(report):
+    return f"{report['speedup']['ratio']:.2f}x" if report["speedup"] else "none"
+
+
+def main(models, scratch):
+    table("Public models", "Model", "A call", "`fix`", "`tune`", "Its winner", "Error", "`tune` took")
+    refused = []
+    for model in models:
+        tuned, seconds = report_of("tune", model, scratch / f"tuned-{model.name}")
+        if tuned["error"]:
+            refused.append(f"- `{model.name}`: {tuned['error']['message']} {tuned['error']['next_step']}")
+            continue
+        fixed, _ = report_of("fix", model, scratch / model.name)
+        kept = ", ".join(each["name"] for each in fixed["rewrites"] if each["kept"])
+        error = (tuned["outputs"] or {}).get("error")
+        row(
+            f"`{model.name}`",
+            f"{tuned['time']['ms']:.3g} ms",
+            "failed" if fixed["error"] else gain(fixed) + (f" ({kept})" if kept else ""),
+            gain(tuned),
+            tuned["tuning"]["ranking"][0]["name"],
+            "" if error is None else f"{error:.0e}",
+            f"{seconds:.0f} s",
+        )
+    print("\nThese do not run with no flags:\n", *refused, sep="\n")
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    every = sorted(each for each in folder.iterdir() if each.suffix not in NOT_MODELS)
+    with tempfile.TemporaryDirectory() as temporary:
+        main([folder / name for name in sys.argv[2:]] or every, Path(temporary))

@@ -1,0 +1,106 @@
+import json
+import runpy
+
+import numpy as np
+import pytest
+from support.command import digest, json_report, noise, relative_error, slowpath_command
+from support.litert import flex_op, plain_convolution, run, times_zero, upsampler
+
+import slowpath
+from slowpath.formats.litert import weights
+from slowpath.formats.recognise import read_model
+from slowpath.results.errors import CannotRun
+from slowpath.results.measurements import Speedup
+from slowpath.rewrites.rewrite import ModelRewrite
+from slowpath.workflows.tuning import final, rewriting
+
+QUICK = {"budget": 20, "threads": 1}
+
+
+def rows(report):
+    return {entry.name: entry for entry in report.tuning.ranking}
+
+
+def test_the_folder_holds_a_model_that_its_loader_runs_as_the_original(slow_tflite, tmp_path):
+    before, folder = digest(slow_tflite), tmp_path / "tuned"
+    code, report = json_report("tune", slow_tflite, "-o", folder, "--budget", 20)
+
+    ranking = report["tuning"]["ranking"]
+    assert code == 0 and digest(slow_tflite) == before
+    assert [row["status"] for row in ranking].count("winner") == 1 and ranking[0]["status"] == "winner"
+    assert {"original", "transposed-conv-as-conv"} <= {row["name"] for row in ranking}
+    assert any(row["settings"]["xnnpack"] is False for row in ranking)
+    assert ranking[0]["size_bytes"] == (folder / "model.tflite").stat().st_size
+    assert ranking[0]["speedup"] == report["speedup"]
+    assert sorted(item.name for item in folder.iterdir()) == ["load.py", "model.tflite", "settings.json"]
+    assert json.loads((folder / "settings.json").read_text())["threads"] == ranking[0]["settings"]["threads"]
+    x = noise(1, 2048, 1, 32)
+    [y] = runpy.run_path(str(folder / "load.py"))["predict"]({"x": x}).values()
+    assert relative_error(run(slow_tflite, x), y) < 1e-4
+
+
+def test_a_wrong_a_crashing_and_an_unproven_candidate_are_rows(tmp_path, monkeypatch):
+    def scrambled(model, path, _):
+        return model.edited_copy(weights.randomize, path)
+
+    def crashing(model, path, _):
+        raise CannotRun("The worker crashed.", "")
+
+    offered = [ModelRewrite("scrambled", 1e-4, scrambled), ModelRewrite("crashing", 1e-4, crashing)]
+    monkeypatch.setattr(rewriting, "streamlining", lambda graph, runtime: offered)
+    model = plain_convolution(tmp_path / "plain.tflite")
+    found = rows(slowpath.tune(model, tmp_path / "a", **QUICK))
+    assert found["scrambled"].status == found["crashing"].status == "failed"
+    assert "different" in found["scrambled"].reason and "crashed" in found["crashing"].reason
+    assert digest(tmp_path / "a/model.tflite") == digest(model)
+
+    flat = upsampler(tmp_path / "flat.tflite", then=times_zero)
+    report = slowpath.tune(flat, tmp_path / "b", ignore=["slow-transposed-conv"], **QUICK)
+    assert rows(report)["scrambled"].status == "failed" and "unproven" in rows(report)["scrambled"].reason
+
+
+def test_a_lead_that_does_not_hold_in_new_processes_is_not_shipped(slow_tflite, tmp_path, monkeypatch):
+    level = Speedup(1.0, 0.98, 1.02, "same", 1.0, 1.0)
+    monkeypatch.setattr(final, "confirmed_race", lambda *_: ([], [level]))
+    report = slowpath.tune(slow_tflite, tmp_path / "tuned", **QUICK)
+    assert report.tuning.ranking[0].name == "original" and report.speedup is None
+    assert digest(tmp_path / "tuned/model.tflite") == digest(slow_tflite)
+
+
+@pytest.mark.parametrize(("tolerance", "has_inputs"), [(0.1, True), (1e-5, True), (0.1, False), (None, True)])
+def test_quantized_candidates_need_a_tolerance_and_real_inputs(tmp_path, tolerance, has_inputs):
+    np.save(tmp_path / "x.npy", noise(4, 32, 32, 32))
+    model, inputs = plain_convolution(tmp_path / "plain.tflite"), tmp_path / "x.npy" if has_inputs else None
+    report = slowpath.tune(model, tmp_path / "tuned", tolerance=tolerance, inputs=inputs, **QUICK)
+
+    quantized = [rows(report)[name] for name in rows(report) if name.endswith(("int8", "int8-weights"))]
+    assert len(quantized) == (2 if tolerance and has_inputs else 0)
+    for entry in quantized:
+        assert 1e-4 < entry.outputs.error < 0.1
+        assert (entry.status == "failed") == (tolerance == 1e-5)
+        assert entry.status == "failed" or entry.size_bytes < model.stat().st_size / 2
+    written = read_model(tmp_path / "tuned/model.tflite").graph()
+    assert [each.dtype for each in (*written.inputs.values(), *written.outputs.values())] == ["float32"] * 2
+
+
+def test_a_spent_budget_leaves_rows_that_say_so(slow_tflite, tmp_path):
+    report = slowpath.tune(slow_tflite, tmp_path, budget=0.001)
+    assert rows(report)["transposed-conv-as-conv"].status == "skipped"
+    assert any("--budget" in each for each in report.caveats)
+    assert digest(tmp_path / "model.tflite") == digest(slow_tflite)
+    assert slowpath.tune(slow_tflite, tmp_path, budget=0.001, force=True).output == str(tmp_path)
+
+
+def test_what_it_cannot_do_is_refused_and_nothing_is_lost(slow_tflite, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/notes.txt").write_text("keep")
+    flex = upsampler(tmp_path / "flex.tflite", then=flex_op)
+    for arguments, words in [
+        ((slow_tflite, "-o", tmp_path / "mine", "--force"), "notes.txt"),
+        ((slow_tflite, "-o", tmp_path / "out", "--runtime", "tensorflow"), "cannot be turned back"),
+        ((slow_tflite, "-o", tmp_path / "out", "--runtime", "onnx"), "tensorflow or litert"),
+        ((flex, "-o", tmp_path / "out"), "nothing to race"),
+    ]:
+        done = slowpath_command("tune", *arguments)
+        assert done.returncode == 2 and words in done.stderr
+    assert (tmp_path / "mine/notes.txt").read_text() == "keep" and not (tmp_path / "out").exists()
