@@ -1,6 +1,8 @@
 """Tests are grouped by what they need: nothing, LiteRT or TensorFlow."""
 
 import os
+import sys
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -9,6 +11,16 @@ from support.litert import upsampler
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_tensorflow():
+    with tempfile.TemporaryDirectory(prefix="warm-") as folder:
+        if sys.platform == "linux" and not os.environ.get("SLOWPATH_TEST_COLD"):
+            from support.warm.warm_workers import switch_on
+
+            switch_on(folder)
+        yield
 
 
 @pytest.fixture(scope="session")
