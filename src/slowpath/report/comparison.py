@@ -30,10 +30,14 @@ def comparison_sections(report: Report) -> Iterator[Iterator[RenderableType]]:
     for other in others:
         yield _comparison(other, 1)
     if report.gate:
-        sentence, style = GATE[report.gate.verdict]
-        sentence = sentence if headline.speedup else "failed: a side crashes"
-        sentence = sentence.removesuffix(" Raise --budget.") if report.log else sentence
-        yield iter([plain("Gate " + sentence.format(report.gate.percent), style)])
+        yield iter([plain(gate_sentence(report), GATE[report.gate.verdict][1])])
+
+
+def gate_sentence(report: Report) -> str:
+    assert report.gate is not None
+    sentence = GATE[report.gate.verdict][0] if report.comparisons[0].speedup else "failed: a side crashes"
+    sentence = sentence.removesuffix(" Raise --budget.") if report.log else sentence
+    return "Gate " + sentence.format(report.gate.percent)
 
 
 def _time(side: Side) -> str:
@@ -45,14 +49,14 @@ def _time(side: Side) -> str:
     )
 
 
-def _stack(side: Side) -> str:
+def stack_of(side: Side) -> str:
     return f"{side.runtime} {side.runtime_version}, {count(side.threads, 'thread')}"
 
 
 def _sides(sides: list[Side]) -> Table:
     table = Table.grid(padding=(0, 3))
     for side in sides:
-        table.add_row(plain(side.label), _time(side), plain(_stack(side)))
+        table.add_row(plain(side.label), _time(side), plain(stack_of(side)))
     return table
 
 

@@ -41,22 +41,22 @@ def log_sections(report: Report) -> Iterator[Iterator[RenderableType]]:
         yield _run(run, where or (f"{run.source} ({run.tool}): " if is_joined else ""), rows)
     if len(reading.runs) > MOST_RUNS:
         yield iter([plain(f"And {count(len(reading.runs) - MOST_RUNS, 'more run')}, which --json lists.")])
-    yield map(_ruy, reading.ruy[:MOST_RUNS])
+    yield (plain(ruy_sentence(each)) for each in reading.ruy[:MOST_RUNS])
     yield _messages(reading, {each.message for each in (*report.findings, *report.notes)})
 
 
 def _run(run: LoggedRun, where: str, rows: int) -> Iterator[RenderableType]:
-    yield plain(where + "; ".join(_facts(run)))
+    yield plain(where + "; ".join(run_facts(run)))
     if rows and run.ops:
         yield indented(_kernel_table(run, rows) if run.kernels else _type_table(run, rows))
     op = next((op for op in run.ops if not op.name.endswith(UNLISTED)), None)
     if rows and op and op.name != op.type and not run.kernels:
         yield indented(f"Slowest op: {op.name.partition(';')[0][:200]}, {exact_percent(op.share)}.")
-    for sentence in (*map(_delegate, run.delegates), *run.remarks):
+    for sentence in (*map(delegate_sentence, run.delegates), *run.remarks):
         yield indented(sentence)
 
 
-def _facts(run: LoggedRun) -> list[str]:
+def run_facts(run: LoggedRun) -> list[str]:
     facts = []
     if time := run.time:
         spread = f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
@@ -97,13 +97,15 @@ def _kernel_table(run: LoggedRun, rows: int) -> Table:
     for kernel in run.kernels[:rows]:
         each = f"{milliseconds(kernel.ms * 1e3 / max(kernel.calls, 1))} us each"
         name = _cut(re.split(r"[<(>]", TEMPLATE_NOISE.sub("", kernel.name))[0])
-        table.add_row(plain(name or _cut(kernel.name)), exact_percent(kernel.share), each, "", kernel.title)
+        table.add_row(
+            plain(name or _cut(kernel.name)), exact_percent(kernel.share), each, "", plain(kernel.title)
+        )
     for kernel in run.kernels[rows:]:
         rest[kernel.title] += 1
     if rest:
         share = sum(kernel.share for kernel in run.kernels[rows:])
         kinds = listed(rest, most=1)
-        table.add_row(count(rest.total(), "more kernel"), exact_percent(share), "", "", kinds)
+        table.add_row(count(rest.total(), "more kernel"), exact_percent(share), "", "", plain(kinds))
     return table
 
 
@@ -111,7 +113,7 @@ def _cut(name: str) -> str:
     return name if len(name) <= LONGEST_NAME - 6 else name[: LONGEST_NAME - 9] + "..."
 
 
-def _delegate(delegate: Delegate) -> str:
+def delegate_sentence(delegate: Delegate) -> str:
     state = {
         "yes": "runs the whole model",
         "partly": "runs only part of the model",
@@ -129,11 +131,11 @@ def _delegate(delegate: Delegate) -> str:
     return f"The {delegate.name} delegate {state}."
 
 
-def _ruy(profile: RuyProfile) -> RenderableType:
+def ruy_sentence(profile: RuyProfile) -> str:
     kernels = listed(f"{name} {exact_percent(share)}" for name, share in profile.kernels.items())
     paths = f"path {listed(profile.paths)}" if profile.paths else ""
     facts = "; ".join(filter(None, [kernels, paths])) or "it names no kernel of ruy's, so its path is unknown"
-    return plain(f"Ruy's profile at line {profile.line}: {facts}")
+    return f"Ruy's profile at line {profile.line}: {facts}"
 
 
 def _messages(reading: Reading, in_findings: set[str]) -> Iterator[RenderableType]:

@@ -42,7 +42,18 @@ def machine_sections(report: Report) -> Iterator[Iterator[RenderableType]]:
 
 def _description(report: Report, machine: Machine) -> Iterator[RenderableType]:
     env = report.environment
-    rows = {
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for title, text in machine_rows(machine).items():
+        if text:
+            table.add_row(plain(title, "bold"), plain(text))
+    yield plain(env.interpreter or "", "bold") + plain(f"   Python {env.python}, {env.platform}")
+    yield indented(table)
+
+
+def machine_rows(machine: Machine) -> dict[str, str]:
+    return {
         "Processor": f"{machine.processor}, {_cores(machine)}",
         "Features": " ".join(name for name in NOTABLE_FEATURES if name in machine.features),
         "GPU": _gpus(machine),
@@ -55,14 +66,6 @@ def _description(report: Report, machine: Machine) -> Iterator[RenderableType]:
         "Ruy": _ruy(machine.ruy) if machine.ruy else "",
         "Variables": " ".join(f"{name}={shlex.quote(value)}" for name, value in machine.variables.items()),
     }
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True)
-    table.add_column(overflow="fold")
-    for title, text in rows.items():
-        if text:
-            table.add_row(plain(title, "bold"), plain(text))
-    yield plain(env.interpreter or "", "bold") + plain(f"   Python {env.python}, {env.platform}")
-    yield indented(table)
 
 
 def _cores(machine: Machine) -> str:

@@ -24,13 +24,18 @@ def unbroken(content: str, style: str = "") -> Text:
     return Text(printable(content), style, no_wrap=True, overflow="ignore")
 
 
+def one_line(name: str) -> str:
+    """A line break in a name could pass for a line of the report."""
+    return printable(name).replace("\n", "?")
+
+
 def indented(content: str | RenderableType) -> RenderableType:
     return Padding(plain(content) if isinstance(content, str) else content, (0, 0, 0, 2), expand=False)
 
 
 def op_names(ops: Iterable[str], most: int = 2) -> str:
     """The converter joins the names of fused ops with semicolons, and scopes make them long."""
-    short = [name.partition(";")[0] for name in ops]
+    short = [one_line(name.partition(";")[0]) for name in ops]
     return listed(
         (name if len(name) <= LONGEST_NAME else "..." + name[3 - LONGEST_NAME :] for name in short), most
     )

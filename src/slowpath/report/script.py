@@ -19,18 +19,22 @@ def script_section(report: Report) -> Iterator[RenderableType]:
     script = report.script
     if script is None or report.error:
         return
-    ending = "was ended by --steps" if script.was_stopped else "ran to its end"
-    ending = f"failed with exit status {script.status}" if script.status else ending
     yield plain("")
-    yield plain(f"slowpath: {report.input}", "bold") + plain(f" {ending}")
+    yield plain(f"slowpath: {report.input}", "bold") + plain(f" {script_ending(script)}")
     table = Table.grid(padding=(0, 2))
-    for row in list(_rows(script))[:MOST_ROWS]:
+    for row in list(script_rows(script))[:MOST_ROWS]:
         table.add_row(*map(plain, row))
     if table.rows:
         yield indented(table)
 
 
-def _rows(script: ScriptRun) -> Iterator[tuple[str, str, str]]:
+def script_ending(script: ScriptRun) -> str:
+    if script.status:
+        return f"failed with exit status {script.status}"
+    return "was ended by --steps" if script.was_stopped else "ran to its end"
+
+
+def script_rows(script: ScriptRun) -> Iterator[tuple[str, str, str]]:
     for loop in script.loops:
         each = f", {milliseconds(loop.seconds / loop.timed_steps * 1e3)} ms each" if loop.timed_steps else ""
         yield (

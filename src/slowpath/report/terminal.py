@@ -15,12 +15,12 @@ from rich.text import Text
 from slowpath.report.comparison import comparison_sections
 from slowpath.report.logs import log_header, log_sections
 from slowpath.report.machine import machine_sections
-from slowpath.report.pieces import indented, op_names, outputs_line, plain, speed_line, unbroken
+from slowpath.report.pieces import indented, one_line, op_names, outputs_line, plain, speed_line, unbroken
 from slowpath.report.prediction import prediction_sections
 from slowpath.report.script import script_section
 from slowpath.report.tuning import tuning_sections
 from slowpath.results.errors import Failure
-from slowpath.results.findings import Finding
+from slowpath.results.findings import Finding, Switch
 from slowpath.results.measurements import OpTime
 from slowpath.results.report import Report
 from slowpath.results.wording import count, listed, milliseconds, percent, shape_text
@@ -64,8 +64,7 @@ def print_failure(failure: Failure, console: Console) -> None:
 
 
 def _header(report: Report) -> Iterator[RenderableType]:
-    env, time = report.environment, report.time
-    title = report.input
+    env, title = report.environment, report.input
     if report.script:
         if not (report.script.model and env.runtime):
             return
@@ -90,16 +89,25 @@ def _header(report: Report) -> Iterator[RenderableType]:
         facts.append(f"training with {env.loss}")
     elif env.signature not in ("serving_default", "default", "train"):
         facts.append(f"signature {env.signature}")
-    yield plain(title, "bold") + plain("   " + ", ".join([*facts, *inputs]))
-    if time and not report.sides and not report.log:
-        interval = (
-            f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
-        )
-        call = "step" if env.loss else "call"
-        line = f"{milliseconds(time.ms)} ms a {call}{interval}"
-        line += f"; first {call} {milliseconds(time.first_ms)} ms" if time.first_ms else ""
-        line += f"; {milliseconds(time.batch_1_ms)} ms at batch 1" if time.batch_1_ms else ""
-        yield plain(line)
+    yield plain(one_line(title), "bold") + plain(one_line("   " + ", ".join([*facts, *inputs])))
+    if report.time and not report.sides and not report.log:
+        yield plain(time_sentence(report))
+
+
+def time_sentence(report: Report) -> str:
+    time, call = report.time, "step" if report.environment.loss else "call"
+    assert time is not None
+    line = f"{milliseconds(time.ms)} ms a {call}"
+    line += f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
+    line += f"; first {call} {milliseconds(time.first_ms)} ms" if time.first_ms else ""
+    return line + (f"; {milliseconds(time.batch_1_ms)} ms at batch 1" if time.batch_1_ms else "")
+
+
+def op_count_sentence(report: Report) -> str:
+    common = sorted(report.op_counts.items(), key=lambda item: -item[1])
+    kinds = listed((f"{number} {one_line(kind)}" for kind, number in common), most=MOST_ROWS)
+    is_outline = report.environment.format in ("keras", "h5", "live") and not report.time
+    return f"{count(sum(report.op_counts.values()), 'layer' if is_outline else 'op')}: {kinds}"
 
 
 def _ops(report: Report) -> Iterator[RenderableType]:
@@ -108,10 +116,7 @@ def _ops(report: Report) -> Iterator[RenderableType]:
     if not (report.ops or report.op_counts):
         return
     if not report.ops:
-        common = sorted(report.op_counts.items(), key=lambda item: -item[1])
-        kinds = listed((f"{number} {kind}" for kind, number in common), most=MOST_ROWS)
-        is_outline = report.environment.format in ("keras", "h5", "live") and not report.time
-        yield indented(f"{count(sum(report.op_counts.values()), 'layer' if is_outline else 'op')}: {kinds}")
+        yield indented(op_count_sentence(report))
         return
     by_type: dict[str, list[OpTime]] = defaultdict(list)
     for op in report.ops:
@@ -125,7 +130,9 @@ def _ops(report: Report) -> Iterator[RenderableType]:
         if share >= SMALLEST_SHARE or not number:
             ms = f"{milliseconds(sum(op.ms for op in ops))} ms"
             amount = count(report.op_counts.get(kind, len(ops)), "op")
-            table.add_row(plain(kind), amount, ms, percent(share), Bar(1, 0, share, width=10), _rate(ops))
+            table.add_row(
+                plain(one_line(kind)), amount, ms, percent(share), Bar(1, 0, share, width=10), _rate(ops)
+            )
     yield indented(table)
 
 
@@ -139,11 +146,14 @@ def _rate(ops: list[OpTime]) -> str:
 
 
 def _switches(report: Report) -> Iterator[RenderableType]:
+    for switch in report.switches if report.command in (*DIAGNOSING, "compare") else []:
+        yield plain(switch.name, "bold") + plain(f" {switch_sentence(switch)}")
+
+
+def switch_sentence(switch: Switch) -> str:
     engaged = {"yes": "engaged", "partly": "partly engaged", "no": "not engaged", "unknown": "unknown"}
     effect = {"faster": ", faster", "same": ", no effect", "slower": ", slower", "unknown": ""}
-    for switch in report.switches if report.command in (*DIAGNOSING, "compare") else []:
-        state = f" {engaged[switch.engaged]}{effect[switch.effect]} ({switch.basis}): {switch.reason}"
-        yield plain(switch.name, "bold") + plain(state)
+    return f"{engaged[switch.engaged]}{effect[switch.effect]} ({switch.basis}): {switch.reason}"
 
 
 def _diagnosis(report: Report, flags: Sequence[str]) -> Iterator[Iterator[RenderableType]]:
@@ -152,10 +162,16 @@ def _diagnosis(report: Report, flags: Sequence[str]) -> Iterator[Iterator[Render
     for note in report.notes if report.command in DIAGNOSING else []:
         yield _finding(note, report, flags, is_note=True)
     if report.command == "check" and report.log and not report.findings:
-        yield iter([plain("No rule has a finding in what the log shows.")])
+        yield iter([plain(nothing_found(report))])
     elif report.command in DIAGNOSING and not report.exit_code:
-        major = " beyond the notes" if report.command == "env" else " that is worth a tenth of the run"
-        yield iter([plain(f"Nothing found{major if report.notes else ''}.", "green")])
+        yield iter([plain(nothing_found(report), "green")])
+
+
+def nothing_found(report: Report) -> str:
+    if report.command == "check" and report.log:
+        return "No rule has a finding in what the log shows."
+    major = " beyond the notes" if report.command == "env" else " that is worth a tenth of the run"
+    return f"Nothing found{major if report.notes else ''}."
 
 
 def _finding(
@@ -165,18 +181,21 @@ def _finding(
     yield title + plain(f" ({finding.basis})  {op_names(finding.ops)}".rstrip())
     yield indented(finding.message)
     if report.command in DIAGNOSING and not is_note:
-        if finding.fixable and report.environment.format != "log":
-            yield unbroken(_fix_line(finding, report, flags))
+        if suggestion := fix_suggestion(finding, report, flags):
+            yield unbroken(f"  {suggestion[0] + ':':17}{one_line(suggestion[1])}")
         yield plain(f"  Fix the source:  slowpath explain {finding.rule}")
 
 
-def _fix_line(finding: Finding, report: Report, flags: Sequence[str]) -> str:
+def fix_suggestion(finding: Finding, report: Report, flags: Sequence[str]) -> tuple[str, str] | None:
+    """A title, and the line that applies the finding's rewrite."""
+    if not finding.fixable or report.environment.format == "log":
+        return None
     if report.environment.format == "live":
         data = "x, y" if report.environment.loss else "x"
         allow = f', allow=["{finding.rule}"]' if finding.gives_up else ""
-        return f"  Fix the model:   model = slowpath.fix(model, {data}{allow}).model"
+        return "Fix the model", f"model = slowpath.fix(model, {data}{allow}).model"
     allowing = ["--allow", finding.rule] if finding.gives_up else []
-    return f"  Fix the file:    {_fix_command(report, [*flags, *allowing])}"
+    return "Fix the file", _fix_command(report, [*flags, *allowing])
 
 
 def _fix_command(report: Report, flags: Sequence[str]) -> str:

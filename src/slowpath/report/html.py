@@ -1,0 +1,67 @@
+"""`--html`: reports as one page that needs no other file, no script and no network."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from slowpath.report.page.details import detail_sections, environment_section
+from slowpath.report.page.findings import cards
+from slowpath.report.page.timings import timing_sections
+from slowpath.report.page.verdict import verdict_of
+from slowpath.results.errors import SlowpathError
+from slowpath.results.report import Report
+from slowpath.results.wording import printable
+
+
+def write_page(reports: Sequence[Report], path: Path, flags: Sequence[str] = ()) -> None:
+    """Whole or not at all. `flags` are repeated in the commands that the page suggests."""
+    page = render_page(reports, flags)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".slowpath-", dir=path.parent) as staging:
+            staged = Path(staging, "page.html")
+            staged.write_text(page, encoding="utf-8")
+            os.replace(staged, path)
+    except OSError as error:
+        raise SlowpathError(
+            f"{path} could not be written: {error.strerror or error}.",
+            "Free some space, or give --html another path.",
+        ) from None
+
+
+def render_page(reports: Sequence[Report], flags: Sequence[str] = ()) -> str:
+    templates = Environment(
+        loader=PackageLoader("slowpath.report", "page"),
+        autoescape=True,
+        finalize=_without_control_codes,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return templates.get_template("page.html").render(articles=[_article(each, flags) for each in reports])
+
+
+def _article(report: Report, flags: Sequence[str]) -> dict[str, Any]:
+    source = "standard input" if report.input == "-" else report.input
+    sources = dict.fromkeys(side.input for side in report.sides)
+    return {
+        "command": report.command,
+        "title": " and ".join(sources) or source or "This machine",
+        "verdict": verdict_of(report),
+        "timings": list(timing_sections(report)),
+        "cards": cards(report, flags),
+        "details": list(detail_sections(report)),
+        "caveats": report.caveats,
+        "environment": environment_section(report),
+    }
+
+
+def _without_control_codes(value: object) -> object:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -1,0 +1,1 @@
+"""The parts of the HTML page: what each says, its charts, and the template."""

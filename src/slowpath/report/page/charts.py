@@ -1,0 +1,113 @@
+"""The page's one kind of chart: labelled bars with intervals, drawn by Matplotlib as inline SVG."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import math
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from markupsafe import Markup
+from rich.cells import cell_len
+
+from slowpath.report.pieces import one_line
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Sizes are in points. The chart is drawn for a phone and grows from there, so its text never shrinks.
+WIDTH, ROW, AXIS, MARGIN, FONT, COLUMNS = 320, 29, 34, 8, 10, 49
+# Each has contrast on white and on near-black. The style sheet colours text and whiskers.
+PLAIN, FLAGGED, GOOD, RULE = "#4a8fd4", "#d9772b", "#2f9e63", "#8a8f98"
+STYLE = {
+    "svg.fonttype": "none",  # real text, which the browser draws in any script
+    "svg.hashsalt": "slowpath",
+    "text.parse_math": False,  # a name with dollar signs is no formula
+    "font.family": "monospace",
+    "font.size": FONT,
+}
+
+
+@dataclass(frozen=True)
+class Bar:
+    label: str
+    value: float
+    text: str
+    interval: tuple[float | None, float | None] = (None, None)
+    colour: str = PLAIN
+
+
+def bar_chart(bars: Sequence[Bar], axis: str, end: float | None = None, mark: float | None = None) -> Markup:
+    """`end` fixes the axis's length, and `mark` draws a line across the bars."""
+    _import_matplotlib()
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    height, svg = ROW * len(bars) + AXIS, io.StringIO()
+    with style.context(["default", STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(figsize=(WIDTH / 72, height / 72))
+        axes = figure.add_axes((MARGIN / WIDTH, AXIS / height, 1 - 3 * MARGIN / WIDTH, 1 - AXIS / height))
+        _draw(axes, bars, end, mark)
+        axes.set_xlabel(axis)
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(svg, format="svg", transparent=True, metadata=no_metadata)
+    inside = svg.getvalue().partition("<svg")[2].partition(">")[2]
+    inside = re.sub(r'<g id="(?:\w+\.)?\w+_\d+"', "<g", inside)  # every chart numbers its groups from 1
+    inside = re.sub(r'<g id="whisker"', '<g class="whisker"', inside)
+    described = f"{axis}: " + "; ".join(one_line(f"{bar.label} {bar.text}") for bar in bars)
+    opening = Markup('<svg viewBox="0 0 {} {}" role="img" aria-label="{}">').format(WIDTH, height, described)
+    return opening + Markup(inside)
+
+
+def _import_matplotlib() -> None:
+    """A notebook's MPLBACKEND names a module that may not be installed here, which fails the import."""
+    backend = os.environ.pop("MPLBACKEND", None)
+    try:
+        importlib.import_module("matplotlib")
+    finally:
+        if backend is not None:
+            os.environ["MPLBACKEND"] = backend
+
+
+def _draw(axes: Axes, bars: Sequence[Bar], end: float | None, mark: float | None) -> None:
+    reach = [each for bar in bars for each in (bar.value, bar.interval[1], mark) if _is_number(each)]
+    end = end or 1.02 * max(filter(None, reach), default=1.0)
+    for row, bar in enumerate(bars):
+        axes.barh(row + 0.72, end, 0.32, color=RULE, alpha=0.15, linewidth=0)
+        if _is_number(bar.value):
+            axes.barh(row + 0.72, bar.value, 0.32, color=bar.colour, linewidth=0)
+        low, high = bar.interval
+        if low is not None and high is not None and _is_number(low + high):
+            ticks = [row + 0.56, row + 0.88, row + 0.72]
+            axes.plot([low] * 3 + [high] * 3, [*ticks, *reversed(ticks)], linewidth=1.1, gid="whisker")
+        if mark is not None:
+            axes.plot([mark, mark], [row + 0.52, row + 0.98], color=RULE, linewidth=1.5)
+        axes.text(0, row + 0.42, _fitted(bar.label, COLUMNS - 2 - len(bar.text)))
+        axes.text(end, row + 0.42, bar.text, horizontalalignment="right", fontweight="bold")
+    axes.set(xlim=(0, end), ylim=(len(bars) + 0.1, 0), yticks=[])
+    axes.locator_params(axis="x", nbins=5)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.tick_params(color=RULE)
+    axes.spines[["top", "left", "right"]].set_visible(False)
+    axes.spines["bottom"].set_color(RULE)
+
+
+def _is_number(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
+
+
+def _fitted(label: str, columns: int) -> str:
+    """Cut in the middle, since names differ at either end."""
+    label = one_line(label)
+    if cell_len(label) <= columns:
+        return label
+    kept = max(columns - 1, 2)
+    while cell_len(short := label[: kept // 3] + "…" + label[kept // 3 - kept :]) > columns and kept > 2:
+        kept -= 1
+    return short

@@ -1,0 +1,159 @@
+"""The page's sections with charts: before and after, time by op, and the machine's ceiling."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from slowpath.report.page.charts import FLAGGED, GOOD, PLAIN, Bar, bar_chart
+from slowpath.report.page.section import Section, Table
+from slowpath.report.pieces import op_names
+from slowpath.report.tuning import FIGURES, figures
+from slowpath.results.logs import exact_percent
+from slowpath.results.measurements import OpTime, Speedup, Timing
+from slowpath.results.report import Report
+from slowpath.results.tuning import Tuning
+from slowpath.results.wording import count, milliseconds, percent
+
+MOST_TYPES, MOST_OPS, MOST_HEAVY = 8, 10, 24
+COLOURS = {"faster": GOOD, "slower": FLAGGED}
+
+
+def timing_sections(report: Report) -> Iterator[Section]:
+    yield from _before_and_after(report)
+    if report.tuning and report.tuning.ranking:
+        yield _ranking(report.tuning)
+    if report.blame:
+        rows = [
+            (row.type, percent(row.share), *map(milliseconds, (row.slower_ms, row.faster_ms)))
+            for row in report.blame[:MOST_TYPES]
+        ]
+        columns = ("Op type", "Of the gap", "Slower side, ms", "Faster side, ms")
+        yield Section("What makes up the gap", table=Table(columns, rows, (1, 2, 3)))
+    flagged = {name for finding in report.findings for name in finding.ops}
+    whose = " in the original" if report.command in ("fix", "cast", "tune") else ""
+    profiles = [(f": {side.label}", side.ops) for side in report.sides] or [(whose, tuple(report.ops))]
+    for title, ops in profiles:
+        if ops:
+            yield _time_by_op(f"Time by op{title}", ops, flagged)
+    for title, ops in profiles:
+        if heavy := [op for op in ops if op.of_ceiling is not None]:
+            yield _ceiling(f"Heavy ops against the ceiling{title}", heavy, flagged, report)
+
+
+def _before_and_after(report: Report) -> Iterator[Section]:
+    lines = [each.summary for each in report.comparisons[1:]]
+    times = [_time_bar(side.label, side.time) for side in report.sides if side.time]
+    lines += [f"{side.label} crashes: {side.crash}" for side in report.sides if side.crash]
+    gains = [(each.after, each.speedup) for each in report.comparisons]
+    gains = gains or [
+        ("the result", report.speedup),
+        *((each.name, each.speedup) for each in report.rewrites),
+    ]
+    if (gain := report.speedup) and not times:
+        before, after = next(((each.before, each.after) for each in report.comparisons), ("before", "after"))
+        low, high = (end and gain.after_ms * gain.ratio / end for end in (gain.high, gain.low))
+        times = [
+            Bar(before, gain.before_ms, f"{milliseconds(gain.before_ms)} ms"),
+            Bar(after, gain.after_ms, f"{milliseconds(gain.after_ms)} ms", (low, high), _colour(gain)),
+        ]
+    ratios = [_ratio_bar(label, each) for label, each in gains if each]
+    charts = [bar_chart(times, "ms; shorter is faster")] if times else []
+    charts += [bar_chart(ratios, "speed-up; the line at 1 is no change", mark=1)] if ratios else []
+    if any(bar.interval[0] for bar in (*times, *ratios)):
+        kind = "show the spread in the log" if report.log else "are 95% intervals"
+        lines.append(
+            f"Whiskers {kind}." + ("" if report.sides else " The second time carries that of the ratio.")
+        )
+    if charts or lines:
+        yield Section("Before and after", lines, charts)
+
+
+def _time_bar(label: str, time: Timing) -> Bar:
+    interval = f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
+    return Bar(label, time.ms, f"{milliseconds(time.ms)} ms{interval}", (time.low, time.high))
+
+
+def _ratio_bar(label: str, gain: Speedup) -> Bar:
+    interval = f" ({gain.low:.2f} to {gain.high:.2f})" if gain.low and gain.high else ""
+    return Bar(label, gain.ratio, f"{gain.ratio:.2f}x{interval}", (gain.low, gain.high), _colour(gain))
+
+
+def _colour(gain: Speedup) -> str:
+    return COLOURS.get(gain.effect, PLAIN)
+
+
+def _ranking(tuning: Tuning) -> Section:
+    bars = [
+        Bar(
+            each.name,
+            each.ms,
+            f"{milliseconds(each.ms)} ms",
+            colour=GOOD if each.status == "winner" else PLAIN,
+        )
+        for each in tuning.ranking[:MOST_HEAVY]
+        if each.ms is not None
+    ]
+    rows = [(each.name, each.status, *figures(each), each.reason) for each in tuning.ranking]
+    table = Table(("candidate", "status", *FIGURES), rows, (2, 3, 4, 5))
+    return Section("Ranking", (), [bar_chart(bars, "ms; shorter is faster")] if bars else [], table)
+
+
+def _time_by_op(title: str, ops: Sequence[OpTime], flagged: set[str]) -> Section:
+    shares: dict[str, float] = {}
+    for op in ops:
+        shares[op.type] = shares.get(op.type, 0) + op.share
+    numbers, named = Counter(op.type for op in ops), {op.type for op in ops if op.name in flagged}
+    ranked = sorted(shares, key=lambda kind: -shares[kind])
+    bars = [
+        Bar(
+            kind + (f" x{numbers[kind]}" if numbers[kind] > 1 else ""),
+            100 * shares[kind],
+            exact_percent(shares[kind]),
+            colour=FLAGGED if kind in named else PLAIN,
+        )
+        for kind in ranked[:MOST_TYPES]
+    ]
+    if rest := ranked[MOST_TYPES:]:
+        share = sum(shares[kind] for kind in rest)
+        bars.append(Bar(count(len(rest), "other type"), 100 * share, exact_percent(share)))
+    rows = [
+        (op_names([op.name]), op.type, milliseconds(op.ms), exact_percent(op.share)) for op in ops[:MOST_OPS]
+    ]
+    lines = ["A finding names ops of the types in orange."] if named else []
+    table = Table(("Slowest ops", "Type", "ms", "Share"), rows, (2, 3))
+    return Section(title, lines, [bar_chart(bars, "% of the run", end=100)], table)
+
+
+def _ceiling(title: str, heavy: Sequence[OpTime], flagged: set[str], report: Report) -> Section:
+    shown, best = heavy[:MOST_HEAVY], report.environment.ceilings
+    line = "Each op's rate, as a share of the nearer of two ceilings: arithmetic and memory."
+    if best and not report.sides:
+        line += f" They were measured at {best.gflops:.0f} GFLOP/s and {best.gbytes_per_second:.0f} GB/s"
+        line += f", and {best.int8_gops:.0f} GOP/s in int8." if best.int8_gops else "."
+    line += " The slowest op is first."
+    if rest := heavy[MOST_HEAVY:]:
+        line += (
+            f" Not shown: {count(len(rest), 'op')}, with {percent(sum(op.share for op in rest))} of the run."
+        )
+    bars = [
+        Bar(
+            op.name.partition(";")[0],
+            100 * (op.of_ceiling or 0),
+            percent(op.of_ceiling or 0),
+            colour=FLAGGED if op.name in flagged else PLAIN,
+        )
+        for op in shown
+    ]
+    rows = [
+        (
+            op_names([op.name]),
+            milliseconds(op.ms),
+            f"{op.gflops or 0:.1f}",
+            f"{op.gbytes_per_second or 0:.1f}",
+            op.bound or "",
+        )
+        for op in shown
+    ]
+    table = Table(("Op", "ms", "GFLOP/s", "GB/s", "Bound by"), rows, (1, 2, 3))
+    return Section(title, [line], [bar_chart(bars, "% of the ceiling", end=100)], table)

@@ -1,0 +1,94 @@
+"""What a page says first."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from slowpath.report.comparison import gate_sentence
+from slowpath.report.script import script_ending
+from slowpath.report.terminal import DIAGNOSING, nothing_found, time_sentence
+from slowpath.results.report import Report
+from slowpath.results.wording import count, listed, milliseconds
+
+Tone = Literal["good", "warning", "bad", "neutral"]
+BASES = {"measured": "measured", "predicted": "predicted, not measured", "log": "read from a log"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: Tone
+    headline: str
+    lines: list[str]
+
+
+def verdict_of(report: Report) -> Verdict:
+    if report.error:
+        return Verdict("bad", "slowpath could not finish.", [report.error.message, report.error.next_step])
+    if report.command in DIAGNOSING:
+        return _diagnosis(report)
+    return _comparison(report) if report.command == "compare" else _new_model(report)
+
+
+def _diagnosis(report: Report) -> Verdict:
+    lines = [time_sentence(report) + "."] if report.time and not report.log else []
+    lines += [each.summary for each in report.comparisons[:1]]
+    if report.script and report.script.status:
+        return Verdict("bad", f"The script {script_ending(report.script)}.", lines)
+    if report.findings:
+        rules = list(dict.fromkeys(each.rule for each in report.findings))
+        first = report.findings[0]
+        lines.insert(0, f"{first.message.splitlines()[0] if first.message else ''} ({BASES[first.basis]})")
+        return Verdict("warning", f"{count(len(report.findings), 'finding')}: {listed(rules)}", lines)
+    is_measured = bool(report.time or report.script or report.command == "env") and not report.log
+    if not (is_measured or report.log):
+        lines.append("Nothing was timed, so this covers only what the file shows.")
+    return Verdict("good" if is_measured else "neutral", nothing_found(report), lines)
+
+
+def _comparison(report: Report) -> Verdict:
+    lines = _outputs(report) + ([gate_sentence(report)] if report.gate and report.comparisons else [])
+    if report.comparisons:
+        headline = report.comparisons[0].summary
+    else:
+        headline = "Predicted for the target; nothing was timed."
+        lines += [f"{each.name}: {each.reason}" for each in report.switches]
+    return Verdict(_tone(report), headline, lines)
+
+
+def _new_model(report: Report) -> Verdict:
+    lines, speedup, outputs = _outputs(report), report.speedup, report.outputs
+    winner = next(iter(report.tuning.ranking), None) if report.tuning else None
+    if outputs and outputs.verdict == "different":
+        headline = "The outputs differ."
+    elif speedup:
+        headline = f"The {'winner' if winner else 'result'} is {speedup}."
+        lines.insert(
+            0, f"{milliseconds(speedup.before_ms)} ms before, {milliseconds(speedup.after_ms)} ms after."
+        )
+    elif outputs:
+        headline = "The result was not timed against the original."
+    elif report.command == "fix":
+        headline = "No rewrite was kept." if report.rewrites or report.findings else "Nothing to gain."
+    else:
+        headline = "Nothing beat the original." if report.command == "tune" else "Nothing was converted."
+    if winner and winner.status == "winner":
+        lines.insert(0, f"Winner: {winner.name}.")
+    if report.output is not None or report.model is None:
+        lines.append("Nothing was written." if report.output is None else f"Wrote {report.output}")
+    return Verdict(_tone(report), headline, lines)
+
+
+def _outputs(report: Report) -> list[str]:
+    return [f"Outputs {report.outputs.verdict}: {report.outputs.reason}."] if report.outputs else []
+
+
+def _tone(report: Report) -> Tone:
+    """Green takes both halves of the proof: faster, and equal."""
+    effect = report.speedup.effect if report.speedup else None
+    agreement = report.outputs.verdict if report.outputs else None
+    if report.exit_code:
+        return "bad"
+    if effect == "slower" or agreement == "unproven" or (report.gate and report.gate.verdict != "pass"):
+        return "warning"
+    return "good" if effect == "faster" and agreement == "equal" else "neutral"

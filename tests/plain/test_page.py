@@ -1,0 +1,158 @@
+"""The HTML page, as a parser and as a browser see it."""
+
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+from support.reports import EQUAL, FASTER, every_report
+
+from slowpath import Report, SlowpathError
+from slowpath.report.html import render_page, write_page
+from slowpath.report.page.verdict import verdict_of
+from slowpath.results.comparison import Gate
+from slowpath.results.measurements import Outputs
+
+REPORTS = every_report()
+BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+# Each frame is a screen. A frame's color-scheme is what the page inside it sees as the reader's choice.
+FRAME = '<iframe style="width:{}px;height:700px;border:0;color-scheme:{}" srcdoc="{}"></iframe>'
+PROBE = """<script>
+onload = () => { document.body.textContent = JSON.stringify([...frames_()].map(measure)); };
+const frames_ = () => document.querySelectorAll("iframe");
+function measure(frame) {
+  const page = frame.contentDocument, all = query => [...page.querySelectorAll(query)];
+  const style = query => frame.contentWindow.getComputedStyle(page.querySelector(query));
+  const texts = all("svg text").map(text => [text, text.getBoundingClientRect()]);
+  const inside = (box, outer) => box.left >= outer.left - 1 && box.right <= outer.right + 1;
+  const meet = (a, b) => a.left < b.right && b.left < a.right && Math.abs(a.top - b.top) < 2;
+  return {
+    overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
+    paper: style("body").backgroundColor,
+    inks: [style("body").color, style(".verdict h1").color, style(".subject").color, style("svg text").fill,
+           style(".whisker path").stroke],
+    smallest: Math.min(...texts.map(([, box]) => box.height)),
+    clipped: texts.filter(([text, box]) => !inside(box, text.closest("svg").getBoundingClientRect())).length,
+    overlaps: texts.filter(([, box], at) => at && meet(box, texts[at - 1][1])).length,
+    injected: all("script, img").length,
+  };
+}
+</script>"""
+
+
+class Parsed(HTMLParser):
+    def __init__(self, page):
+        super().__init__()
+        self.tags, self.links, self.texts = [], [], []
+        self.feed(page)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
+
+    def handle_data(self, data):
+        self.texts += [data.strip()] if data.strip() and self.lasttag not in ("style", "title") else []
+
+
+def text_of(*reports, flags=()):
+    return "\n".join(Parsed(render_page(reports, flags)).texts)
+
+
+def test_the_page_of_a_fix_has_its_parts_in_order():
+    expected = [
+        *("The result is 2.50x faster (2.40 to 2.60).", "Outputs equal: within 4e-07"),
+        *("Before and after", "50.0 ms", "20.0 ms", "2.50x (2.40 to 2.60)"),
+        *("Time by op", "TRANSPOSE_CONV", "80.0%", "against the ceiling", "57 GFLOP/s", "18%", "70%"),
+        *("slow-transposed-conv", "Fix the source", "keras.layers.Reshape", "Environment", "LiteRT 2.4.1"),
+    ]
+    assert re.search(".*".join(map(re.escape, expected)), text_of(REPORTS["fix"]), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("kind", "said"),
+    [
+        ("check", "slowpath fix dec_0 -o dec_0-fast --threads 2"),
+        ("static", "2 ops: 2 dec_0"),
+        ("failed", "dec_0 is cut short.\nCopy it again."),
+        ("cast", "The outputs differ."),
+        ("compare", "Gate passed"),
+        ("tune", "TensorFlow, XLA\nfailed\n-\n-\n-\n-\nIt crashed in dec_0."),
+        ("log", "The dec_0 delegate was created."),
+        ("target", "amp leaves it: dec_0"),
+        ("run", "9 calls, 9 traces"),
+        ("env", "Processor\ndec_0"),
+    ],
+)
+def test_each_kind_of_report_has_a_page(kind, said):
+    assert said in text_of(REPORTS[kind], flags=["--threads", "2"])
+
+
+def test_a_page_of_many_starts_with_their_verdicts_and_needs_no_other_file():
+    page = render_page([REPORTS["check"], REPORTS["failed"]])
+    parsed = Parsed(page)
+    assert parsed.texts[:3] == ["2 reports", "dec_0", "1 finding: slow-transposed-conv"]
+    assert all(link.startswith("#") for link in parsed.links)
+    assert not re.search(r"https?:|url\((?!#)|@import|<script", page)
+
+
+@pytest.mark.parametrize(
+    ("change", "tone"),
+    [
+        ({}, "good"),
+        ({"outputs": None}, "neutral"),
+        ({"speedup": replace(FASTER, effect="unknown")}, "neutral"),
+        ({"speedup": FASTER.reversed()}, "warning"),
+        ({"outputs": replace(EQUAL, verdict="unproven")}, "warning"),
+        ({"gate": Gate(10, "inconclusive")}, "warning"),
+        ({"outputs": Outputs("different", 1.0, 1e-4, "y differs")}, "bad"),
+    ],
+)
+def test_green_takes_both_speed_and_equal_outputs(change, tone):
+    assert verdict_of(replace(REPORTS["fix"], **change)).tone == tone
+
+
+def test_a_model_that_was_not_run_gets_no_clean_bill():
+    verdict = verdict_of(Report("check", "m"))
+    assert verdict.tone == "neutral" and "Nothing was timed" in verdict.lines[0]
+
+
+def test_a_page_that_cannot_be_written_leaves_nothing(tmp_path):
+    (tmp_path / "page.html").mkdir()
+    with pytest.raises(SlowpathError, match="could not be written"):
+        write_page([REPORTS["failed"]], tmp_path / "page.html")
+    assert [each.name for each in tmp_path.rglob("*")] == ["page.html"]
+
+
+def luminance(colour):
+    shares = [int(part) / 255 for part in re.findall(r"\d+", colour)[:3]]
+    linear = [share / 12.92 if share <= 0.04045 else ((share + 0.055) / 1.055) ** 2.4 for share in shares]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05
+
+
+@pytest.mark.skipif(BROWSER is None, reason="needs Chromium")
+def test_it_reads_well_in_a_browser_wide_and_narrow_light_and_dark(tmp_path):
+    name = "</text></svg><img src=x><script>1</script>" + "W" * 90
+    page = html.escape(render_page(list(every_report(name).values())))
+    screens = [(1100, "light"), (1100, "dark"), (360, "light"), (360, "dark")]
+    (tmp_path / "screens.html").write_text(
+        '<meta charset="utf-8">' + "".join(FRAME.format(*screen, page) for screen in screens) + PROBE, "utf-8"
+    )
+    flags = [*QUIET.split(), "--disable-component-update", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    command = [BROWSER, "--headless", *flags, "--hide-scrollbars", "--dump-dom"]
+    done = subprocess.run(
+        [*command, (tmp_path / "screens.html").as_uri()], capture_output=True, text=True, timeout=200
+    )
+    measured = json.loads(re.search(r"<body>(.*)</body>", done.stdout, re.DOTALL)[1])
+    for (_, scheme), seen in zip(screens, measured, strict=True):
+        assert (seen["overflow"], seen["clipped"], seen["overlaps"], seen["injected"]) == (0, 0, 0, 0)
+        assert seen["smallest"] >= 10
+        paper = luminance(seen["paper"])
+        assert (paper > 0.5) == (scheme == "light")
+        assert all(max(paper / ink, ink / paper) >= 4.5 for ink in map(luminance, seen["inks"]))
