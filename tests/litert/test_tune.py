@@ -55,8 +55,9 @@ def test_a_wrong_a_crashing_and_an_unproven_candidate_are_rows(tmp_path, monkeyp
     assert digest(tmp_path / "a/model.tflite") == digest(model)
 
     flat = upsampler(tmp_path / "flat.tflite", then=times_zero)
-    report = slowpath.tune(flat, tmp_path / "b", ignore=["slow-transposed-conv"], **QUICK)
-    assert rows(report)["scrambled"].status == "failed" and "unproven" in rows(report)["scrambled"].reason
+    offered[:] = [ModelRewrite("copied", 1e-4, lambda model, path, _: model.edited_copy(id, path))]
+    found = rows(slowpath.tune(flat, tmp_path / "b", ignore=["slow-transposed-conv"], **QUICK))
+    assert found["copied"].status == "failed" and "unproven" in found["copied"].reason
 
 
 def test_a_lead_that_does_not_hold_in_new_processes_is_not_shipped(slow_tflite, tmp_path, monkeypatch):

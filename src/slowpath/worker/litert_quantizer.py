@@ -35,6 +35,10 @@ def quantize(source: dict[str, Any], signature: str, inputs: list[str], target: 
         calibrator.Prepare([list(each.shape) for each in arrays])
         calibrator.FeedTensor(arrays)
     float32, int8, int32 = (np.dtype(name).num for name in ("float32", "int8", "int32"))
-    quantized = calibrator.QuantizeModel(float32, float32, True, int8, int32)
+    arguments = (float32, float32, True, int8, int32, False)  # float where it must, and scales by channel
+    try:
+        quantized = calibrator.QuantizeModel(*arguments, False)
+    except TypeError:  # older releases have no separate choice for dense layers
+        quantized = calibrator.QuantizeModel(*arguments)
     with open(target, "wb") as file:
         file.write(quantized)

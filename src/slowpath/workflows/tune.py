@@ -124,7 +124,9 @@ def _race_in_litert(race: Race, base: Candidate) -> None:
 
 
 def _ranking(race: Race) -> tuple[Entry, ...]:
-    ms = race.original.whole.steady.ms
+    """A row's time is the original's over its own ratio, so the machine's drift between heats cancels."""
+    confirmed = race.job.report.speedup
+    ms = confirmed.before_ms if confirmed else race.original.whole.steady.ms
     entries = [*(each.entry(ms) for each in race.candidates), *race.others]
     return tuple(sorted(entries, key=lambda each: (PLACES[each.status], each.ms is None, each.ms)))
 

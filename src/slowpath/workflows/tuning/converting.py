@@ -5,6 +5,10 @@ from __future__ import annotations
 from slowpath.formats.litert import quantized
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import Model
+from slowpath.measure.input_shapes import free_sizes_in
+from slowpath.measure.runner import Arrays
+from slowpath.measure.verify import _rows as rows_of
+from slowpath.measure.workload import Workload
 from slowpath.rewrites.float32 import to_float32
 from slowpath.rewrites.leave_xla import leave_xla
 from slowpath.rules.half_precision_on_cpu import half_ops
@@ -45,8 +49,9 @@ def as_quantized(race: Race, source: Candidate) -> list[Candidate]:
         return quantized.with_int8_weights(model, bench.new_path("int8-weights.tflite"))
 
     def int8() -> Model:
-        paths = [str(bench.new_path("calibration.npz")) for _ in source.whole.workload.given]
-        for path, feeds in zip(paths, source.whole.workload.given, strict=True):
+        samples = _for_calibration(source.whole.workload)
+        paths = [str(bench.new_path("calibration.npz")) for _ in samples]
+        for path, feeds in zip(paths, samples, strict=True):
             save_arrays(path, feeds)
         bare = bench.new_path("calibrated.tflite")
         request = {"source": model.source(bare), "signature": signature, "inputs": paths, "target": str(bare)}
@@ -58,3 +63,11 @@ def as_quantized(race: Race, source: Candidate) -> list[Candidate]:
         for name, make in (("int8-weights", int8_weights), ("int8", int8))
     )
     return [each for each in entered if each]
+
+
+def _for_calibration(workload: Workload) -> list[Arrays]:
+    """Not all of the data, so that the error is also measured on inputs that did not set the ranges."""
+    if len(workload.given) > 1:
+        return workload.given[:-1]
+    batch, _ = free_sizes_in(workload.graph, workload.shapes)
+    return [rows_of(workload, slice(0, batch // 2)).feeds] if batch and batch > 1 else workload.given

@@ -8,7 +8,7 @@ from slowpath.formats.model import Model
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.hardware.cores import affinity_cores, quota_cores
-from slowpath.rewrites.freeze import freeze_weights
+from slowpath.rewrites.freeze import freeze_weights, with_variable_weights
 from slowpath.workflows.tuning.candidate import Candidate, Recipe
 from slowpath.workflows.tuning.race import Race
 
@@ -72,7 +72,7 @@ def _with_xla(race: Race, base: Candidate) -> None:
 def _frozen(race: Race, base: Candidate) -> None:
     rewrite = freeze_weights(base.whole.graph)
     recipe = base.recipe.then(rewrite.name, rewrite.tolerance)
-    has_variables = any(op.type in ("ReadVariableOp", "ResourceGather") for op in base.whole.graph.ops)
+    has_variables = bool(with_variable_weights(base.whole.graph))
     if base.model.format != "savedmodel" or not has_variables or rewrite.name in base.recipe.steps:
         return
     if _is_within_reach(race, base, recipe):
