@@ -92,9 +92,28 @@ class Convolution:
     explicit_padding: tuple[Pair, Pair] | None = None
 
 
+@dataclass(frozen=True)
+class Volume:
+    """A 3-D convolution. Its filter is DHWIO; with an `output_shape` it is transposed, and DHWOI."""
+
+    data: Tensor
+    filter: Tensor
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    padding: str
+    bias: Tensor | None = None
+    activation: str | None = None
+    output_shape: Tensor | None = None
+    channels_first: bool = False
+
+
 @dataclass(eq=False, repr=False)
 class Op:
-    """`name` is unique in the graph. Ops inlined from one function share their `ref`."""
+    """`name` is unique in the graph. Ops inlined from one function share their `ref`.
+
+    `options` holds the op's numbers, flags and words, by its format's names in snake case. TensorFlow may
+    leave out those at their defaults. `activation` is the name of one that LiteRT fused in.
+    """
 
     name: str
     type: str
@@ -107,6 +126,15 @@ class Op:
     attributes: Mapping[str, Any] = field(default_factory=dict)
     custom: bool = False
     compiled_in: tuple[str, ...] = ()  # the functions around it that XLA compiles, outermost first
+    options: Mapping[str, Any] = field(default_factory=dict)
+    volume: Volume | None = None
+    stored: Any = None  # the format's own record of it, which is not to be changed
+    members: tuple[Op, ...] = ()  # only for a region
+
+    @property
+    def parts(self) -> tuple[Op, ...]:
+        """The ops of the graph that this stands for."""
+        return self.members or (self,)
 
     @property
     def is_heavy(self) -> bool:
@@ -146,6 +174,20 @@ class Graph:
 
     def of_kind(self, kind: Kind) -> list[Op]:
         return [op for op in self.ops if op.kind is kind]
+
+
+def region(members: Iterable[Op], named_after: Op) -> Op:
+    """Several ops of one scope as one, to be cut out or replaced together. The graph does not list it.
+
+    Each member comes after those that it reads, and the last gives the output. Replacing the region removes
+    the members that nothing else reads.
+    """
+    ops = tuple(dict.fromkeys(members))
+    inner, last = {tensor for op in ops for tensor in op.outputs}, ops[-1]
+    inputs = list(dict.fromkeys(tensor for op in ops for tensor in op.inputs if tensor not in inner))
+    whole = Op(named_after.name, named_after.type, Kind.OTHER, last.ref, last.dtype, inputs, last.outputs)
+    whole.members, whole.compiled_in = ops, last.compiled_in
+    return whole
 
 
 def downstream(start: Iterable[Tensor], through: Callable[[Op, Tensor], bool]) -> Iterator[Tensor]:

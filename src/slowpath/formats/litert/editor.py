@@ -25,6 +25,7 @@ PURE_HELPERS = {
     "DEQUANTIZE",
     "MUL",
     "PACK",
+    "QUANTIZE",
     "RESHAPE",
     "SHAPE",
     "STRIDED_SLICE",
@@ -48,8 +49,8 @@ def replace_ops(model: Any, lowerings: Mapping[Op, Lowering]) -> None:
             else:
                 operators.append(stored)
         subgraph.operators = operators
-        _drop_unread(model, subgraph, orphans - {-1})
-    _drop_unused_codes(model)
+        drop_unread(model, subgraph, orphans - {-1})
+    drop_unused_codes(model)
 
 
 def _lower(
@@ -69,7 +70,7 @@ def _has_flex(model: Any) -> bool:
     return any(op_type(code).startswith("Flex") for code in model.operatorCodes)
 
 
-def _drop_unread(model: Any, subgraph: Any, suspects: set[int]) -> None:
+def drop_unread(model: Any, subgraph: Any, suspects: set[int]) -> None:
     readers = Counter(index for op in subgraph.operators for index in items(op.inputs))
     readers.update(items(subgraph.inputs) + items(subgraph.outputs))
     kept = []
@@ -94,7 +95,7 @@ def _drop_unread(model: Any, subgraph: Any, suspects: set[int]) -> None:
         model.buffers[buffer] = schema.BufferT()
 
 
-def _drop_unused_codes(model: Any) -> None:
+def drop_unused_codes(model: Any) -> None:
     operators = [op for subgraph in model.subgraphs for op in items(subgraph.operators)]
     renumbered = {old: new for new, old in enumerate(sorted({op.opcodeIndex for op in operators}))}
     model.operatorCodes = [model.operatorCodes[old] for old in renumbered]
@@ -160,6 +161,6 @@ def isolate(source: Any, op: Op, shapes: Shapes, lowering: Lowering | None) -> t
         subgraph.operators += _lower(
             model, subgraph, op, lowering, lambda tensor: indices[tensor.ref[1]], _has_flex(source)
         )
-        _drop_unread(model, subgraph, orphans)
-        _drop_unused_codes(model)
+        drop_unread(model, subgraph, orphans)
+        drop_unused_codes(model)
     return model, fixed

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from slowpath.formats.litert.flatbuffer import (
@@ -17,12 +19,12 @@ from slowpath.formats.litert.flatbuffer import (
     stored_values,
     text,
 )
-from slowpath.graph.view import Convolution, Graph, Kind, Op, Quantization, Tensor, give_unique_names
+from slowpath.graph.view import Convolution, Graph, Kind, Op, Quantization, Tensor, Volume, give_unique_names
 
 KINDS = {
     name: kind
     for kind, names in {
-        Kind.CONV: "CONV_2D CONV_3D",
+        Kind.CONV: "CONV_2D CONV_3D CONV_3D_TRANSPOSE",
         Kind.DEPTHWISE_CONV: "DEPTHWISE_CONV_2D",
         Kind.TRANSPOSED_CONV: "TRANSPOSE_CONV",
         Kind.MATMUL: "FULLY_CONNECTED BATCH_MATMUL",
@@ -131,9 +133,13 @@ def _op(model: Any, stored: Any, ref: tuple[int, int], tensors: list[Tensor]) ->
         inputs=inputs,
         outputs=outputs,
         custom=bool(code.customCode),
+        options=_options(options),
+        stored=stored,
     )
     if name in ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"):
         op.conv = _convolution(op, options)
+    elif op.kind is Kind.CONV:
+        op.volume = _volume(op)
     elif op.kind is Kind.MATMUL:
         op.attributes = {
             "contracted_axis": -1 if name == "FULLY_CONNECTED" or getattr(options, "adjY", False) else -2
@@ -141,6 +147,42 @@ def _op(model: Any, stored: Any, ref: tuple[int, int], tensors: list[Tensor]) ->
     elif op.kind is Kind.GATHER:
         op.attributes = {"indices": int(name == "GATHER"), "axis": getattr(options, "axis", 0)}
     return op
+
+
+def _options(stored: Any) -> dict[str, Any]:
+    options = {
+        _snake_case(name): tuple(items(value)) if isinstance(value, np.ndarray | list) else value
+        for name, value in (vars(stored) if stored else {}).items()
+        if value is not None
+    }
+    if activation := options.pop("fused_activation_function", 0):
+        options["activation"] = ACTIVATIONS[activation]
+    if "padding" in options:
+        options["padding"] = PADDINGS[options["padding"]]
+    return options
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub("(?=[A-Z])", "_", name).lower()
+
+
+def _volume(op: Op) -> Volume:
+    transposed = op.type == "CONV_3D_TRANSPOSE"
+    strides = tuple(op.options[f"stride_{axis}"] for axis in "dhw")
+    dilations = tuple(op.options[f"dilation_{axis}_factor"] for axis in "dhw")
+    if len(op.outputs) != 1 or min(strides + dilations) < 1 or 0 in (op.inputs[1].shape or ()):
+        raise ValueError("not a convolution")
+    return Volume(
+        data=op.inputs[2 if transposed else 0],
+        filter=op.inputs[1],
+        strides=strides,
+        dilations=dilations,
+        padding=op.options["padding"],
+        bias=next(iter(op.inputs[3 if transposed else 2 :]), None),
+        activation=op.options.get("activation"),
+        output_shape=op.inputs[0] if transposed else None,
+    )
 
 
 def _convolution(op: Op, options: Any) -> Convolution:

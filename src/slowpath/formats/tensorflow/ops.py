@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from slowpath.formats.tensorflow.nodes import (
     attribute,
     declared_shapes,
@@ -13,7 +15,8 @@ from slowpath.formats.tensorflow.nodes import (
     tensor_values,
     type_name,
 )
-from slowpath.graph.view import Convolution, Kind, Op, Shape, Tensor
+from slowpath.graph.moves import data_of, views_of
+from slowpath.graph.view import Convolution, Kind, Op, Shape, Tensor, Volume
 
 SAME_SHAPE = {
     "Identity",
@@ -24,10 +27,12 @@ SAME_SHAPE = {
     "ReadVariableOp",
     "PlaceholderWithDefault",
 }
+ELEMENTWISE = {"Add", "AddV2", "Sub", "Mul", "RealDiv", "Sqrt", "Rsqrt", "Neg"}
+VIEWS = {"Squeeze", "Transpose", "Slice", "StridedSlice", "Split", "Unpack"}
 KINDS = {
     name: kind
     for kind, names in {
-        Kind.CONV: "Conv2D Conv3D",
+        Kind.CONV: "Conv2D Conv3D Conv3DBackpropInputV2",
         Kind.DEPTHWISE_CONV: "DepthwiseConv2dNative",
         Kind.TRANSPOSED_CONV: "Conv2DBackpropInput",
         Kind.MATMUL: "MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Einsum",
@@ -48,6 +53,7 @@ KINDS = {
 def describe(op: Op, node: Any) -> None:
     """Fill in what `node` says about `op`, whose edges are already in place."""
     op.kind = KINDS.get(node.op, op.kind)
+    op.options, op.stored = _options(node), node
     compute_type = attribute(node, "T", attribute(node, "Ta"))
     op.dtype = type_name(compute_type) if isinstance(compute_type, int) else None
     for tensor, shape in zip(op.outputs, declared_shapes(node), strict=False):
@@ -56,6 +62,7 @@ def describe(op: Op, node: Any) -> None:
         _describe_source(op.outputs[0], node)
     elif op.outputs and op.outputs[0].shape is None and op.inputs:
         op.outputs[0].shape = _implied_shape(node, op.inputs)
+        _imply_views(op)
 
     attributes: dict[str, Any] = dict(op.attributes)
     if node.op in SAME_SHAPE:
@@ -68,9 +75,24 @@ def describe(op: Op, node: Any) -> None:
         )
     elif op.kind is Kind.GATHER:
         attributes.update(indices=1, axis=_scalar(op.inputs[2]) if node.op == "GatherV2" else 0)
-    elif op.is_heavy and node.op != "Conv3D":
+    elif op.is_heavy and node.op.startswith("Conv3D"):
+        op.volume = _volume(op)
+    elif op.is_heavy:
         op.conv = _convolution(op, node)
     op.attributes = attributes
+
+
+def _options(node: Any) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for name, value in node.attr.items():
+        field = None if name.startswith("_") else value.WhichOneof("value")
+        if field in ("i", "f", "b"):
+            options[name] = getattr(value, field)
+        elif field == "s":
+            options[name] = value.s.decode(errors="replace")
+        elif field == "list" and value.list.i:
+            options[name] = tuple(value.list.i)
+    return options
 
 
 def _describe_source(tensor: Tensor, node: Any) -> None:
@@ -94,11 +116,36 @@ def _implied_shape(node: Any, inputs: list[Tensor]) -> Shape | None:
         return (*shape[:axis], 1, *shape[axis:])
     if node.op == "Reshape" and inputs[1].read:
         return tuple(None if size < 0 else int(size) for size in inputs[1].read().flat)
+    if node.op in ELEMENTWISE:
+        shapes = [each.fixed_shape for each in inputs]
+        if None not in shapes and len({each for each in shapes if each}) <= 1:
+            return max(each or () for each in shapes)
     return None
+
+
+def _imply_views(op: Op) -> None:
+    sizes = data_of(op).fixed_shape if op.type in VIEWS else None
+    views = None if sizes is None else views_of(op, np.broadcast_to(False, sizes))
+    for tensor, view in zip(op.outputs, views or (), strict=False):
+        tensor.shape = view.shape
 
 
 def _scalar(tensor: Tensor) -> int | None:
     return int(tensor.read().flat[0]) if tensor.read else None
+
+
+def _volume(op: Op) -> Volume:
+    transposed, channels_first = op.type != "Conv3D", op.options.get("data_format") == "NCDHW"
+    spatial = slice(2, 5) if channels_first else slice(1, 4)
+    return Volume(
+        data=op.inputs[2 if transposed else 0],
+        filter=op.inputs[1],
+        strides=op.options["strides"][spatial],
+        dilations=op.options.get("dilations", (1,) * 5)[spatial],
+        padding=op.options["padding"],
+        output_shape=op.inputs[0] if transposed else None,
+        channels_first=channels_first,
+    )
 
 
 def _convolution(op: Op, node: Any) -> Convolution:
