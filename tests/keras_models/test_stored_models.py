@@ -115,9 +115,11 @@ def test_a_weights_only_file_says_what_to_do(tmp_path):
         slowpath.check(tmp_path / "m.weights.h5")
 
 
-def test_a_keras_1_file_says_what_to_do(tmp_path):
+def test_a_keras_1_file_is_read_and_says_what_to_do_to_run_it(tmp_path):
+    config = '{"class_name": "Sequential", "config": [{"class_name": "Lambda", "config": {}}]}'
     with h5py.File(tmp_path / "m.h5", "w") as file:
-        file.attrs.update(keras_version="1.2.2", model_config='{"class_name": "Sequential", "config": []}')
+        file.attrs.update(keras_version="1.2.2", model_config=config)
+    assert slowpath.check(tmp_path / "m.h5", static=True).op_counts == {"Lambda": 1}
     with pytest.raises(slowpath.SlowpathError, match=r"Keras 1\.2\.2.*save it again"):
         slowpath.check(tmp_path / "m.h5")
 

@@ -53,7 +53,7 @@ class Model(ABC):
         names = self.signatures
         if not names:
             raise SlowpathError(
-                f"{self.path} has no signature and no function that takes plain tensors, so nothing says how to call it.",
+                f"{self.path} has no signature and no function of plain tensors, so nothing can be called.",
                 "Save it again with tf.saved_model.save(model, path, signatures=...).",
             )
         if signature is None:

@@ -12,7 +12,7 @@ from slowpath.processes.scratch import locked_folder
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import PathLike
 
-OWN_FILES = ("saved_model.pb", "saved_model.pbtxt", "repro.py")
+OWN_FILES = ({"saved_model.pb"}, {"saved_model.pbtxt"}, {"repro.py"}, {"load.py", "settings.json"})
 MODEL_SUFFIXES = (".tflite", ".pb", ".h5", ".keras", ".py", ".ipynb")
 ANOTHER_PATH = "Give another path."
 
@@ -24,6 +24,7 @@ class Destination:
         self.name, self._force = os.fspath(path), force
         self._path = Path(os.path.abspath(path))
         self._packing = packing_of(self.name)
+        self._is_folder = is_folder and not self._packing
         links = [item for each in sources if each.is_dir() for item in _links_in(each)]
         target, *originals = (Path(os.path.realpath(each)) for each in (path, *sources, *links))
         if any(target.is_relative_to(each) or each.is_relative_to(target) for each in originals):
@@ -34,7 +35,7 @@ class Destination:
             raise SlowpathError(f"Writing {path} would replace your working or home folder.", ANOTHER_PATH)
         if target.exists() and not (target.is_file() or target.is_dir()):
             raise SlowpathError(f"{path} is neither a file nor a folder.", ANOTHER_PATH)
-        if self._is_users_folder(is_folder and not self._packing):
+        if self._is_users_folder():
             raise SlowpathError(
                 f"{path} names a folder that the output would replace.",
                 "Give the output's own path, such as one inside it.",
@@ -65,12 +66,13 @@ class Destination:
             "Free some space, or give another path.",
         )
 
-    def _is_users_folder(self, is_folder: bool) -> bool:
+    def _is_users_folder(self) -> bool:
         """People give a folder meaning 'put it in there', and --force must not then empty it."""
         held = list(self._path.iterdir()) if self._path.is_dir() else []
-        if not is_folder:
+        if not self._is_folder:
             return bool(held) or self.name.endswith(("/", os.sep))
-        is_earlier_output = any(item.name in OWN_FILES for item in held)
+        names = {item.name for item in held}
+        is_earlier_output = any(names >= files for files in OWN_FILES)
         return not is_earlier_output and any(item.is_dir() or item.suffix in MODEL_SUFFIXES for item in held)
 
     def _swap_in(self, new: Path, old: Path) -> None:
@@ -85,7 +87,8 @@ class Destination:
                 os.replace(old, self._path)
 
     def _refuse_if_taken(self) -> None:
-        if os.path.lexists(self._path) and not self._force:
+        is_vacant = self._is_folder and self._path.is_dir() and not any(self._path.iterdir())
+        if os.path.lexists(self._path) and not (self._force or is_vacant):
             raise SlowpathError(
                 f"{self.name} already exists.", "Add --force to replace it, or give another path."
             )

@@ -3,44 +3,50 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from math import prod
 
 import numpy as np
 
 from slowpath.graph.dataflow import index_bound
 from slowpath.graph.shapes import Sizes
 from slowpath.graph.view import Array, Graph, Tensor, is_float
+from slowpath.measure.encoded import encoding_of, make_string, values_in
+from slowpath.results import limits
 from slowpath.results.errors import CannotRun
-from slowpath.results.wording import shape_text
-
-WORDS = "the a model runs slowly fast on this machine with good bad results 7 2024".split()  # noqa: SIM905
-LARGEST_INPUT = 2**29
+from slowpath.results.wording import listed, shape_text
 
 
 def generate(
     graph: Graph, shapes: Mapping[str, Sizes], seed: int, positive: bool = False
 ) -> dict[str, Array]:
+    _refuse_if_too_large(graph, shapes)
     random = np.random.default_rng(seed)
     return {
         name: _values(name, graph.inputs[name], shape, random, positive) for name, shape in shapes.items()
     }
 
 
+def _refuse_if_too_large(graph: Graph, shapes: Mapping[str, Sizes]) -> None:
+    strings = {name: prod(shape) for name, shape in shapes.items() if graph.inputs[name].dtype == "string"}
+    each_holds = {name: values_in(encoding_of(graph.inputs[name])) for name in strings}
+    values = sum(prod(shape) * each_holds.get(name, 1) for name, shape in shapes.items())
+    what = f"The input {listed(f'{name} {shape_text(shape)}' for name, shape in shapes.items())}"
+    limits.GENERATED_VALUES.check(values, what, CannotRun)
+    limits.GENERATED_STRINGS.check(sum(strings.values()), what, CannotRun)
+
+
 def _values(name: str, tensor: Tensor, shape: Sizes, random: np.random.Generator, positive: bool) -> Array:
     dtype = "float32" if tensor.dtype == "bfloat16" else tensor.dtype
-    if np.prod(shape, dtype=float) > LARGEST_INPUT:
-        raise CannotRun(
-            f"Input {name} at {shape_text(shape)} is too large to generate.", "Give a smaller --shape."
-        )
     if dtype in ("resource", "variant", "unknown", "int4"):
         raise CannotRun(
             f"Input {name} is of a type that cannot be fed ({dtype}).", "Pick another --signature."
         )
     if dtype == "string":
-        sentences = [" ".join(random.choice(WORDS, 8)).encode() for _ in range(int(np.prod(shape)))]
-        return np.array(sentences, dtype=object).reshape(shape)
+        encoding = encoding_of(tensor)
+        return np.array([make_string(encoding, random) for _ in range(prod(shape))], object).reshape(shape)
     if tensor.quantization and not is_float(dtype):
-        limits = np.iinfo(dtype)
-        return np.asarray(random.integers(limits.min, limits.max, shape, endpoint=True), dtype)
+        levels = np.iinfo(dtype)
+        return np.asarray(random.integers(levels.min, levels.max, shape, endpoint=True), dtype)
     if ("mask" in name.lower() and shape) or dtype == "bool":
         return _mask(shape, random).astype(dtype)
     if bound := index_bound(tensor):

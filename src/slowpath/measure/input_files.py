@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import gzip
 import struct
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from slowpath.formats.archives import DAMAGE, check_zip
 from slowpath.formats.tensorflow.protos import message
 from slowpath.graph.shapes import DEFAULT_BATCH
 from slowpath.graph.view import Array, Graph, Shape, Tensor, is_float
+from slowpath.results import limits
 from slowpath.results.errors import SlowpathError
 from slowpath.results.wording import listed, shape_text
 
@@ -28,7 +28,7 @@ def read_inputs(path: Path, graph: Graph) -> list[dict[str, Array]]:
         arrays = _read_arrays(path, graph)
     except OSError as error:
         raise SlowpathError(f"{path} cannot be read: {error.strerror or error}.", "Check --inputs.") from None
-    except (ValueError, EOFError, struct.error, zipfile.BadZipFile, zlib.error, DecodeError):
+    except (*DAMAGE, MemoryError, DecodeError):
         raise SlowpathError(
             f"{path} is not a whole .npy, .npz or TFRecord file of plain arrays.", HOW_TO_SAVE
         ) from None
@@ -58,11 +58,15 @@ def read_labels(path: Path, graph: Graph) -> dict[str, Array]:
 def _read_arrays(path: Path, graph: Graph) -> dict[str, Array]:
     with path.open("rb") as file:
         magic = file.read(6)
-    if magic == b"\x93NUMPY":
-        return {"": np.load(path, allow_pickle=False)}
+    if magic == b"\x93NUMPY":  # mapped first, as a header can promise more than the file holds
+        mapped = np.load(path, mmap_mode="r", allow_pickle=False)
+        limits.GIVEN_INPUTS.check(mapped.nbytes, path)
+        return {"": np.array(mapped)}
     if magic.startswith(b"PK"):
         with np.load(path, allow_pickle=False) as archive:
-            return dict(archive)
+            check_zip(archive.zip, path)
+            limits.GIVEN_INPUTS.check(sum(each.file_size for each in archive.zip.infolist()), path)
+            return {name: np.asarray(array) for name, array in archive.items()}
     records = _read_records(path, compressed=magic.startswith(b"\x1f\x8b\x08"))
     if [tensor.dtype for tensor in graph.inputs.values()] == ["string"]:
         return {"": np.array(records, dtype=object)}
@@ -84,6 +88,7 @@ def _read_records(path: Path, compressed: bool) -> list[bytes]:
     with gzip.open(path) if compressed else path.open("rb") as file:
         while len(records) < DEFAULT_BATCH and (header := file.read(12)):
             length, _ = struct.unpack("<QI", header)
+            limits.GIVEN_INPUTS.check(sum(map(len, records)), path)
             data = file.read(length + 4) if length < 2**31 else b""
             if len(data) != length + 4:
                 raise ValueError("cut off")

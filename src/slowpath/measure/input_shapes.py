@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from slowpath.formats.tensorflow.decoders import Example
 from slowpath.graph.shapes import Sizes, fill_free_sizes
 from slowpath.graph.view import Graph
+from slowpath.measure.encoded import encoding_of
 from slowpath.measure.input_files import fits
 from slowpath.results.errors import CannotRun, SlowpathError
 from slowpath.results.wording import listed, shape_text
@@ -57,6 +59,8 @@ def complete(graph: Graph, given: Mapping[str, Sizes], batch: int, size: int) ->
     for name, tensor in graph.inputs.items():
         if name in given:
             shapes[name] = given[name]
+        elif tensor.shape is None and tensor.dtype == "string" and (encoding := encoding_of(tensor)):
+            shapes[name] = (batch,) if isinstance(encoding, Example) and encoding.is_batched else ()
         elif tensor.shape is None:
             raise CannotRun(
                 f"Input {name} has no stored shape, not even a rank.",

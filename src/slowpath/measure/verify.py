@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from slowpath.formats.model import Model
 from slowpath.graph.dataflow import is_classifier, outputs_fed_by_inputs
@@ -17,6 +18,7 @@ from slowpath.results.errors import CannotRun, Rejected, WorkerDied
 from slowpath.results.measurements import Outputs
 
 SEVERITY = {"equal": 0, "unproven": 1, "different": 2}
+SHAPES_OF_ANY_RANK = ((4, 8), (4,), (), (1, 32, 32, 3))
 
 
 @dataclass(frozen=True)
@@ -39,24 +41,22 @@ class Reference:
         self._runner = runner
         self._answers = [_answer(runner, workload, match)]
         self.skipped: dict[str, str] = {}
+        self._uncalled: dict[str, str] = {}
         for name in [] if match else runner.model.signatures:
             if name != workload.graph.signature:
                 self._add_signature(runner.model.graph(name), workload)
 
     def _add_signature(self, graph: Graph, main: Workload) -> None:
-        try:
-            same_inputs = _layout(graph.inputs) == _layout(main.graph.inputs)
-            call = Call(graph.signature, main.call.feeds)
-            workload = (
-                replace(main, graph=graph, call=call)
-                if same_inputs
-                else establish(self._runner, graph, Request())
-            )
-            self._answers.append(_answer(self._runner, workload))
-        except WorkerDied:
-            raise
-        except CannotRun as error:
-            self.skipped[graph.signature] = error.message
+        failures = []
+        for way in _ways_to_call(self._runner, graph, main):
+            try:
+                self._answers.append(_answer(self._runner, way()))
+                return
+            except WorkerDied:
+                raise
+            except CannotRun as error:
+                failures.append(error.message)
+        self.skipped[graph.signature] = self._uncalled[graph.signature] = failures[0]
 
     def check(self, candidate: Runner, tolerance: float, types_may_change: bool = False) -> Outputs:
         original = self._runner.model
@@ -88,6 +88,12 @@ class Reference:
                 return replace(verdict, reason=f"in signature {answers.graph.signature}, {verdict.reason}")
             if verdict.verdict == "unproven":
                 self.skipped[answers.graph.signature] = verdict.reason + "."
+        for name, why in self._uncalled.items():
+            if main.verdict == "equal" and _outline(original.graph(name)) != _outline(
+                candidate.model.graph(name)
+            ):
+                reason = f"signature {name} changes too, and could not be called. {why.rstrip('.')}"
+                return replace(main, verdict="unproven", reason=reason)
         return main
 
     def check_matched(self, other: Runner, match: Match, tolerance: float) -> Outputs:
@@ -153,6 +159,20 @@ def _layout(tensors: dict[str, Tensor], widened: bool = False) -> dict[str, tupl
         name: ("float32" if widened and is_float(each.dtype) else each.dtype, each.shape)
         for name, each in tensors.items()
     }
+
+
+def _outline(graph: Graph) -> list[tuple[object, ...]]:
+    return [(op.type, op.dtype, bool(op.compiled_in), [each.shape for each in op.inputs]) for op in graph.ops]
+
+
+def _ways_to_call(runner: Runner, graph: Graph, main: Workload) -> Iterator[Callable[[], Workload]]:
+    """For a signature that the user's flags do not describe. Any call will do, as none is timed."""
+    if _layout(graph.inputs) == _layout(main.graph.inputs):
+        yield partial(replace, main, graph=graph, call=Call(graph.signature, main.call.feeds))
+    yield partial(establish, runner, graph, Request())
+    if unranked := [name for name, each in graph.inputs.items() if each.shape is None]:
+        for shape in SHAPES_OF_ANY_RANK:
+            yield partial(establish, runner, graph, Request(shapes=dict.fromkeys(unranked, shape)))
 
 
 def _replay(runner: Runner, calls: list[Call]) -> list[Arrays]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import ceil
 
 from slowpath.results.errors import SlowpathError
 
@@ -28,7 +29,7 @@ class Limit:
             )
 
     def _text(self, amount: float) -> str:
-        return f"{amount / GB:,.4g} GB" if self.in_bytes else f"{amount:,.0f}"
+        return f"{amount / GB:,.4g} GB" if self.in_bytes else f"{ceil(amount):,}"
 
 
 UNPACK_IT = "If it is sound, unpack it yourself and give the model inside."
@@ -49,7 +50,7 @@ TENSORS = Limit(4 * NODES.most, "has {} tensors")
 NESTING = Limit(100, "nests calls, loops or layers at least {} deep")
 GIVEN_INPUTS = Limit(4 * GB, "holds {} of arrays", "Give a few batches: at most 8 are used.", in_bytes=True)
 GENERATED_VALUES = Limit(2**29, "is too large to generate: it has {} values", "Give a smaller --shape.")
-GENERATED_STRINGS = Limit(2**16, "is too large to generate: it has {} strings", "Give a smaller --shape.")
+GENERATED_STRINGS = Limit(2**20, "is too large to generate: it has {} strings", "Give a smaller --shape.")
 
 
 def check_unpacking(subject: object, packed: int, unpacked: int, members: int) -> None:

@@ -11,19 +11,22 @@ from zipfile import BadZipFile, ZipFile
 
 import h5py
 
+from slowpath.formats.archives import DAMAGE, check_zip
 from slowpath.formats.keras import loss_scaling
 from slowpath.formats.keras.file import KerasFile, damaged
 from slowpath.formats.keras.model import Edit
+from slowpath.results import limits
 from slowpath.results.errors import SlowpathError
 
 CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
+PICKLED_WEIGHTS = "model.weights.npz"
 
 
 def is_keras_archive(path: Path) -> bool:
     try:
         with ZipFile(path) as archive:
             return {CONFIG, METADATA} <= set(archive.namelist())
-    except BadZipFile:
+    except DAMAGE:
         return path.suffix.lower() == ".keras"
 
 
@@ -34,11 +37,21 @@ class KerasArchive(KerasFile):
     def __init__(self, path: Path) -> None:
         try:
             with ZipFile(path) as archive:
+                check_zip(archive, path)
+                limits.TEXT_SIZE.check(
+                    sum(archive.getinfo(name).file_size for name in (CONFIG, METADATA)), path
+                )
+                names = archive.namelist()
                 config, metadata = (json.loads(archive.read(name)) for name in (CONFIG, METADATA))
             jit_compile = (config.get("compile_config") or {}).get("jit_compile") is True
             version = str(metadata["keras_version"])
-        except (BadZipFile, zlib.error, EOFError, KeyError, ValueError, AttributeError, TypeError):
+        except (*DAMAGE, KeyError, AttributeError, TypeError):
             raise damaged(path) from None
+        if WEIGHTS not in names and PICKLED_WEIGHTS in names:
+            raise SlowpathError(
+                f"{path} keeps its weights as pickles, which can run any code, so slowpath does not load it.",
+                "If you trust it, load it with Keras and save it again with model.save('model.keras').",
+            )
         super().__init__(path, config, version, jit_compile)
 
     def _reread(self, path: Path) -> KerasFile:

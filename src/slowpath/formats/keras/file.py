@@ -7,15 +7,31 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from slowpath.formats.keras.config import Config, custom_classes, inputs_of, stored_code, stored_layers
+from slowpath.formats.keras.config import (
+    Config,
+    custom_classes,
+    inputs_of,
+    members_of,
+    stored_code,
+    stored_layers,
+)
 from slowpath.formats.keras.model import Edit, KerasModel
 from slowpath.formats.model import GetWorker
-from slowpath.results.errors import Refusal, Rejected, SlowpathError
+from slowpath.results import limits
+from slowpath.results.errors import CannotRun, Refusal, Rejected, SlowpathError
 from slowpath.results.wording import release_of
 
 
 def damaged(path: Path) -> SlowpathError:
     return SlowpathError(f"{path} is not a whole Keras model.", "Save or download it again.")
+
+
+def _check_size(config: Config, path: Path) -> None:
+    level, layers, depth = [config], 0, 0
+    while level := [member for entry in level for member in members_of(entry)]:
+        layers, depth = layers + len(level), depth + 1
+        limits.NODES.check(layers, path)
+        limits.NESTING.check(depth, path)
 
 
 class KerasFile(KerasModel):
@@ -25,24 +41,34 @@ class KerasFile(KerasModel):
         self, path: Path, config: Config, version: str, jit_compile: bool, stored: Any = None
     ) -> None:
         self.config, self.keras_version = config, version
-        self.keras = (release_of(version) or (2,))[0]
-        if self.keras < 2:
-            raise SlowpathError(
-                f"{path} was saved by Keras {version}, and no TensorFlow since 2.0 reads Keras 1.",
-                "Load it with Keras 2.2, which converts the old layers, and save it again.",
-            )
+        major = (release_of(version) or (2,))[0]
+        self.keras, self._is_too_old = max(major, 2), major < 2
         if not (isinstance(config, dict) and isinstance(config.get("class_name"), str)):
             raise damaged(path)
         try:
+            _check_size(config, path)
             super().__init__(path, stored_layers(config), inputs_of(config), jit_compile)
             self._code, self._custom = stored_code([config, stored]), custom_classes(config)
-        except (KeyError, TypeError, AttributeError, RecursionError):
+        except (LookupError, TypeError, AttributeError, ValueError):
             raise damaged(path) from None
         self._runnable = path.absolute()
 
     @property
     def side_effects(self) -> list[str]:
+        if self._is_too_old:
+            return []  # it is never loaded, so --trust would be no help
         return [*self._code, *(self.traced.side_effects if self.traced else [])]
+
+    def opened(self, get_worker: GetWorker, spare_path: Path) -> KerasModel:
+        self._refuse_if_too_old()
+        return super().opened(get_worker, spare_path)
+
+    def _refuse_if_too_old(self) -> None:
+        if self._is_too_old:
+            raise CannotRun(
+                f"{self.path} was saved by Keras {self.keras_version}, which no TensorFlow since 2.0 loads.",
+                "Load it with Keras 2.2, which converts the old layers, and save it again.",
+            )
 
     @property
     def origin(self) -> dict[str, Any]:
@@ -61,6 +87,7 @@ class KerasFile(KerasModel):
             self._runnable.symlink_to(self.path.absolute())
 
     def edited(self, edit: Edit, path: Path, get_worker: GetWorker) -> KerasModel:
+        self._refuse_if_too_old()
         weights = self.path
         if edit.swaps:
             if why := self.facts.get("uncompiled"):

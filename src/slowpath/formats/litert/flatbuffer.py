@@ -12,7 +12,9 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from slowpath.formats import archives
 from slowpath.graph.view import Array
+from slowpath.results import limits
 from slowpath.results.errors import Refusal, SlowpathError
 
 BUFFER_ALIGNMENT = 16
@@ -70,16 +72,48 @@ def parse(path: Path, mapped: mmap.mmap | None = None) -> Any:
     """A new tree each time. The weights stay in the mapped file, which trees can share."""
     mapped = map_file(path) if mapped is None else mapped
     try:
+        _check_counts(mapped, path)
         model = schema.ModelT.InitFromPackedBuf(mapped, 0)
         for buffer in items(model.buffers):
             if buffer.offset > 1:  # stored after the flatbuffer
                 buffer.data = np.frombuffer(mapped, np.uint8, buffer.size, buffer.offset)
                 buffer.offset = buffer.size = 0
+        if len(items(model.subgraphs)) > limits.NESTING.most:
+            _check_nesting(model, path)
     except DAMAGE:
         raise damaged(path) from None
     if not model.subgraphs:
         raise damaged(path)
     return model
+
+
+def _check_counts(mapped: mmap.mmap, path: Path) -> None:
+    """Before the tree is built, which takes time and memory for each entry."""
+    root = schema.Model.GetRootAs(mapped, 0)
+    ops, tensors = 0, root.SubgraphsLength()
+    for number in range(root.SubgraphsLength()):
+        subgraph = root.Subgraphs(number)
+        if 4 * max(subgraph.OperatorsLength(), subgraph.TensorsLength(), root.BuffersLength()) > len(mapped):
+            raise ValueError("more entries than the file has room for")
+        ops, tensors = ops + subgraph.OperatorsLength(), tensors + subgraph.TensorsLength()
+        limits.NODES.check(ops, path)
+        limits.TENSORS.check(max(tensors, root.BuffersLength()), path)
+
+
+def _check_nesting(model: Any, path: Path) -> None:
+    called = [
+        {
+            number
+            for op in items(subgraph.operators)
+            for name, number in getattr(op.builtinOptions or op.builtinOptions2, "__dict__", {}).items()
+            if name.endswith("SubgraphIndex")
+        }
+        for subgraph in model.subgraphs
+    ]
+    level, depth = set(range(len(called))), 0
+    while level := {inner for number in level for inner in called[number]}:
+        depth += 1
+        limits.NESTING.check(depth, path)
 
 
 def write(model: Any, path: Path, attachments_from: Path | None = None) -> None:
@@ -120,9 +154,12 @@ def _append_zip(original: Path, path: Path) -> None:
     if not zipfile.is_zipfile(original):
         return
     try:
-        with zipfile.ZipFile(original) as source, zipfile.ZipFile(path, "a") as target:
-            target.comment = source.comment
-            for entry in source.infolist():
-                target.writestr(entry, source.read(entry))
-    except zipfile.BadZipFile:
+        with zipfile.ZipFile(original) as source:
+            archives.check_zip(source, original)
+            comment, members = source.comment, [(entry, source.read(entry)) for entry in source.infolist()]
+    except archives.DAMAGE:
         raise Refusal("The zip at the end of the file is damaged, and cannot be carried over.") from None
+    with zipfile.ZipFile(path, "a") as target:
+        target.comment = comment
+        for entry, content in members:
+            target.writestr(entry, content)

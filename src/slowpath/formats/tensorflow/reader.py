@@ -7,13 +7,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
-from slowpath.formats.tensorflow.nodes import declared_shapes, output_arguments, output_types, type_name
+from slowpath.formats.tensorflow.decoders import encoding_for
+from slowpath.formats.tensorflow.nodes import (
+    attribute,
+    declared_shapes,
+    output_arguments,
+    output_types,
+    type_name,
+)
 from slowpath.formats.tensorflow.ops import describe
 from slowpath.formats.tensorflow.scope import Scope, graph_port, is_control, node_name
 from slowpath.formats.tensorflow.xla import must_compile
 from slowpath.graph.view import Graph, Kind, Op, Shape, Tensor, give_unique_names
+from slowpath.results import limits
 
 CALLS = {"StatefulPartitionedCall", "PartitionedCall"}
 BRANCHES = {"If", "StatelessIf", "Case", "StatelessCase"}
@@ -40,7 +49,7 @@ def read_graph(
     ops: list[Op] = []
     inputs = {name: Tensor(port.edge, port.dtype, port.shape) for name, port in entry.inputs.items()}
     fed = {(node_name(tensor.name), graph_port(tensor.name)): tensor for tensor in inputs.values()}
-    top = _Frame(scopes, op_defs, ops, scopes[""], fed, ())
+    top = _Frame(_Calls(scopes), op_defs, ops, scopes[""], fed, ())
     top.visit(port.edge for port in entry.outputs.values())
     outputs = {
         name: top.tensor(port.edge) for name, port in entry.outputs.items() if not is_control(port.edge)
@@ -51,11 +60,39 @@ def read_graph(
     return Graph(signature, inputs, outputs, ops)
 
 
+class _Calls:
+    """Who calls which function. A small file can inline to a graph of any size, so that is counted first."""
+
+    def __init__(self, scopes: Mapping[str, Scope]) -> None:
+        self.scopes = scopes
+        self._called: dict[tuple[str, str], list[Scope]] = {}
+        self._sizes: dict[str, int] = {}
+
+    def functions_of(self, scope: Scope, node: Any) -> list[Scope]:
+        if len(self.scopes) > 1 and (scope.name, node.name) not in self._called:
+            names = [node.op]
+            for key in sorted(node.attr):
+                if not key.startswith("_"):
+                    names += [node.attr[key].func.name, *(each.name for each in node.attr[key].list.func)]
+            self._called[scope.name, node.name] = [self.scopes[n] for n in names if n and n in self.scopes]
+        return self._called.get((scope.name, node.name), [])
+
+    def inlined_size(self, scope: Scope, depth: int) -> int:
+        limits.NESTING.check(depth, "The model")
+        if scope.name not in self._sizes:
+            size = self._sizes[scope.name] = len(scope.nodes)  # stands in where a function calls itself
+            for node in scope.nodes:
+                for function in self.functions_of(scope, node):
+                    size += self.inlined_size(function, depth + 1)
+            self._sizes[scope.name] = size
+        return self._sizes[scope.name]
+
+
 @dataclass
 class _Frame:
     """One function as called from one place. `path` holds the calling nodes, outermost first."""
 
-    scopes: Mapping[str, Scope]
+    calls: _Calls
     op_defs: Mapping[str, Any]
     ops: list[Op]
     scope: Scope
@@ -63,6 +100,7 @@ class _Frame:
     path: tuple[str, ...]
     compiled_in: tuple[str, ...] = ()
     in_loop: bool = False
+    inside: tuple[Scope, ...] = ()
 
     def visit(self, edges: Iterable[str]) -> None:
         """Depth first, without recursion: a chain of nodes can be longer than Python's stack."""
@@ -104,14 +142,20 @@ class _Frame:
         callers = [name for name in self.path if not name.rpartition("/")[2].startswith(tuple(CALLS))]
         prefix = "" if not callers or node.name.startswith(callers[-1] + "/") else callers[-1] + "/"
         op = Op(prefix + node.name, node.op, Kind.OTHER, (self.scope.name, node.name), None, inputs, outputs)
-        op.attributes = {"callers": self.path, "in_loop": self.in_loop}
+        attributes = op.attributes = {"callers": self.path, "in_loop": self.in_loop}
         op.compiled_in = self.compiled_in
+        if node.op == "Const" and outputs[0].dtype == "string":
+            attributes["strings"] = attribute(node, "value").string_val
+        elif encoding := encoding_for(op, node):
+            attributes["decodes"] = encoding
         describe(op, node)
+        if node.op == "Const" and prod(outputs[0].fixed_shape or ()) > limits.GRAPH_SIZE.most:
+            outputs[0].read = None  # one value, repeated past any memory
 
-        results = [self._inline(function, node, inputs) for function in self._functions(node)]
+        results = [self._inline(each, node, inputs) for each in self.calls.functions_of(self.scope, node)]
         if results:
             op.kind = Kind.CONTROL
-        if results and (node.op in CALLS or node.op in self.scopes):
+        if results and (node.op in CALLS or node.op in self.calls.scopes):
             for result, output in zip(results[0], outputs, strict=False):
                 _pass_on(result, output)
         else:
@@ -119,18 +163,13 @@ class _Frame:
             op.link()
         self.ops.append(op)
 
-    def _functions(self, node: Any) -> list[Scope]:
-        names = [node.op]
-        for key in sorted(node.attr):
-            if not key.startswith("_"):
-                names += [node.attr[key].func.name, *(each.name for each in node.attr[key].list.func)]
-        return [self.scopes[name] for name in names if name and name in self.scopes]
-
     def _inline(self, scope: Scope, caller: Any, arguments: list[Tensor]) -> list[Tensor]:
         function = scope.function
         assert function is not None
-        if len(self.path) > 64:
+        if scope in self.inside:
             return []  # a function that calls itself
+        size = self.calls.inlined_size(scope, depth=len(self.path) + 1)
+        limits.INLINED_NODES.check(len(self.ops) + size, "The model")
         arguments = arguments[1:] if caller.op in BRANCHES else arguments
         declared = declared_shapes(function, "_input_shapes")
         parameters = {}
@@ -143,6 +182,7 @@ class _Frame:
             if is_declared and (declared[index] is not None or not _is_captured(parameter)):
                 parameter.shape = declared[index]
         frame = replace(self, scope=scope, tensors=parameters, path=(*self.path, caller.name))
+        frame.inside += (scope,)
         frame.in_loop |= caller.op.endswith("While")
         if must_compile(function.attr) or must_compile(caller.attr):
             frame.compiled_in += (scope.name,)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -9,23 +10,25 @@ from typing import Any
 
 from slowpath.formats.model import GetWorker
 from slowpath.formats.output import copy_contents
-from slowpath.formats.tensorflow import boundary, keras_metadata, widen
+from slowpath.formats.tensorflow import boundary, callables, keras_metadata, widen
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.nodes import shape_of, type_name
 from slowpath.formats.tensorflow.proto_files import damaged, read_proto, write_proto
+from slowpath.formats.tensorflow.protos import message
 from slowpath.formats.tensorflow.reader import Entry, Port
 from slowpath.formats.tensorflow.scope import node_name
 from slowpath.results.errors import Rejected
 
 FINGERPRINT, KERAS_METADATA, VARIABLES = "fingerprint.pb", "keras_metadata.pb", "variables"
 INIT_SIGNATURE, INIT_COLLECTIONS = "__saved_model_init_op", ("saved_model_main_op", "legacy_init_op")
+MISREAD_BY_TENSORFLOW = re.compile(r"[*?[\\\ud800-\udfff]")  # it takes a path for a pattern, and for UTF-8
 
 
 class SavedModel(TensorFlowModel):
     format = "savedmodel"
 
     def __init__(self, proto_path: Path) -> None:
-        self._proto_path, self._as_text = proto_path, proto_path.suffix == ".pbtxt"
+        self._proto_path, self._as_text = proto_path, proto_path.suffix.lower() == ".pbtxt"
         meta_graphs = self._read_proto().meta_graphs
         if not meta_graphs or not meta_graphs[0].graph_def.node:
             raise damaged("SavedModel", proto_path)
@@ -34,6 +37,17 @@ class SavedModel(TensorFlowModel):
         self._meta_graph = meta_graphs[self._index]
         super().__init__(proto_path.parent, self._meta_graph.graph_def, _op_defs(self._meta_graph))
         self.saved_by = self._meta_graph.meta_info_def.tensorflow_version or None
+        self._has_only_callables = bool(self._meta_graph.object_graph_def.nodes) and all(
+            name.startswith("__saved_model_") for name in self._meta_graph.signature_def
+        )
+        if self._has_only_callables:
+            try:
+                callables.add_signatures(self._meta_graph)
+            except (LookupError, ValueError, AttributeError):
+                raise damaged("SavedModel", proto_path) from None
+            self.remarks = (
+                "The model has no signature, so its saved functions were called, by their names.",
+            )
 
     def _read_proto(self) -> Any:
         return read_proto("SavedModel", self._proto_path, self._as_text)
@@ -47,9 +61,10 @@ class SavedModel(TensorFlowModel):
                 for part, info in _dense_parts(key, infos[key]).items()
             }
 
+        signatures = self._meta_graph.signature_def
         return {
-            name: Entry(ports(signature.inputs), ports(signature.outputs))
-            for name, signature in sorted(self._meta_graph.signature_def.items())
+            name: Entry(ports(signatures[name].inputs), ports(signatures[name].outputs))
+            for name in sorted(signatures, key=lambda name: (name != "__call__", name))
             if not name.startswith("__saved_model_")
         }
 
@@ -63,11 +78,16 @@ class SavedModel(TensorFlowModel):
         return [node_name(edge) for edge in edges if edge]
 
     def source(self, spare_path: Path) -> dict[str, Any]:
-        if self._as_text:  # TensorFlow's own text parser is stricter about encodings
-            self._link_files(spare_path, skip=())
-            write_proto(self._read_proto(), spare_path / "saved_model.pb", as_text=False)
+        path = self.path.absolute()
+        # Text is not passed on, as TensorFlow's own parser is stricter about encodings.
+        is_plain = self._proto_path.name == "saved_model.pb" and not MISREAD_BY_TENSORFLOW.search(str(path))
+        if self._has_only_callables or not is_plain:
+            path, proto = spare_path, message("SavedModel")(saved_model_schema_version=1)
+            proto.meta_graphs.append(self._meta_graph)
+            self._link_files(path, skip=[FINGERPRINT])
+            write_proto(proto, path / "saved_model.pb", as_text=False)
         return {
-            "path": str(spare_path if self._as_text else self.path.absolute()),
+            "path": str(path),
             "tags": list(self._meta_graph.meta_info_def.tags),
             "has_objects": self._meta_graph.HasField("object_graph_def"),
             "signatures": self._described_entries(),
@@ -78,7 +98,7 @@ class SavedModel(TensorFlowModel):
         meta_graph = proto.meta_graphs[self._index]
         edit(meta_graph.graph_def, meta_graph.object_graph_def)
         self._link_files(path, skip=[FINGERPRINT])
-        write_proto(proto, path / self._proto_path.name, self._as_text)
+        write_proto(proto, path / self._proto_path.name.lower(), self._as_text)
 
     def nodes_named_outside(self) -> set[str]:
         meta_graph = self._meta_graph
@@ -93,13 +113,17 @@ class SavedModel(TensorFlowModel):
         if not any([_widen_meta_graph(each, keep_io) for each in proto.meta_graphs]):  # noqa: C419 - all must run
             return False
         self._link_files(path, skip=[FINGERPRINT, KERAS_METADATA, *([VARIABLES] * has_half_checkpoint)])
-        write_proto(proto, path / self._proto_path.name, self._as_text)
+        write_proto(proto, path / self._proto_path.name.lower(), self._as_text)
         if (self.path / KERAS_METADATA).is_file():
             metadata = read_proto("SavedMetadata", self.path / KERAS_METADATA, as_text=False)
             keras_metadata.widen(metadata.nodes)
             write_proto(metadata, path / KERAS_METADATA, as_text=False)
         if has_half_checkpoint:
-            source, target = (str(root.absolute() / VARIABLES / VARIABLES) for root in (self.path, path))
+            stored = self.path.absolute()
+            if MISREAD_BY_TENSORFLOW.search(str(stored)):
+                stored = path.with_name(f"{path.name}-source")
+                self._link_files(stored, skip=())
+            source, target = (str(root.absolute() / VARIABLES / VARIABLES) for root in (stored, path))
             (path / VARIABLES).mkdir()
             get_worker().task(
                 "widen_checkpoint",
@@ -132,7 +156,7 @@ class SavedModel(TensorFlowModel):
         """Links stand in for the weights and assets until a candidate is published."""
         path.mkdir()
         for item in self.path.absolute().iterdir():
-            if item.name not in (*skip, "saved_model.pb", "saved_model.pbtxt"):
+            if item.name.lower() not in (*skip, "saved_model.pb", "saved_model.pbtxt"):
                 try:
                     (path / item.name).symlink_to(item, target_is_directory=item.is_dir())
                 except OSError:
