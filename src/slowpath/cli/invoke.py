@@ -17,6 +17,7 @@ from rich.text import Text
 import slowpath
 from slowpath.cli.page import Page
 from slowpath.cli.summary import each_model, print_summary
+from slowpath.report.pieces import one_line
 from slowpath.report.terminal import print_failure, print_report
 from slowpath.results.errors import Failure, SlowpathError
 from slowpath.results.report import Report
@@ -77,7 +78,7 @@ def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:
         print_summary(reports, err if as_json else out)
     try:
         if page:
-            page.write(reports)
+            page.write(reports, _repeated(arguments))
     except SlowpathError as error:
         print_failure(Failure(error.message, error.next_step), err)
         return 2
@@ -136,7 +137,7 @@ def _progress(console: Console, at_once: bool) -> Iterator[Callable[[str], None]
         status = console.status("Reading the model", refresh_per_second=3)
 
         def spin(doing: str) -> None:
-            status.update(Text(doing))
+            status.update(Text(one_line(doing)))
             status.start()
 
         try:
@@ -152,6 +153,6 @@ def _progress(console: Console, at_once: bool) -> Iterator[Callable[[str], None]
         nonlocal last
         if time.monotonic() - last > QUIET_SECONDS:
             last = time.monotonic()
-            print(f"slowpath: {doing}", file=sys.stderr, flush=True)
+            print(f"slowpath: {one_line(doing)}", file=sys.stderr, flush=True)
 
     yield now_and_then

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -30,11 +29,13 @@ class Page:
         sources += [each.parent for each in sources if each.name.lower() in SAVED_MODEL_FILES]
         self._destination = Destination(path, sources, flags.get("force") or _is_page(path), is_folder=False)
 
-    def write(self, reports: Sequence[Report]) -> None:
+    def write(self, reports: Sequence[Report], flags: Sequence[str]) -> None:
+        from slowpath.report.html import write_page
+
         try:
             with scratch_folder() as scratch:
                 draft = scratch / "page.html"
-                importlib.import_module("slowpath.report.html").write_page(reports, draft)
+                write_page(reports, draft, flags)
                 self._destination.publish(draft)
         except OSError as error:
             raise self._destination.failure(error) from None

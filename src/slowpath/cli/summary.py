@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console
-from rich.table import Table
 
 from slowpath.formats.folders import models_in
-from slowpath.report.pieces import plain
+from slowpath.report.pieces import one_line, plain
 from slowpath.results.errors import SlowpathError
 from slowpath.results.report import Report
 from slowpath.results.wording import count, milliseconds
@@ -28,17 +27,12 @@ def each_model(path: str) -> list[str]:
 def print_summary(reports: Sequence[Report], console: Console) -> None:
     failed = sum(report.error is not None for report in reports)
     slow = sum(bool(report.findings) and not report.error for report in reports)
-    table = Table.grid(padding=(0, 2))
-    table.add_column(overflow="fold")
-    table.add_column(justify="right", no_wrap=True)
+    console.print()
     for report in reports:
         rules = ", ".join(dict.fromkeys(finding.rule for finding in report.findings))
         outcome = plain("failed", "red") if report.error else plain(rules or "nothing found")
-        table.add_row(
-            plain(report.input), f"{milliseconds(report.time.ms)} ms" if report.time else "", outcome
-        )
-    console.print()
-    console.print(table)
+        time = f"{milliseconds(report.time.ms)} ms, " if report.time else ""
+        console.print(plain(f"{one_line(report.input)}: {time}") + outcome, soft_wrap=True)
     fine = len(reports) - slow - failed
     totals = f"{slow} with findings, {fine} with nothing found, {failed} failed."
     console.print(plain(f"Summary of {count(len(reports), 'model')}: {totals}", "bold"), soft_wrap=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import struct
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -28,7 +29,7 @@ def read_inputs(path: Path, graph: Graph) -> list[dict[str, Array]]:
         arrays = _read_arrays(path, graph)
     except OSError as error:
         raise SlowpathError(f"{path} cannot be read: {error.strerror or error}.", "Check --inputs.") from None
-    except (*DAMAGE, MemoryError, DecodeError):
+    except (*DAMAGE, MemoryError, DecodeError, SyntaxError, TokenError):
         raise SlowpathError(
             f"{path} is not a whole .npy, .npz or TFRecord file of plain arrays.", HOW_TO_SAVE
         ) from None

@@ -19,6 +19,7 @@ from typing import IO, Any
 
 from slowpath.processes.scratch import no_room
 from slowpath.results.errors import Rejected, SlowpathError, WorkerDied
+from slowpath.results.wording import printable
 from slowpath.worker import main, protocol
 
 START_UP_SECONDS = 45.0
@@ -192,7 +193,7 @@ class Worker:
                 if text:
                     self._last_words.append(text)
                 if self.settings.verbose:
-                    print(text, file=sys.stderr)
+                    print(printable(text.expandtabs()), file=sys.stderr)
 
 
 def end_group(process: subprocess.Popen[bytes]) -> None:

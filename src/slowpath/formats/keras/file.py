@@ -29,6 +29,8 @@ def damaged(path: Path) -> SlowpathError:
 def _check_size(config: Config, path: Path) -> None:
     level, layers, depth = [config], 0, 0
     while level := [member for entry in level for member in members_of(entry)]:
+        if not all(isinstance(entry["class_name"], str) for entry in level):
+            raise damaged(path)
         layers, depth = layers + len(level), depth + 1
         limits.NODES.check(layers, path)
         limits.NESTING.check(depth, path)
