@@ -17,10 +17,10 @@ def write_swept(source: Path, patterns: Sequence[Pattern], path: Path) -> bool:
         netlist = Netlist(tree, number)
         replaced += sum(netlist.sweep(pattern) for pattern in patterns)
         if netlist.unread:
-            editor._drop_unread(tree, subgraph, netlist.unread)
+            editor.drop_unread(tree, subgraph, netlist.unread)
     if not replaced:
         return False
-    editor._drop_unused_codes(tree)
+    editor.drop_unused_codes(tree)
     if (after := versions.needed_release(tree)) > before:
         versions.declare_release(tree, after)
     flatbuffer.write(tree, path, attachments_from=source)
