@@ -96,10 +96,8 @@ def _kernel_table(run: LoggedRun, rows: int) -> Table:
     table, rest = _grid(), Counter[str]()
     for kernel in run.kernels[:rows]:
         each = f"{milliseconds(kernel.ms * 1e3 / max(kernel.calls, 1))} us each"
-        name = _cut(re.split(r"[<(>]", TEMPLATE_NOISE.sub("", kernel.name))[0])
-        table.add_row(
-            plain(name or _cut(kernel.name)), exact_percent(kernel.share), each, "", plain(kernel.title)
-        )
+        name = _cut(kernel_name(kernel.name))
+        table.add_row(plain(name), exact_percent(kernel.share), each, "", plain(kernel.title))
     for kernel in run.kernels[rows:]:
         rest[kernel.title] += 1
     if rest:
@@ -107,6 +105,11 @@ def _kernel_table(run: LoggedRun, rows: int) -> Table:
         kinds = listed(rest, most=1)
         table.add_row(count(rest.total(), "more kernel"), exact_percent(share), "", "", plain(kinds))
     return table
+
+
+def kernel_name(signature: str) -> str:
+    """Without its namespaces, template arguments and parameters."""
+    return re.split(r"[<(>]", TEMPLATE_NOISE.sub("", signature))[0] or signature
 
 
 def _cut(name: str) -> str:

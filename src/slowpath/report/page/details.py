@@ -30,7 +30,7 @@ def detail_sections(report: Report) -> Iterator[Section]:
     if report.tuning and report.tuning.loader:
         files = listed(report.tuning.files, most=len(report.tuning.files))
         yield Section("Loading the winner", [f"{report.output} holds {files}."], code=report.tuning.loader)
-    if report.switches:
+    if report.switches and not (report.log or report.prediction):  # or the verdict has them
         yield Section("Switches", facts={each.name: switch_sentence(each) for each in report.switches})
     if report.script:
         table = Table(("Where", "What", "Seen"), list(script_rows(report.script))[:MOST_ROWS])

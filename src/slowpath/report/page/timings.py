@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from slowpath.report.logs import kernel_name
 from slowpath.report.page.charts import FLAGGED, GOOD, PLAIN, Bar, bar_chart
 from slowpath.report.page.section import Section, Table
-from slowpath.report.pieces import op_names
 from slowpath.report.tuning import FIGURES, figures
 from slowpath.results.logs import exact_percent
 from slowpath.results.measurements import OpTime, Speedup, Timing
@@ -15,7 +15,7 @@ from slowpath.results.report import Report
 from slowpath.results.tuning import Tuning
 from slowpath.results.wording import count, milliseconds, percent
 
-MOST_TYPES, MOST_OPS, MOST_HEAVY = 8, 10, 24
+MOST_TYPES, MOST_OPS, MOST_HEAVY, LONGEST_NAME = 8, 10, 24, 100
 COLOURS = {"faster": GOOD, "slower": FLAGGED}
 
 
@@ -117,9 +117,7 @@ def _time_by_op(title: str, ops: Sequence[OpTime], flagged: set[str]) -> Section
     if rest := ranked[MOST_TYPES:]:
         share = sum(shares[kind] for kind in rest)
         bars.append(Bar(count(len(rest), "other type"), 100 * share, exact_percent(share)))
-    rows = [
-        (op_names([op.name]), op.type, milliseconds(op.ms), exact_percent(op.share)) for op in ops[:MOST_OPS]
-    ]
+    rows = [(_name(op), op.type, milliseconds(op.ms), exact_percent(op.share)) for op in ops[:MOST_OPS]]
     lines = ["A finding names ops of the types in orange."] if named else []
     table = Table(("Slowest ops", "Type", "ms", "Share"), rows, (2, 3))
     return Section(title, lines, [bar_chart(bars, "% of the run", end=100)], table)
@@ -138,7 +136,7 @@ def _ceiling(title: str, heavy: Sequence[OpTime], flagged: set[str], report: Rep
         )
     bars = [
         Bar(
-            op.name.partition(";")[0],
+            _name(op),
             100 * (op.of_ceiling or 0),
             percent(op.of_ceiling or 0),
             colour=FLAGGED if op.name in flagged else PLAIN,
@@ -147,7 +145,7 @@ def _ceiling(title: str, heavy: Sequence[OpTime], flagged: set[str], report: Rep
     ]
     rows = [
         (
-            op_names([op.name]),
+            _name(op),
             milliseconds(op.ms),
             f"{op.gflops or 0:.1f}",
             f"{op.gbytes_per_second or 0:.1f}",
@@ -157,3 +155,9 @@ def _ceiling(title: str, heavy: Sequence[OpTime], flagged: set[str], report: Rep
     ]
     table = Table(("Op", "ms", "GFLOP/s", "GB/s", "Bound by"), rows, (1, 2, 3))
     return Section(title, [line], [bar_chart(bars, "% of the ceiling", end=100)], table)
+
+
+def _name(op: OpTime) -> str:
+    """The converter joins the names of fused ops with semicolons, and a GPU kernel's is a C++ signature."""
+    name = kernel_name(op.name) if op.name.startswith("void ") else op.name.partition(";")[0]
+    return name if len(name) <= LONGEST_NAME else "..." + name[3 - LONGEST_NAME :]

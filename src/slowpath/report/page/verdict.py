@@ -7,7 +7,7 @@ from typing import Literal
 
 from slowpath.report.comparison import gate_sentence
 from slowpath.report.script import script_ending
-from slowpath.report.terminal import DIAGNOSING, nothing_found, time_sentence
+from slowpath.report.terminal import DIAGNOSING, nothing_found, switch_sentence, time_sentence
 from slowpath.results.report import Report
 from slowpath.results.wording import count, listed, milliseconds
 
@@ -33,6 +33,7 @@ def verdict_of(report: Report) -> Verdict:
 def _diagnosis(report: Report) -> Verdict:
     lines = [time_sentence(report) + "."] if report.time and not report.log else []
     lines += [each.summary for each in report.comparisons[:1]]
+    lines += _switches(report) if report.log or report.prediction else []
     if report.script and report.script.status:
         return Verdict("bad", f"The script {script_ending(report.script)}.", lines)
     if report.findings:
@@ -42,7 +43,7 @@ def _diagnosis(report: Report) -> Verdict:
         return Verdict("warning", f"{count(len(report.findings), 'finding')}: {listed(rules)}", lines)
     is_measured = bool(report.time or report.script or report.command == "env") and not report.log
     if not (is_measured or report.log):
-        lines.append("Nothing was timed, so this covers only what the file shows.")
+        lines.insert(0, "Nothing was timed, so this covers only what the file shows.")
     return Verdict("good" if is_measured else "neutral", nothing_found(report), lines)
 
 
@@ -52,7 +53,7 @@ def _comparison(report: Report) -> Verdict:
         headline = report.comparisons[0].summary
     else:
         headline = "Predicted for the target; nothing was timed."
-        lines += [f"{each.name}: {each.reason}" for each in report.switches]
+    lines += _switches(report) if report.log or report.prediction else []
     return Verdict(_tone(report), headline, lines)
 
 
@@ -77,6 +78,10 @@ def _new_model(report: Report) -> Verdict:
     if report.output is not None or report.model is None:
         lines.append("Nothing was written." if report.output is None else f"Wrote {report.output}")
     return Verdict(_tone(report), headline, lines)
+
+
+def _switches(report: Report) -> list[str]:
+    return [f"{each.name} {switch_sentence(each)}." for each in report.switches]
 
 
 def _outputs(report: Report) -> list[str]:
