@@ -12,7 +12,7 @@ from slowpath.formats.model import GetWorker, Model
 from slowpath.graph.view import Graph, Op
 from slowpath.measure.outputs import EXACT
 from slowpath.results.errors import Refusal
-from slowpath.rewrites.patterns import activations, moments, products
+from slowpath.rewrites.patterns import activations, conv_products, moments, products, projections
 from slowpath.rewrites.rewrite import ModelRewrite
 
 
@@ -38,11 +38,15 @@ def _follows(types: str, sources: str) -> Callable[[Op], bool]:
 
 STEPS = (
     Step(
+        "unflattened-dense", _follows("FULLY_CONNECTED", "RESHAPE"), (projections.dense_without_flattening,)
+    ),
+    Step(
         "leaner-products",
         _follows("MUL DIV TRANSPOSE", "BATCH_MATMUL"),
-        (products.scale_into_weights, products.swap_transposed_product),
+        (products.drop_idle_reshape, products.scale_into_weights, products.swap_transposed_product),
     ),
     Step("projected-embeddings", _follows("FULLY_CONNECTED", "GATHER"), (products.project_the_table,)),
+    Step("by-head", _follows("BATCH_MATMUL", "TRANSPOSE"), (projections.project_by_head,)),
     Step(
         "leaner-normalization",
         _follows("SQUARED_DIFFERENCE", "MEAN"),
@@ -53,6 +57,10 @@ STEPS = (
         lambda op: _follows("ADD SUB", "RELU MAXIMUM MINIMUM")(op) or _follows("MAXIMUM", "MUL")(op),
         (activations.as_one_activation,),
     ),
+    Step(
+        "winograd-convolutions", lambda op: op.type == "CONV_2D", (conv_products.with_fewer_multiplications,)
+    ),
+    Step("weights-read-once", lambda op: op.type == "CONV_2D", (conv_products.with_weights_read_once,)),
 )
 
 

@@ -34,19 +34,8 @@ OPTIONS = {
     "SQUARE": "Square",
     "TRANSPOSE": "Transpose",
 }
-PURE = {
-    *OPTIONS,
-    "ABS",
-    "DEQUANTIZE",
-    "DIV",
-    "MAXIMUM",
-    "MEAN",
-    "MINIMUM",
-    "MUL",
-    "NEG",
-    "SQUARED_DIFFERENCE",
-    "SUB",
-}
+PURE = {*OPTIONS, *"ABS DEQUANTIZE DIV MAXIMUM MEAN MINIMUM MUL NEG PACK REDUCE_PROD SHAPE".split()}
+PURE |= {"SQUARED_DIFFERENCE", "SUB"}
 
 
 @dataclass(eq=False, repr=False)
@@ -86,6 +75,10 @@ class Node:
     def activation(self) -> str | None:
         code = self.option("fusedActivationFunction", 0)
         return ACTIVATIONS[code] if code else None
+
+    @property
+    def pads_to_same(self) -> bool:
+        return bool(self.option("padding") == schema.Padding.SAME)
 
     def option(self, name: str, default: Any = None) -> Any:
         return getattr(self.stored.builtinOptions, name, default)
@@ -166,7 +159,7 @@ class Netlist:
         return self.add("TRANSPOSE", inputs, shape, version=1 if len(order) < 5 else 4)
 
     def brought_forward(self, node: Node) -> Wire:
-        """The output of an op whose inputs are ready, moved ahead of the op being replaced if it was behind."""
+        """The output of an op whose inputs are ready, moved ahead of the op being replaced."""
         self._nodes.setdefault(node)
         return node.output
 

@@ -21,6 +21,17 @@ def weights_of(net: Netlist, node: Node) -> tuple[Array, Array | None] | None:
     return (weights, bias) if weights.dtype == np.float32 else None
 
 
+def drop_idle_reshape(net: Netlist, node: Node) -> Wire | None:
+    """The converter leaves these where the batch is free, and they would hide the patterns below."""
+    if node.type != "RESHAPE" or len(node.inputs) < 2 or node.output.escapes:
+        return None
+    sizes, shape = net.values(node.inputs[1]), node.inputs[0].shape
+    is_idle = (
+        sizes is not None and shape.count(None) == 1 and sizes.tolist() == [size or -1 for size in shape]
+    )
+    return node.inputs[0] if is_idle else None
+
+
 def scale_into_weights(net: Netlist, node: Node) -> Wire | None:
     """As attention's 1/sqrt(d), which passes back through the product into the query's projection."""
     if node.type not in ("MUL", "DIV") or node.activation:
@@ -50,7 +61,7 @@ def swap_transposed_product(net: Netlist, node: Node) -> Wire | None:
     """(AB)' is B'A', which is free when A and B come out of transposes anyway."""
     if node.type != "TRANSPOSE" or not node.inputs[0].has_one_use:
         return None
-    product, order = node.inputs[0].made_by("BATCH_MATMUL"), _order(net, node)
+    product, order = node.inputs[0].made_by("BATCH_MATMUL"), order_of(net, node)
     if not product or not order or order != _last_two_swapped([*range(len(order))]):
         return None
     factors = []
@@ -58,7 +69,7 @@ def swap_transposed_product(net: Netlist, node: Node) -> Wire | None:
         moved = factor.made_by("TRANSPOSE")
         if product.option(flag) and factor.dtype == "float32":
             factors.append((factor, []))
-        elif moved and factor.has_one_use and factor.dtype == "float32" and (before := _order(net, moved)):
+        elif moved and factor.has_one_use and factor.dtype == "float32" and (before := order_of(net, moved)):
             factors.append((moved.inputs[0], _last_two_swapped(before)))
         else:
             return None
@@ -88,7 +99,7 @@ def project_the_table(net: Netlist, node: Node) -> Wire | None:
     return net.add("GATHER", [rows, lookup.inputs[1]], node.output.shape)
 
 
-def _order(net: Netlist, transpose: Node) -> list[int]:
+def order_of(net: Netlist, transpose: Node) -> list[int]:
     values = net.values(transpose.inputs[1])
     return [] if values is None or len(values) < 2 else (values % len(values)).tolist()
 
