@@ -72,7 +72,7 @@ def geometry(net: Netlist, node: Node, kernel: Array) -> tuple[Wire, Axis, Axis]
 
 def lower(net: Netlist, node: Node, plan: Plan, x: Wire, kernel: Array, bias: Array | None) -> Wire:
     batch, filters = x.shape[0], plan.filters
-    inputs, outputs, products, tiles = map(plan.both, ("inputs", "outputs", "products", "tiles"))
+    outputs, products, tiles = map(plan.both, ("outputs", "products", "tiles"))
     along = [transforms(each.outputs, each.taps) for each in (plan.rows, plan.columns)]
     to_outputs, of_taps, of_inputs = (np.kron(*pair) for pair in zip(*along, strict=True))
 
