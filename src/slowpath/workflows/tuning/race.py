@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,6 +24,7 @@ from slowpath.workflows.tuning.candidate import Candidate, Recipe
 FINALISTS = 3
 HEAT = Effort(seconds=0.4, at_most=1.0)
 FOR_THE_FINAL = 0.15  # of the budget
+FOR_STARTING = 10.0  # seconds. Waiting for workers is not charged to the budget, but only up to this
 OUT_OF_TIME = "--budget ran out before it was tried."
 
 
@@ -34,11 +36,13 @@ class Race:
         self.original = Candidate(Recipe(original.bench), original)
         self.candidates = [self.original]
         self.others: list[Entry] = []  # what never became a candidate
+        self._started = time.monotonic()
         self._matched: Reference | None = None
 
     @property
     def has_time(self) -> bool:
-        return self.original.whole.bench.seconds_left > FOR_THE_FINAL * self._budget
+        is_overdue = time.monotonic() - self._started > self._budget + FOR_STARTING
+        return not is_overdue and self.original.whole.bench.seconds_left > FOR_THE_FINAL * self._budget
 
     def ranked(self, wanted: Callable[[Candidate], bool] = lambda _: True) -> list[Candidate]:
         sound = (each for each in self.candidates if each.status != "failed" and wanted(each))
