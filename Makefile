@@ -5,6 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet
 PINS = $$($(BIN)/python -c 'import sys; print("-c constraints.txt" * (sys.version_info[:2] == (3, 11)))')
 OLD := .venv-tf2.15
 KERAS2 := .venv-keras2
+PEERS := .venv-peers
 
 .PHONY: demo test test-quick lint bench calibrate clean
 
@@ -12,7 +13,7 @@ demo: .venv/.base
 	$(BIN)/slowpath demo
 
 test: .venv/.full $(KERAS2)/.tried
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist worksteal
 	test ! -x $(KERAS2)/bin/pytest || $(KERAS2)/bin/pytest tests/keras_models
 
 test-quick: .venv/.full
@@ -24,16 +25,20 @@ lint: .venv/.full
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.full $(OLD)/.tried
+bench: .venv/.full $(OLD)/.tried $(PEERS)/.ready
+	$(BIN)/python benchmarks/kinds.py
+	$(BIN)/python benchmarks/peers.py $(PEERS)/bin/python
+	$(if $(MODELS),$(BIN)/python benchmarks/public_models.py $(MODELS))
 	$(BIN)/python benchmarks/run.py $(wildcard $(OLD)/bin/python) $(STACKS)
 	$(BIN)/python benchmarks/keras_models.py $(wildcard $(OLD)/bin/python)
 	$(BIN)/python benchmarks/long_logs.py
+	$(BIN)/python benchmarks/growth.py
 
 calibrate: .venv/.full
 	$(BIN)/python benchmarks/calibrate.py
 
 clean:
-	rm -rf .venv $(OLD) $(KERAS2) build
+	rm -rf .venv $(OLD) $(KERAS2) $(PEERS) build
 
 .venv/.base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -66,4 +71,11 @@ $(KERAS2)/.tried: $(OLD)/.tried pyproject.toml
 		$(OLD)/bin/python $(SITE) > "$$($(KERAS2)/bin/python $(SITE))/tensorflow.pth" && \
 		$(KERAS2)/bin/python -m pip install --quiet -c constraints-keras2.txt -e . hypothesis pytest; \
 	fi
+	touch $@
+
+# ONNX Runtime and OpenVINO, on top of .venv's TensorFlow. --no-deps leaves out OpenVINO's telemetry.
+$(PEERS)/.ready: .venv/.full constraints-peers.txt
+	$(BIN)/python -m venv $(PEERS)
+	$(BIN)/python $(SITE) > "$$($(PEERS)/bin/python $(SITE))/tensorflow.pth"
+	$(PEERS)/bin/python -m pip install --quiet --no-deps -r constraints-peers.txt
 	touch $@
