@@ -8,6 +8,7 @@ import numpy as np
 
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.litert.sketch import Sketch
+from slowpath.hardware.this_machine import this_machine
 from slowpath.measure.bench import Bench
 from slowpath.measure.generate import generate
 from slowpath.measure.runner import Call, Runner
@@ -20,6 +21,7 @@ CALLS = 25
 
 def measure_ceilings(bench: Bench, threads: int, with_int8: bool) -> Ceilings:
     """In slowpath's own LiteRT, so that an old or slow runtime is held to what the processor can do."""
+    threads = min(threads, this_machine().usable_cores or threads)
     worker = bench.with_own_litert(threads).take_worker()
     try:
         return Ceilings(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -16,6 +17,7 @@ from slowpath.measure.alone import time_ops_alone
 from slowpath.measure.bench import Bench
 from slowpath.measure.ceilings import measure_ceilings
 from slowpath.measure.runner import Call, Runner
+from slowpath.measure.traffic import bytes_moved
 from slowpath.results.errors import CannotRun, Refusal, Rejected
 from slowpath.results.logs import LoggedRun
 from slowpath.results.measurements import Ceilings, OpTime, Profile
@@ -29,10 +31,10 @@ Method = Literal["profiler", "cut-out"]
 TRACE_MS, SHORT_CALL_MS, CHEAP_CALL_MS = 400, 0.1, 1.0
 
 
-def observe_shapes(runner: Runner, graph: Graph, call: Call) -> Shapes:
-    """The file's own shapes, and a run's where the file leaves some open."""
+def observe_shapes(runner: Runner, graph: Graph, call: Call, also: Sequence[Op] = ()) -> Shapes:
+    """The file's own shapes, and a run's where the file leaves open those of a heavy op or of `also`."""
     shapes = Shapes({graph.inputs[name]: array.shape for name, array in call.feeds.items()})
-    ops = graph.ops if runner.model.runtime == "litert" else graph.heavy_ops
+    ops = graph.ops if runner.model.runtime == "litert" else [*graph.heavy_ops, *also]
     if all(shapes.of(tensor) is not None for op in ops for tensor in (*op.inputs, *op.outputs)):
         return shapes
     runner.select(call)
@@ -170,7 +172,8 @@ def _trace_litert(
 def build_profile(bench: Bench, trace: Trace, shapes: Shapes, threads: int) -> Profile:
     heavy = [row.op for row in trace.rows if row.op and cost_of(row.op, shapes)]
     is_on_cpu = bench.facts["device"] == "cpu"  # the ceilings are the processor's
-    ceilings = measure_ceilings(bench, threads, any(map(_is_int8, heavy))) if heavy and is_on_cpu else None
+    has_work = heavy or any(row.ms >= SHORT_CALL_MS for row in trace.rows)
+    ceilings = measure_ceilings(bench, threads, any(map(_is_int8, heavy))) if has_work and is_on_cpu else None
     # Ops on parallel threads can add up to more than the call, and the runtime's own overhead is in no op.
     whole = max(sum(row.ms for row in trace.rows), trace.call_ms or 0.0, 1e-9)
     rows = [_rated(row, whole, shapes, ceilings) for row in sorted(trace.rows, key=lambda row: -row.ms)]
@@ -178,10 +181,17 @@ def build_profile(bench: Bench, trace: Trace, shapes: Shapes, threads: int) -> P
 
 
 def _rated(row: Spent, whole_ms: float, shapes: Shapes, ceilings: Ceilings | None) -> OpTime:
-    plain = OpTime(row.name, row.type, row.ms, row.ms / whole_ms, backend=row.backend)
-    cost = cost_of(row.op, shapes) if row.op else None
-    if not (row.op and cost and ceilings and row.ms > 0):
+    plain = OpTime(row.name, row.type, row.ms, row.ms / whole_ms, backend=row.backend, runs=row.runs)
+    if not (row.op and ceilings and row.ms > 0):
         return plain
+    if not (cost := cost_of(row.op, shapes)):
+        # Under XLA a row is a whole fusion, named after one op in it.
+        moved = None if row.op.is_heavy or row.backend == "xla" else bytes_moved(row.op, shapes)
+        if not moved:
+            return plain
+        rate = moved * row.runs / row.ms / 1e6
+        of_ceiling = min(1.0, rate / ceilings.gbytes_per_second)
+        return replace(plain, gbytes_per_second=rate, of_ceiling=of_ceiling, bound="memory")
     runs = (
         1 if row.backend == "xla" and not row.op.attributes.get("in_loop") else row.runs
     )  # XLA splits an op

@@ -20,6 +20,7 @@ from slowpath.results.errors import CannotLoad, Rejected
 from slowpath.results.measurements import Profile, Speedup, Timing, UnseenShape
 from slowpath.results.wording import listed
 
+HOT_MS = 0.3
 ONEDNN_FAILS = "The model fails with oneDNN on, so everything was measured with TF_ENABLE_ONEDNN_OPTS=0."
 
 
@@ -98,7 +99,11 @@ class Whole:
     def profile(self) -> Profile | None:
         if self.trace is None:
             return None
-        return profile.build_profile(self.bench, self.trace, self.shapes, self.facts["threads"])
+        shapes, spent = self.shapes, sum(row.ms for row in self.trace.rows)
+        if len(shapes.observed) <= len(self.graph.inputs):  # no run was watched for the heavy ops' sake
+            hot = [row.op for row in self.trace.rows if row.op and row.ms >= max(spent / 10, HOT_MS)]
+            shapes = profile.observe_shapes(self.runner, self.graph, self.workload.call, hot) if hot else shapes
+        return profile.build_profile(self.bench, self.trace, shapes, self.facts["threads"])
 
     def try_unseen_shape(self) -> UnseenShape | None:
         """At sizes that no other measurement uses."""

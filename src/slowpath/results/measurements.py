@@ -82,6 +82,7 @@ class OpTime:
     of_ceiling: float | None = None
     bound: Literal["arithmetic", "memory"] | None = None
     backend: Backend | None = None
+    runs: float = 1  # how often it runs in one call, as in a loop
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import median
 
 from slowpath.graph.shapes import Sizes
 from slowpath.graph.view import Graph, Op, Tensor
@@ -74,7 +75,8 @@ def attribute_events(graph: Graph, events: Iterable[OpEvent], calls: int) -> lis
         )
         backend: Backend = "xla" if under_xla else "onednn" if "_Mkl" in runtime_type else "tensorflow"
         row = rows.setdefault(f"{name}:{kind}", Spent(name, kind, 0.0, op, 0, backend))
-        row.ms += sum(times) / calls
+        # For an op that runs once a call, a median leaves out the calls that another process held up.
+        row.ms += median(times) if len(times) == calls and not under_xla else sum(times) / calls
         row.runs += len(times) / calls
     return list(rows.values())
 
