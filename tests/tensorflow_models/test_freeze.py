@@ -106,6 +106,6 @@ def test_refusals(frozen, tmp_path, monkeypatch):
     for path in (counting, graph):
         with pytest.raises(Refusal, match="no variables that it only reads"):
             frozen(path)
-    monkeypatch.setattr(freezing, "LARGEST_MESSAGE", 100)
+    monkeypatch.setitem(freezing.ITEM_BYTES, "float32", 2**28)
     with pytest.raises(Refusal, match="2 GB"):
         frozen(save(lambda x: x @ w, spec(2, 4), tmp_path / "large", w=w))

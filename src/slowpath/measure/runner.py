@@ -110,6 +110,9 @@ class Runner:
     def time(self, calls: int) -> list[float]:
         return list(self.worker.ask("time", "timing the model", slot=self._slot, calls=calls))
 
+    def processor_ms(self, calls: int) -> float:
+        return float(self.worker.ask("processor_ms", "timing the model", slot=self._slot, calls=calls))
+
     def trace(self, calls: int) -> Any:
         folder = str(self.bench.new_path("trace"))
         return self.worker.ask("trace", "profiling the model", slot=self._slot, calls=calls, folder=folder)

@@ -51,13 +51,16 @@ class Whole:
 
     @cached_property
     def timing(self) -> Timing:
-        steady, single, single_ms = self.steady, self.workload.at_batch_1(), None
-        if single:
-            try:
-                single_ms = time_alone(self.runner, single, GLANCE).ms
-            except Rejected:
-                single_ms = None
-        return replace(steady, first_ms=self.workload.first_ms, batch_1_ms=single_ms)
+        steady, single = self.steady, self.at_batch_1
+        return replace(steady, first_ms=self.workload.first_ms, batch_1_ms=single.ms if single else None)
+
+    @cached_property
+    def at_batch_1(self) -> Timing | None:
+        single = self.workload.at_batch_1()
+        try:
+            return time_alone(self.runner, single, GLANCE) if single else None
+        except Rejected:
+            return None
 
     def speedup_of(self, other: Whole) -> Speedup:
         self.bench.say("Timing both models")
@@ -99,11 +102,17 @@ class Whole:
     def profile(self) -> Profile | None:
         if self.trace is None:
             return None
-        shapes, spent = self.shapes, sum(row.ms for row in self.trace.rows)
-        if len(shapes.observed) <= len(self.graph.inputs):  # no run was watched for the heavy ops' sake
-            hot = [row.op for row in self.trace.rows if row.op and row.ms >= max(spent / 10, HOT_MS)]
-            shapes = profile.observe_shapes(self.runner, self.graph, self.workload.call, hot) if hot else shapes
-        return profile.build_profile(self.bench, self.trace, shapes, self.facts["threads"])
+        return profile.build_profile(self.bench, self.trace, self.hot_shapes, self.facts["threads"])
+
+    @cached_property
+    def hot_shapes(self) -> Shapes:
+        """With those of the light ops that take time, for which `shapes` alone would not watch a run."""
+        rows = self.trace.rows if self.trace else []
+        hot = [row.op for row in rows if row.op and row.ms >= HOT_MS]
+        is_watched = self.model.runtime == "litert" or len(self.shapes.observed) > len(self.graph.inputs)
+        if is_watched or not hot:
+            return self.shapes
+        return profile.observe_shapes(self.runner, self.graph, self.workload.call, hot)
 
     def try_unseen_shape(self) -> UnseenShape | None:
         """At sizes that no other measurement uses."""

@@ -47,3 +47,4 @@ class RewriteOutcome:
     ops: tuple[str, ...] = ()
     speedup: Speedup | None = None
     outputs: Outputs | None = None
+    speedup_at_batch_1: Speedup | None = None  # for a slowdown that shows only there

@@ -127,6 +127,23 @@ class UnseenShape:
     next_ms: float
 
 
+@dataclass(frozen=True)
+class FirstRequest:
+    """The first request after loading, and one that comes later."""
+
+    first_ms: float
+    later_ms: float
+
+
+@dataclass(frozen=True)
+class Threads:
+    """`is_chosen` when the user, and not the runtime, set how many are used."""
+
+    used: int
+    usable: int
+    is_chosen: bool
+
+
 def engaged_by_share(share: float) -> Engaged:
     """For a switch that took hold somewhere, with this share of the work."""
     return "yes" if share >= 0.9 else "partly"

@@ -13,6 +13,7 @@ from slowpath.results.errors import Refusal
 from slowpath.rewrites.rewrite import ModelRewrite
 
 NAME = "freeze-weights"
+CAVEAT = "The frozen weights are stored twice, and assigning their variables no longer has an effect."
 VARIABLE_READS = ("ReadVariableOp", "VariableV2", "Variable")
 
 

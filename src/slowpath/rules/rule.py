@@ -9,10 +9,11 @@ from functools import cached_property
 from slowpath.graph.layers import Layer
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
+from slowpath.measure.probes import Probes
 from slowpath.results.findings import Finding, Switch
 from slowpath.results.logs import Reading
 from slowpath.results.machine import Machine
-from slowpath.results.measurements import OpTime, Profile, Speedup, UnseenShape
+from slowpath.results.measurements import OpTime, Profile, Speedup, Threads, UnseenShape
 from slowpath.results.prediction import Prediction
 from slowpath.results.script import ScriptRun
 from slowpath.rewrites.rewrite import Rewrite
@@ -38,6 +39,10 @@ class Evidence:
     prediction: Prediction | None = None  # with --target
     machine: Machine | None = None
     log: Reading | None = None  # set when the profile was taken elsewhere
+    tried: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by rule: the ops that it changed
+    threads: Threads | None = None
+    probes: Probes | None = None  # further measurements, each made when first read
+    explained: Sequence[Finding] = ()  # for a rule that gives way: what the others found
 
     @cached_property
     def _times(self) -> dict[str, OpTime]:
@@ -51,6 +56,14 @@ class Evidence:
         """False only when a profile shows that these layers take little of the run."""
         shares = [row.share for row in self._times.values() if any(each.made(row.name) for each in layers)]
         return not shares or sum(shares) >= FINDING_SHARE
+
+
+@dataclass
+class Trials:
+    """By rule, what its rewrite gained and which ops it changed: none, if no op gained cut out alone."""
+
+    gains: dict[str, Speedup] = field(default_factory=dict)
+    ops: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass
@@ -68,7 +81,9 @@ class Diagnosis:
 class Rule:
     """`page` is Markdown. `propose` gives rivals, of which `fix` keeps the fastest.
 
-    With `needs_trial`, `check` times the first of them before it asks `detect`.
+    With `needs_trial`, `check` times the first of them before it asks `detect`. A rule whose rewrite applies
+    to many healthy models has `suspects`, and nothing is tried until the measurements satisfy that.
+    A rule that `gives_way` is asked last, and told what the others found.
     """
 
     name: str
@@ -77,3 +92,6 @@ class Rule:
     detect: Callable[[Evidence], Diagnosis]
     propose: Callable[[Graph, str], list[Rewrite]] = lambda graph, runtime: []
     needs_trial: bool = False
+    suspects: Callable[[Evidence], bool] | None = None
+    gives_way: bool = False
+    shows_at_batch_1: bool = False  # so its rewrite is judged there too

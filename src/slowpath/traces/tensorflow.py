@@ -75,8 +75,8 @@ def attribute_events(graph: Graph, events: Iterable[OpEvent], calls: int) -> lis
         )
         backend: Backend = "xla" if under_xla else "onednn" if "_Mkl" in runtime_type else "tensorflow"
         row = rows.setdefault(f"{name}:{kind}", Spent(name, kind, 0.0, op, 0, backend))
-        # For an op that runs once a call, a median leaves out the calls that another process held up.
-        row.ms += median(times) if len(times) == calls and not under_xla else sum(times) / calls
+        # A median leaves out the runs that another process held up. XLA's events are parts of unlike size.
+        row.ms += (sum(times) if under_xla else median(times) * len(times)) / calls
         row.runs += len(times) / calls
     return list(rows.values())
 

@@ -68,6 +68,13 @@ class Service:
         _wait_until_idle()
         return times
 
+    def processor_ms(self, slot: str, calls: int) -> float:
+        """The processor time of one call, on all threads together. Other processes do not add to it."""
+        start = time.process_time()
+        for _ in range(calls):
+            self._calls[slot]()
+        return (time.process_time() - start) * 1e3 / calls
+
     def trace(self, slot: str, calls: int, folder: str) -> Any:
         return self._models[slot].trace(self._calls[slot], calls, folder)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import time
 import traceback
 from typing import Any, Callable
 
@@ -11,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import SavedModelLoader
 
-from . import tensorflow_convert, tensorflow_files
+from . import tensorflow_convert, tensorflow_files, tensorflow_warm_up
 from .protocol import load_arrays
 from .tensorflow_gpu import Awaited, describe_gpu, waiter
 from .tensorflow_graphs import profile
@@ -61,6 +62,22 @@ class Runtime:
     def load(self, source: dict[str, Any]) -> Any:
         loaded = self._load(source)
         return Awaited(loaded, waiter()) if self.gpus and not isinstance(loaded, InSession) else loaded
+
+    def first_request(
+        self, source: dict[str, Any], signature: str, inputs: str, warm_up: str | None
+    ) -> tuple[float, float]:
+        """The milliseconds of the first request to a new session, after any warm-up, and of a later one."""
+        model = InSession(self, source)
+        for name, feeds in tensorflow_warm_up.read(warm_up) if warm_up else ():
+            model.bind(name, feeds)()
+        call, times = model.bind(signature, load_arrays(inputs)), []
+        while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < 200):
+            wall, processor = time.perf_counter(), time.process_time()
+            call()
+            wall, processor = time.perf_counter() - wall, time.process_time() - processor
+            # Time in which other processes had the cores is left out. Windows counts too coarsely for that.
+            times.append(1e3 * (wall if self.gpus or os.name == "nt" else min(wall, processor)))
+        return times[0], min(times[1:])
 
     def _load(self, source: dict[str, Any]) -> Any:
         if "origin" in source:

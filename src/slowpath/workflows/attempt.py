@@ -36,6 +36,7 @@ class Attempt:
     rule: str
     rewrite: Rewrite
     keep_slower: bool
+    also_at_batch_1: bool = False  # a win there is enough, if it does not lose at the batch in use
 
     def run(self) -> tuple[list[RewriteOutcome], Subject]:
         """What to report, with the main outcome first, and the model to go on with."""
@@ -119,7 +120,10 @@ class Attempt:
         outputs = with_swaps_alone(current, runner.model, outputs)
         if outputs.verdict == "equal":
             result = Whole(runner, current.workload)
-            outcome, subject = self._decide(candidate, current.speedup_of(result), outputs, result)
+            speedup = current.speedup_of(result)
+            single = current.speedup_at_batch_1(result) if self.also_at_batch_1 else None
+            outcome, subject = self._decide(candidate, speedup, outputs, result, single)
+            outcome = replace(outcome, speedup_at_batch_1=single)
         else:
             hint = " Real data, with --inputs, may settle that." if outputs.verdict == "unproven" else ""
             outcome, subject = self._dropped(
@@ -132,16 +136,24 @@ class Attempt:
         return outcome, subject
 
     def _decide(
-        self, candidate: Candidate, speedup: Speedup, outputs: Outputs, result: Subject
+        self,
+        candidate: Candidate,
+        speedup: Speedup,
+        outputs: Outputs,
+        result: Subject,
+        single: Speedup | None = None,
     ) -> tuple[RewriteOutcome, Subject]:
-        if speedup.effect != "faster" and not self.keep_slower:
+        effects = {each.effect for each in (speedup, single) if each}
+        wins = "faster" in effects and "slower" not in effects
+        verdict = f"{single} at batch 1, and otherwise {speedup}" if single else str(speedup)
+        if not wins and not self.keep_slower:
             advice = " More --runs or --budget may settle that." if speedup.effect == "unknown" else ""
-            return self._dropped(f"Against the original it is {speedup}.{advice}", speedup, outputs)
+            return self._dropped(f"Against the original it is {verdict}.{advice}", speedup, outputs)
         if candidate.gives_up and self.rule not in self.job.allowed:
-            reason = f"It is {speedup}, but {candidate.gives_up}. Add --allow {self.rule} to accept that."
+            reason = f"It is {verdict}, but {candidate.gives_up}. Add --allow {self.rule} to accept that."
             return self._dropped(reason, speedup, outputs)
-        reason = f"It is {speedup}"
-        reason += "" if speedup.effect == "faster" else ", and kept because of --keep-slower"
+        reason = f"It is {verdict}"
+        reason += "" if wins else ", and kept because of --keep-slower"
         reason += f", but {candidate.gives_up}." if candidate.gives_up else "."
         return RewriteOutcome(self.rewrite.name, self.rule, True, reason, (), speedup, outputs), result
 

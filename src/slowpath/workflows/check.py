@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole, open_subject
-from slowpath.results.errors import CannotRun, Refusal, SlowpathError
-from slowpath.results.measurements import Speedup
+from slowpath.results.errors import SlowpathError
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
-from slowpath.rewrites.rewrite import ModelRewrite
+from slowpath.rules.rule import Trials
 from slowpath.workflows import logs
 from slowpath.workflows.env import (
     add_environment_findings,
@@ -21,6 +19,7 @@ from slowpath.workflows.job import Job
 from slowpath.workflows.live import taken_in
 from slowpath.workflows.predict import check_for_target
 from slowpath.workflows.reproduce import reproduce_finding
+from slowpath.workflows.trials import rewrites_to_try, run_trials
 
 
 def check(
@@ -68,39 +67,13 @@ def check_job(job: Job, static: bool = False, repro: PathLike | None = None) -> 
         add_environment_findings(job)
         return job.report
     with explaining_failure(job), job.bench() as bench:
-        to_try = {
-            rule.name: rewrite
-            for rule in job.rules
-            if rule.needs_trial
-            for rewrite in job.rewrites_for(rule, job.graph)[:1]
-            if isinstance(rewrite, ModelRewrite)
-        }
-        bench.start_spares(1 + len(to_try))
+        to_try = rewrites_to_try(job)
+        bench.start_spares(1 + sum(rule.suspects is None for rule in to_try))
         subject = open_subject(bench, job.model, job.graph, job.request)
         job.describe(subject)
-        trials = {}
-        if isinstance(subject, Whole):
-            trials = {
-                name: gain for name, rewrite in to_try.items() if (gain := _trial(job, subject, rewrite))
-            }
+        trials = run_trials(job, subject, to_try) if isinstance(subject, Whole) else Trials()
         job.diagnose_measured(subject, trials)
         add_environment_findings(job, subject)
         if destination:
             reproduce_finding(job, subject, destination)
     return job.report
-
-
-def _trial(job: Job, subject: Whole, rewrite: ModelRewrite) -> Speedup | None:
-    """What the rewrite would gain. Its outputs are not checked, as nothing is written."""
-    bench = subject.bench
-    bench.say(f"Trying {rewrite.name}")
-    try:
-        runner = Runner(bench, rewrite.to_time(subject.model) or rewrite.apply(subject.model, bench))
-        runner.select(subject.workload.call)
-    except (Refusal, CannotRun) as error:
-        job.caveat(f"{rewrite.name} could not be timed. {error.args[0]}")
-        return None
-    try:
-        return subject.speedup_of(Whole(runner, subject.workload))
-    finally:
-        runner.close()

@@ -9,6 +9,7 @@ from slowpath.measure.subject import Subject, Whole, open_subject
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
+from slowpath.rules.rule import Trials
 from slowpath.workflows.attempt import Attempt
 from slowpath.workflows.fix_for_target import fix_for_target
 from slowpath.workflows.job import Job
@@ -40,23 +41,38 @@ def _fix(job: Job, output: PathLike | None, keep_slower: bool) -> Report:
     if job.options.target:
         return fix_for_target(job, destination, keep_slower)
     with job.bench() as bench:
-        bench.start_spares(1 + min(2, sum(len(job.rewrites_for(rule, job.graph)) for rule in job.rules)))
+        proposed = {rule: job.rewrites_for(rule, job.graph) for rule in job.rules}
+        bench.start_spares(1 + min(2, sum(len(each) for rule, each in proposed.items() if not rule.suspects)))
         original = current = open_subject(bench, job.model, job.graph, job.request)
         job.describe(original)
-        trials = {}
+        trials = Trials()
         for rule in job.rules:
-            rivals = job.rewrites_for(rule, current.graph)
-            attempts = [Attempt(job, current, rule.name, rewrite, keep_slower).run() for rewrite in rivals]
-            if current is original and attempts and (gain := attempts[0][0][0].speedup):
-                trials[rule.name] = gain
+            is_first = current is original
+            rivals = proposed[rule] if is_first else job.rewrites_for(rule, current.graph)
+            if not rivals or not job.is_worth_trying(rule, current, trials if is_first else None):
+                continue
+            at_batch_1 = isinstance(current, Whole) and job.where_it_shows(rule, current) is not current
+            attempts = [
+                Attempt(job, current, rule.name, each, keep_slower, at_batch_1).run() for each in rivals
+            ]
+            if is_first:
+                _record(trials, rule.name, [outcomes[0] for outcomes, _ in attempts])
             current = _keep_the_fastest(report, attempts) or current
         job.diagnose_measured(original, trials)
         result = _sum_up(job, original, current)
         if destination is None and result is original:
             hand_back_unchanged(job, original)
         else:
-            publish(job, bench, result.model, destination)
+            publish(job, bench, result.model, destination, result if isinstance(result, Whole) else None)
     return report
+
+
+def _record(trials: Trials, rule: str, outcomes: list[RewriteOutcome]) -> None:
+    """The first of the rivals that came as far as the clock."""
+    first = next((each for each in outcomes if each.speedup), outcomes[0])
+    trials.ops[rule] = first.ops if first.speedup or first.outputs else ()
+    if gain := first.speedup_at_batch_1 or first.speedup:
+        trials.gains[rule] = gain
 
 
 def _keep_the_fastest(report: Report, attempts: list[tuple[list[RewriteOutcome], Subject]]) -> Subject | None:
@@ -93,7 +109,12 @@ def _sum_up(job: Job, original: Subject, result: Subject) -> Subject:
             return original
         report.speedup = original.speedup_of(result)
         report.outputs = outputs if outputs.verdict == "equal" else report.outputs
-    note_batch_1(job, original, result)
+    if single := next((each.speedup_at_batch_1 for each in kept if each.speedup_at_batch_1), None):
+        job.caveat(
+            f"The speed above is at batch {original.workload.chosen_batch}; at batch 1 it is {single}."
+        )
+    else:
+        note_batch_1(job, original, result)
     return result
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import platform
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
@@ -16,21 +16,22 @@ from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
 from slowpath.formats.recognise import read_model
 from slowpath.graph.dataflow import compiled_with_free_shapes
-from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph
 from slowpath.hardware.processor import this_processor
 from slowpath.measure.bench import Bench, open_bench
+from slowpath.measure.probes import Probes
 from slowpath.measure.subject import InPieces, Subject, Whole
 from slowpath.measure.workload import Request
+from slowpath.processes.scratch import no_room
 from slowpath.results.errors import CannotRun, Failure, SlowpathError
-from slowpath.results.measurements import Speedup
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.results.wording import listed, release_of
 from slowpath.rewrites.rewrite import ModelRewrite, Rewrite
 from slowpath.rules import find_rule, rules_except
-from slowpath.rules.rule import Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule, Trials
 from slowpath.traces.sources import refuse_log
+from slowpath.workflows.evidence import diagnoses_of, measured_evidence, static_evidence
 from slowpath.workflows.keras_setup import caveats_of, loss_in_words, make_ready, with_options
 from slowpath.workflows.on_the_gpu import add_gpu_findings
 
@@ -72,7 +73,9 @@ class Job:
         environment.slowpath, environment.format = version("slowpath"), self.model.format
         environment.saved_by, environment.signature = self.model.saved_by, self.graph.signature
         environment.keras = self.model.keras_version if isinstance(self.model, KerasModel) else None
+        self._probes: dict[Whole, Probes] = {}
         self._describe_graph()
+        self.report.caveats += self.model.remarks
         if self.model.path.name.isdecimal() and self.model.path.name not in self.report.input:
             self.caveat(f"Version {self.model.path.name}, the highest in the folder, was used.")
         if command in ("check", "fix") and options.signature is None:
@@ -135,7 +138,7 @@ class Job:
         return None if path is None else self.destination(path)
 
     def destination(self, path: PathLike, other: Model | None = None, is_folder: bool = False) -> Destination:
-        sources = [model.path for model in (self.model, other) if model and not model.host]
+        sources = [model.stored_in for model in (self.model, other) if model and not model.host]
         sources += [Path(self.options.inputs)] if self.options.inputs else []
         return Destination(path, sources, self.options.force, is_folder or self.model.path.is_dir())
 
@@ -154,10 +157,7 @@ class Job:
                     self.open(bench)
                 yield bench
         except OSError as error:
-            raise SlowpathError(
-                f"A working file could not be written: {error.strerror or error}.",
-                "Free some space, or point TMPDIR at a larger disk.",
-            ) from None
+            raise no_room(error.strerror or error) from None
         except CannotRun as error:
             if (
                 self.model.saved_by
@@ -174,10 +174,31 @@ class Job:
             raise
 
     def static_evidence(self) -> Evidence:
-        return Evidence(self.graph, self.model.runtime, Shapes(assumed_batch=1), device=self.options.device)
+        return static_evidence(self.graph, self.model.runtime, self.options)
+
+    def probes(self, whole: Whole) -> Probes:
+        return self._probes.setdefault(whole, Probes(whole))
+
+    def _evidence(self, subject: Subject, trials: Trials) -> Evidence:
+        probes = self.probes(subject) if isinstance(subject, Whole) else None
+        return measured_evidence(subject, probes, trials, self.options)
+
+    def is_worth_trying(self, rule: Rule, subject: Subject, trials: Trials | None = None) -> bool:
+        """Whether the measurements give a reason to try what the rule proposes. Most rules need none."""
+        if rule.suspects is None:
+            return True
+        evidence = self._evidence(subject, trials or Trials())
+        if rule.gives_way:
+            others = diagnoses_of([each for each in self.rules if not each.gives_way], evidence)
+            evidence = replace(evidence, explained=[f for each in others.values() for f in each.findings])
+        return rule.suspects(evidence)
+
+    def where_it_shows(self, rule: Rule, whole: Whole) -> Whole:
+        single = self.probes(whole).lagging_batch_1 if rule.shows_at_batch_1 else None
+        return single.whole if single else whole
 
     def diagnose(self, evidence: Evidence) -> None:
-        diagnoses = [self._for_keras(rule, rule.detect(evidence)) for rule in self.rules]
+        diagnoses = [self._for_keras(rule, each) for rule, each in diagnoses_of(self.rules, evidence).items()]
         report = self.report
         report.findings = sorted(
             (each for d in diagnoses for each in d.findings), key=lambda each: -(each.share or 0)
@@ -198,7 +219,7 @@ class Job:
         ]
         return diagnosis
 
-    def diagnose_measured(self, subject: Subject, trials: Mapping[str, Speedup]) -> None:
+    def diagnose_measured(self, subject: Subject, trials: Trials) -> None:
         profile = subject.profile
         if isinstance(subject, Whole):
             self.report.time = subject.timing
@@ -212,19 +233,9 @@ class Job:
             self.caveat(
                 "The runtime's profiler does not see this model's ops, so they were timed cut out alone."
             )
-        may_recompile = bool(compiled_with_free_shapes(self.graph))
-        evidence = Evidence(
-            self.graph,
-            self.model.runtime,
-            subject.shapes,
-            device=subject.facts["device"],
-            runtime_title=f"{subject.facts['runtime']} {subject.facts['version']}",
-            lacks_xnnpack=subject.facts.get("lacks_xnnpack", False),
-            profile=profile,
-            partitions=subject.partitions if isinstance(subject, Whole) else None,
-            trials=trials,
-            unseen_shape=subject.try_unseen_shape() if isinstance(subject, Whole) and may_recompile else None,
-        )
+        evidence = self._evidence(subject, trials)
+        if isinstance(subject, Whole) and compiled_with_free_shapes(self.graph):
+            evidence = replace(evidence, unseen_shape=subject.try_unseen_shape())
         self.diagnose(evidence)
         if isinstance(subject, Whole) and evidence.device == "gpu":
             add_gpu_findings(self.report, subject, self.rules)

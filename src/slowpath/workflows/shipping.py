@@ -16,8 +16,11 @@ from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Subject, Whole
 from slowpath.measure.verify import Reference
 from slowpath.results.errors import CannotRun, Refusal
+from slowpath.results.measurements import Outputs
+from slowpath.rewrites import freeze
 from slowpath.rewrites.float32 import to_float32
 from slowpath.workflows.job import SERVING_CAVEAT, Job
+from slowpath.workflows.warm_up import WARM_UP, with_warm_up
 
 
 def note_batch_1(job: Job, original: Whole, result: Whole) -> None:
@@ -31,7 +34,10 @@ def note_unverified_signatures(job: Job, reference: Reference) -> None:
         job.caveat(f"Signature {name} was not verified. {why} Use --signature {name} with --inputs.")
 
 
-def publish(job: Job, bench: Bench, result: Model, destination: Destination | None) -> None:
+def publish(
+    job: Job, bench: Bench, result: Model, destination: Destination | None, running: Whole | None = None
+) -> None:
+    """Given the result `running`, a SavedModel with a slow first request also gets a warm-up file."""
     if isinstance(result, KerasModel):
         _note_new_types(job, result)
     if destination is None:
@@ -44,10 +50,17 @@ def publish(job: Job, bench: Bench, result: Model, destination: Destination | No
         job.report.model = importlib.import_module("slowpath.worker.live").fresh_copy(result.origin)
         return
     bench.say("Writing the result")
-    if result is job.model:
-        job.caveat("The output is an unchanged copy.")
-    elif not job.model.renew_fingerprint(result.path, bench.any_worker):
+    if result is not job.model and not job.model.renew_fingerprint(result.path, bench.any_worker):
         job.caveat("fingerprint.pb was left out: it named the original, and this TensorFlow cannot renew it.")
+    finished = with_warm_up(job, running) if running and isinstance(result, SavedModel) else result.path
+    if result is job.model and finished == result.path:
+        job.caveat("The output is an unchanged copy.")
+    elif result is job.model:
+        job.report.outputs = Outputs(
+            "equal", 0.0, EXACT, "the graph and the weights are copied byte for byte"
+        )
+    if any(outcome.kept and outcome.name == freeze.NAME for outcome in job.report.rewrites):
+        job.caveat(freeze.CAVEAT)
     if (
         job.report.command == "cast"
         and not result.keras
@@ -60,7 +73,7 @@ def publish(job: Job, bench: Bench, result: Model, destination: Destination | No
         _note_what_keras_sees(job, bench, job.model, result)
     if result.graph(job.graph.signature).compiled_ops and not result.keras:
         job.caveat(SERVING_CAVEAT)
-    destination.publish(result.path)
+    destination.publish(finished)
     job.report.output = destination.name
 
 
@@ -105,7 +118,7 @@ def _note_what_keras_sees(job: Job, bench: Bench, original: SavedModel, result: 
             return error.message
         return None
 
-    kept = {outcome.name for outcome in job.report.rewrites if outcome.kept}
+    kept = {outcome.name for outcome in job.report.rewrites if outcome.kept} - {WARM_UP}
     if kept - {to_float32().name}:
         job.caveat("The gain is in the signature; Keras's load_model builds the original layers again.")
     if to_float32().name not in kept:

@@ -15,10 +15,10 @@ from typing import Any
 
 from slowpath.formats.model import GetWorker
 from slowpath.formats.tensorflow.nodes import set_shape, shape_of, type_name
-from slowpath.formats.tensorflow.proto_files import LARGEST_MESSAGE
 from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.formats.tensorflow.scope import Scope, is_control, node_name, scopes_of
 from slowpath.formats.tensorflow.variables import Place, read_only_reads
+from slowpath.results import limits
 from slowpath.results.errors import Refusal, Rejected
 
 NOTHING_TO_FREEZE = "The model has no variables that it only reads."
@@ -45,7 +45,7 @@ def write_frozen(model: SavedModel, path: Path, get_worker: GetWorker) -> None:
     if not reads:
         raise Refusal(NOTHING_TO_FREEZE)
     copies = {(function, name) for (function, _), name in reads.items()}
-    if meta_graph.ByteSize() + sum(_bytes_of(nodes[name]) for _, name in copies) > LARGEST_MESSAGE:
+    if meta_graph.ByteSize() + sum(_bytes_of(nodes[name]) for _, name in copies) > limits.GRAPH_SIZE.most:
         raise Refusal("With its weights in it the graph would be past 2 GB, the most that TensorFlow reads.")
 
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:

@@ -1,0 +1,105 @@
+"""Measurements that cost a worker or a reload, and so are made only when a rule has a reason to ask."""
+
+from __future__ import annotations
+
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from slowpath.measure import profile
+from slowpath.measure.first_request import time_first_request, why_no_warm_up
+from slowpath.measure.runner import Runner
+from slowpath.measure.subject import Whole
+from slowpath.measure.timing import GLANCE, time_alone
+from slowpath.results.errors import CannotRun
+from slowpath.results.measurements import FirstRequest, Profile, Speedup
+
+LAG, LAG_MS = 4, 1.0  # a sample alone against one in a batch
+
+
+@dataclass(frozen=True)
+class Undisturbed:
+    """A call on one thread, in processor time: neither other processes nor idle threads count."""
+
+    ms: float
+    profile: Profile
+
+
+class Probes:
+    """Each is None where it does not apply or the model fails under it."""
+
+    def __init__(self, whole: Whole) -> None:
+        self.whole = whole
+        self._gains: dict[int, Speedup | None] = {}
+
+    @property
+    def profile(self) -> Profile | None:
+        return self.whole.profile
+
+    @property
+    def ms(self) -> float:
+        return self.whole.steady.ms
+
+    @property
+    def first_ms(self) -> float:
+        return self.whole.workload.first_ms
+
+    @cached_property
+    def lagging_batch_1(self) -> Probes | None:
+        """The model at batch 1, if slowpath chose another batch and oneDNN is far slower on one sample."""
+        whole, rows = self.whole, self.profile.ops if self.profile else ()
+        call, batch = whole.workload.at_batch_1(), whole.workload.chosen_batch
+        if not (call and batch and any(row.backend == "onednn" for row in rows) and whole.at_batch_1):
+            return None
+        if whole.at_batch_1.ms < max(LAG_MS, LAG * self.ms / batch):
+            return None
+        single = Whole(whole.runner, replace(whole.workload, call=call, chosen_batch=1))
+        single.note_time(whole.at_batch_1)
+        return Probes(single)
+
+    @cached_property
+    def undisturbed(self) -> Undisturbed | None:
+        """A live model keeps the threads of its process."""
+        whole = self.whole
+        whole.bench.say("Profiling the ops again, on one thread")
+        try:
+            if whole.facts["threads"] == 1 or whole.bench.host:
+                return self._undisturbed(whole.runner)
+            with closing(Runner(whole.bench.variant(threads=1), whole.model)) as runner:
+                return self._undisturbed(runner)
+        except CannotRun:
+            return None
+
+    def _undisturbed(self, runner: Runner) -> Undisturbed | None:
+        whole, call = self.whole, self.whole.workload.call
+        ms = time_alone(runner, call, GLANCE).ms
+        calls = max(1, min(10, round(profile.TRACE_MS / ms)))
+        ms = min(ms, runner.processor_ms(calls))
+        trace = profile.trace_call(runner, whole.graph, call, whole.shapes, ms)
+        if trace is None:
+            return None
+        scale = min(1.0, ms / max(sum(row.ms for row in trace.rows), 1e-9))
+        trace = replace(trace, rows=[replace(row, ms=row.ms * scale) for row in trace.rows], call_ms=ms)
+        return Undisturbed(ms, profile.build_profile(runner.bench, trace, whole.hot_shapes, 1))
+
+    def gain_on_threads(self, threads: int) -> Speedup | None:
+        whole = self.whole
+        if threads not in self._gains and not whole.bench.host:
+            self._gains[threads] = None
+            with (
+                suppress(CannotRun),
+                closing(Runner(whole.bench.variant(threads=threads), whole.model)) as runner,
+            ):
+                self._gains[threads] = whole.speedup_of(Whole(runner, whole.workload))
+        return self._gains.get(threads)
+
+    @cached_property
+    def why_no_warm_up(self) -> str | None:
+        return why_no_warm_up(self.whole)
+
+    @cached_property
+    def first_request(self) -> FirstRequest | None:
+        try:
+            return time_first_request(self.whole)
+        except CannotRun:
+            return None

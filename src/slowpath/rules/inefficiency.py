@@ -1,0 +1,128 @@
+"""Which part of a profile is far below what the machine can do: single ops, or a swarm of tiny ones."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from slowpath.graph.view import Graph, Kind, Op
+from slowpath.results.findings import Finding
+from slowpath.results.measurements import Ceilings, OpTime, Profile
+
+# The fraction of the ceiling below which an op is slow. The ceiling is XNNPACK's, which healthy LiteRT ops
+# come close to and TensorFlow's do not. A light op's is a plain copy, with no arithmetic at all.
+SLOW_BELOW = {("litert", True): 0.15, ("litert", False): 0.06, ("tensorflow", True): 0.06}
+SLOW_BELOW["tensorflow", False] = 0.04
+LARGE_SHARE, SWARM_SHARE = 0.3, 0.5
+LEAST_MS = 0.5  # of waste, beyond the cost of any call
+CALL_MS = {"tensorflow": 0.3, "litert": 0.02}
+TINY_MS, SWARM_RUNS, SWARM_BELOW = 0.025, 64, 0.2
+CACHE_SPEED = 4  # times that of memory
+
+
+@dataclass(frozen=True)
+class Waste:
+    """`rows` is empty for a swarm, whose time is mostly between its ops."""
+
+    ops: tuple[str, ...]
+    share: float
+    of_ceiling: float
+    rows: tuple[OpTime, ...] = ()
+    is_loop: bool = False
+
+
+def find_waste(
+    graph: Graph, runtime: str, profile: Profile, ms: float, explained: Sequence[Finding], slack: float = 1
+) -> Waste | None:
+    """The larger of the two kinds, apart from what is `explained`. `slack` widens the limits."""
+    named = _named(graph, explained)
+    found = [
+        _slow_ops(runtime, profile, named, slack),
+        _swarm(graph, runtime, profile, ms, named, slack),
+    ]
+    # A cause that names no op, or other ops, has some of the same time if the shares cannot both fit.
+    room = 1 - max((each.share or 0 for each in explained), default=0)
+    return max((each for each in found if each and each.share <= room), key=lambda w: w.share, default=None)
+
+
+def _named(graph: Graph, findings: Sequence[Finding]) -> set[str]:
+    """A finding on a Keras model names layers, which are parts of its ops' names."""
+    names = {name for finding in findings for name in finding.ops}
+    if not graph.network:
+        return names
+    return names | {op.name for op in graph.ops if not names.isdisjoint(op.name.split("/"))}
+
+
+def _slow_ops(runtime: str, profile: Profile, named: set[str], slack: float) -> Waste | None:
+    rows = [
+        row
+        for row in profile.ops
+        if row.of_ceiling is not None
+        and row.of_ceiling < slack * SLOW_BELOW[runtime, row.gflops is not None]
+        and row.name not in named
+        and row.ms >= TINY_MS * row.runs
+    ]
+    share, ms = sum(row.share for row in rows), sum(row.ms for row in rows)
+    if share * slack < LARGE_SHARE or ms < LEAST_MS:
+        return None
+    return Waste(tuple(row.name for row in rows), share, _at_best(rows) / ms, tuple(rows))
+
+
+def _swarm(
+    graph: Graph, runtime: str, profile: Profile, ms: float, named: set[str], slack: float
+) -> Waste | None:
+    """TensorFlow does not trace its cheapest ops, so a swarm has all the time that no larger op has."""
+    if profile.method != "profiler":
+        return None
+    large = [row for row in profile.ops if row.ms >= TINY_MS * row.runs or row.backend == "xla"]
+    left_out = {row.name for row in large}
+    members = [op for op in graph.ops if _does_work(op) and op.name not in left_out and not op.compiled_in]
+    tiny = [row for row in profile.ops if row.name not in left_out]
+    looped = [op for op in members if op.attributes.get("in_loop")]
+    steps = max((row.runs for row in profile.ops), default=1)
+    is_loop = bool(looped) and (runtime == "tensorflow" or len(looped) * steps > len(members))
+    if not is_loop and len(members) < SWARM_RUNS:
+        return None
+    share = 1 - sum(row.share for row in large) - CALL_MS[runtime] / ms
+    if share * slack < SWARM_SHARE or share * ms < LEAST_MS:
+        return None
+    members = looped if is_loop else members
+    of_ceiling = _at_best_in_cache(tiny, profile.ceilings) / (share * ms)
+    if of_ceiling >= slack * SWARM_BELOW or _is_explained(graph, members, named):
+        return None
+    common = Counter(op.type for op in members)
+    members.sort(key=lambda op: (not op.is_heavy, -common[op.type]))
+    loops = [op for op in graph.ops if is_loop and _is_loop(op)]
+    return Waste(tuple(op.name for op in (*loops, *members)), share, of_ceiling, is_loop=is_loop)
+
+
+def _is_explained(graph: Graph, members: list[Op], named: set[str]) -> bool:
+    is_looped = all(op.attributes.get("in_loop") for op in members)
+    if is_looped and any(op.name in named for op in graph.ops if _is_loop(op)):
+        return True
+    return sum(op.name in named for op in members) >= (1 if is_looped else len(members) / 4)
+
+
+def _is_loop(op: Op) -> bool:
+    return op.kind is Kind.CONTROL and op.type.lower().endswith("while")
+
+
+def _does_work(op: Op) -> bool:
+    idle = ("Identity", "NoOp", "ReadVariableOp")
+    return op.kind not in (Kind.CONSTANT, Kind.CONTROL) and op.type not in idle
+
+
+def _at_best(rows: Sequence[OpTime]) -> float:
+    return sum(row.ms * (row.of_ceiling or 0) for row in rows)
+
+
+def _at_best_in_cache(rows: Sequence[OpTime], ceilings: Ceilings | None) -> float:
+    """What a tiny op reads is in the cache, so the speed of memory is no excuse for it."""
+    if ceilings is None:
+        return 0.0
+    cache = CACHE_SPEED * ceilings.gbytes_per_second
+    return sum(
+        row.ms * min(1, max((row.gflops or 0) / ceilings.gflops, (row.gbytes_per_second or 0) / cache))
+        for row in rows
+    )

@@ -1,0 +1,54 @@
+"""What `check` learns by timing a rule's first rewrite. Outputs are not checked, as nothing is written."""
+
+from __future__ import annotations
+
+from contextlib import closing
+
+from slowpath.formats.model import Model
+from slowpath.formats.recognise import read_model
+from slowpath.measure.runner import Runner
+from slowpath.measure.subject import Whole
+from slowpath.results.errors import CannotRun, Refusal
+from slowpath.rewrites.rewrite import ModelRewrite, Rewrite
+from slowpath.rules.rule import Rule, Trials
+from slowpath.workflows.choosing import choose_forms
+from slowpath.workflows.job import Job
+
+
+def rewrites_to_try(job: Job) -> dict[Rule, Rewrite]:
+    rules = [rule for rule in job.rules if rule.needs_trial]
+    return {rule: rewrite for rule in rules for rewrite in job.rewrites_for(rule, job.graph)[:1]}
+
+
+def run_trials(job: Job, subject: Whole, rewrites: dict[Rule, Rewrite]) -> Trials:
+    trials = Trials()
+    for rule, rewrite in rewrites.items():
+        if not job.is_worth_trying(rule, subject, trials):
+            continue
+        before = job.where_it_shows(rule, subject)
+        subject.bench.say(f"Trying {rewrite.name}")
+        try:
+            model, trials.ops[rule.name] = _rewritten(job, before, rewrite)
+            if model:
+                with closing(Runner(subject.bench, model)) as runner:
+                    trials.gains[rule.name] = before.speedup_of(Whole(runner, before.workload))
+        except (Refusal, CannotRun) as error:
+            if not subject.runner.worker.alive:
+                raise
+            trials.ops.pop(rule.name, None)
+            job.caveat(f"{rewrite.name} could not be timed. {error.args[0]}")
+    return trials
+
+
+def _rewritten(job: Job, subject: Whole, rewrite: Rewrite) -> tuple[Model | None, tuple[str, ...]]:
+    """The model, unless no op gained cut out alone, and the ops that changed."""
+    model, bench = subject.model, subject.bench
+    if isinstance(rewrite, ModelRewrite):
+        return rewrite.to_time(model) or rewrite.apply(model, bench), rewrite.ops
+    choices = choose_forms(subject, rewrite, job.tolerance_for(rewrite), False)
+    lowerings = {each.op: each.lowering for each in choices if each.lowering}
+    if not lowerings:
+        return None, ()
+    path = bench.new_path(f"candidate{model.suffix}")
+    model.write_replaced(lowerings, path)
+    return read_model(path), tuple(op.name for op in lowerings)
