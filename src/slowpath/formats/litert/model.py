@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from slowpath.formats.litert import editor, flatbuffer, profiled, reader, versions
+from slowpath.formats.litert.unquantize import InFloat, put_in_float
 from slowpath.formats.model import CutOut, Model
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
@@ -52,18 +53,27 @@ class LiteRTModel(Model):
     def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
         tree = flatbuffer.parse(self.path, self._mapped)
         before = versions.needed_release(tree)
-        editor.replace_ops(tree, lowerings)
+        in_float = _in_float(lowerings.values())
+        if in_float:
+            put_in_float(tree, [op.ref for op in lowerings], in_float)
+        else:
+            editor.replace_ops(tree, lowerings)
         after = versions.needed_release(tree)
-        given_up = None
+        given_up = []
         if after > before:
             versions.declare_release(tree, after)
             old, new = versions.release_text(before), versions.release_text(after)
-            given_up = f"the file then needs TensorFlow Lite {new}, where {old} was enough"
+            given_up.append(f"the file then needs TensorFlow Lite {new}, where {old} was enough")
         flatbuffer.write(tree, path, attachments_from=self.path)
-        return given_up
+        if in_float:
+            given_up.insert(0, _growth(self.path.stat().st_size, path.stat().st_size))
+        return ", and ".join(given_up) or None
 
     def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
-        tree, fixed = editor.isolate(self._tree, op, shapes, lowering)
+        in_float = _in_float([lowering])
+        tree, fixed = editor.isolate(self._tree, op, shapes, None if in_float else lowering)
+        if in_float:
+            put_in_float(tree, [(0, len(tree.subgraphs[0].operators) - 1)], in_float)
         flatbuffer.write(tree, path)
         return CutOut(LiteRTModel(path), fixed)
 
@@ -81,3 +91,12 @@ class LiteRTModel(Model):
         profiled.hide_outputs(tree, entry)
         flatbuffer.write(tree, path)
         return list(entry.inputs)
+
+
+def _in_float(lowerings: Iterable[Lowering | None]) -> InFloat | None:
+    return next((each for each in lowerings if isinstance(each, InFloat)), None)
+
+
+def _growth(before: int, after: int) -> str:
+    sizes = f"from {before / 1e3:,.1f} to {after / 1e3:,.1f} kB ({after / before:.2f}x)"
+    return f"those ops are no longer quantized, and the file's size {'grows' if after > before else 'goes'} {sizes}"

@@ -32,12 +32,23 @@ def quantize(model: Any) -> None:
                 continue
             others = tuple(each for each in range(values.ndim) if each != axis)
             scales = np.maximum(np.abs(values).max(others, keepdims=True), 1e-20) / 127
-            _store(model, tensor, np.round(values / scales).astype(np.int8))
+            store(model, tensor, np.round(values / scales).astype(np.int8))
             tensor.quantization = schema.QuantizationParametersT(
                 scale=scales.ravel().tolist(), zeroPoint=[0] * scales.size, quantizedDimension=axis
             )
             if name == "FULLY_CONNECTED":
                 op.builtinOptions.asymmetricQuantizeInputs = True
+
+
+def real_values(model: Any, tensor: Any) -> Array:
+    """What a stored, quantized tensor stands for."""
+    values, parameters = stored_values(model, tensor), tensor.quantization
+    axis = parameters.quantizedDimension if values.ndim > 1 else 0
+    spread = [-1 if each == axis else 1 for each in range(max(values.ndim, 1))]
+    scale, zero = (
+        np.reshape(items(each) or [0], spread) for each in (parameters.scale, parameters.zeroPoint)
+    )
+    return np.asarray((values - zero) * scale, np.float32).reshape(values.shape)
 
 
 def dequantize(model: Any) -> None:
@@ -48,11 +59,7 @@ def dequantize(model: Any) -> None:
             if not parameters or not items(parameters.scale) or "int" not in TYPE_NAMES[tensor.type]:
                 continue
             if has_data(model, tensor):
-                values = stored_values(model, tensor)
-                axis = parameters.quantizedDimension if values.ndim > 1 else 0
-                spread = [-1 if each == axis else 1 for each in range(max(values.ndim, 1))]
-                scale, zero = (np.reshape(each, spread) for each in (parameters.scale, parameters.zeroPoint))
-                _store(model, tensor, ((values - zero) * scale).astype(np.float32))
+                store(model, tensor, real_values(model, tensor))
             tensor.type, tensor.quantization = FLOAT32, None
         for index, op in enumerate(items(subgraph.operators)):
             is_conversion = op_type(model.operatorCodes[op.opcodeIndex]) in ("QUANTIZE", "DEQUANTIZE")
@@ -87,10 +94,10 @@ def randomize(model: Any) -> None:
 
 def _zero(model: Any, subgraph: Any) -> int:
     subgraph.tensors.append(schema.TensorT([], FLOAT32, name="zero"))
-    _store(model, subgraph.tensors[-1], np.zeros(1, np.float32))
+    store(model, subgraph.tensors[-1], np.zeros(1, np.float32))
     return len(subgraph.tensors) - 1
 
 
-def _store(model: Any, tensor: Any, values: Array) -> None:
+def store(model: Any, tensor: Any, values: Array) -> None:
     model.buffers.append(schema.BufferT(np.ascontiguousarray(values).reshape(-1).view(np.uint8)))
     tensor.buffer, tensor.type = len(model.buffers) - 1, TYPE_CODES[values.dtype.name]
