@@ -133,6 +133,8 @@ class _Conversion:
             return index
         if index in self._twins:
             return self._twins[index]
+        if tensor.sparsity:
+            raise Refusal("Its weights are sparse.")
         if has_data(self._model, tensor):
             twin = self._constant(real_values(self._model, tensor), index, "float")
         elif len(tensor.quantization.scale) > 1:

@@ -1,0 +1,58 @@
+"""On what the real converter writes, as the rule depends on that."""
+
+import keras
+import pytest
+import tensorflow as tf
+import tf_keras
+from support.command import noise, relative_error
+from support.litert import run
+
+from slowpath.formats.recognise import read_model
+from slowpath.graph.shapes import Shapes
+from slowpath.results.measurements import OpTime, Profile
+from slowpath.rules.rule import Evidence
+from slowpath.rules.unfused_rnn import detect
+
+
+def network(library, steps, cell="LSTM", **layer):
+    layers = [library.Input((steps, 32), batch_size=1), getattr(library.layers, cell)(64, **layer)]
+    return library.Sequential(layers)
+
+
+def converted(model, path):
+    path.write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+    return read_model(path).graph()
+
+
+def diagnose(graph, profile=None):
+    return detect(Evidence(graph, "litert", Shapes(assumed_batch=1), profile=profile))
+
+
+def test_a_copying_loop_is_found_and_the_source_fix_removes_it(tmp_path):
+    model, twin = (network(library, 300, return_sequences=True) for library in (keras, tf_keras))
+    graph = converted(model, tmp_path / "loop.tflite")
+    [finding] = diagnose(graph).findings
+    assert [graph.by_name[name].type for name in finding.ops] == ["WHILE", "CONCATENATION", "SLICE", "SLICE"]
+    assert "LSTM" in finding.message and "300 steps" in finding.message
+
+    cheap = Profile((OpTime(finding.ops[1], "CONCATENATION", 1, 0.04),), "profiler")
+    assert [len(diagnose(graph, cheap).findings), len(diagnose(graph, cheap).notes)] == [0, 1]
+
+    twin.set_weights(model.get_weights())
+    fused = diagnose(converted(twin, tmp_path / "fused.tflite"))
+    assert not fused.findings and not fused.notes
+    x = noise(1, 300, 32)
+    assert relative_error(run(tmp_path / "loop.tflite", x), run(tmp_path / "fused.tflite", x)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("steps", "layer", "words"),
+    [
+        (1, {"return_sequences": True}, "A GRU runs as a WHILE loop of 1 step"),
+        (10, {"unroll": True}, "step by step"),
+    ],
+)
+def test_what_costs_little_is_a_note(tmp_path, steps, layer, words):
+    found = diagnose(converted(network(keras, steps, "GRU", **layer), tmp_path / "m.tflite"))
+    [note] = found.notes
+    assert not found.findings and words in note.message
