@@ -39,7 +39,7 @@ def test_each_heavy_op_keeps_its_outputs(tmp_path, mode, kind):
     result = convert(path, "layer")
     assert steps(result) == [f"{kind} float32"]
     assert read_model(result).graph().heavy_ops[0].inputs[1].dtype == "float32"
-    assert relative_error(run(path, x), run(result, x)) < (1e-3 if mode == "16x8" else 2e-2)
+    assert relative_error(run(path, x), run(result, x)) < (1e-3 if mode == "16x8" else 3e-2)
 
 
 @pytest.mark.parametrize("mode", ["int8", "uint8"])

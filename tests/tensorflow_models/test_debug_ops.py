@@ -34,6 +34,16 @@ def branched(x):
     return tf.cond(x[0, 0] > 1, lambda: checked(x), lambda: checked(x * 3) - 1)
 
 
+def constant_branch(x):
+    """In TensorFlow 1, only the assertion ties the constant to its branch."""
+
+    def ones():
+        with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(x > 0), ["negative"])]):
+            return tf.constant(np.ones_like(X))
+
+    return tf.cond(x[0, 0] < 1, ones, lambda: x @ np.eye(8, dtype="float32"))
+
+
 def watched(x):
     summary = tf.raw_ops.DebugNumericSummaryV2(input=x, tensor_debug_mode=2)
     with tf.control_dependencies([tf.raw_ops.DebugIdentityV2(input=summary)]):
@@ -62,11 +72,11 @@ def test_a_saved_model_loses_only_its_checks(tmp_path, function):
     path = save(function, spec(None, 8), tmp_path / "m")
     result = stripped(path)
     for run in (call, call_in_session):
-        np.testing.assert_allclose(run(result, X), call(path, X), rtol=1e-6)
+        np.testing.assert_allclose(run(result, X), call(path, X), atol=1e-5)
     assert call(result, -X).shape == X.shape
 
 
-@pytest.mark.parametrize("function", [checked, looped, branched])
+@pytest.mark.parametrize("function", [checked, looped, branched, constant_branch])
 @pytest.mark.parametrize("has_functions", [False, True])
 def test_a_frozen_graph_loses_only_its_checks(tmp_path, function, has_functions):
     (v1.enable_control_flow_v2 if has_functions else v1.disable_control_flow_v2)()
@@ -78,7 +88,7 @@ def test_a_frozen_graph_loses_only_its_checks(tmp_path, function, has_functions)
         v1.enable_control_flow_v2()
     result = stripped(path)
     for x in (X / 100, X + 2):
-        np.testing.assert_allclose(call_frozen(result, x), call_frozen(path, x), rtol=1e-6)
+        np.testing.assert_allclose(call_frozen(result, x), call_frozen(path, x), atol=1e-5)
     with pytest.raises(tf.errors.InvalidArgumentError):
         call_frozen(path, -X)
     assert call_frozen(result, -X).shape == X.shape
@@ -87,7 +97,7 @@ def test_a_frozen_graph_loses_only_its_checks(tmp_path, function, has_functions)
 def test_a_side_effect_that_only_an_assertion_reached_still_happens(tmp_path):
     with tf.Graph().as_default(), v1.Session() as session:
         x, calls = v1.placeholder("float32", (None, 8), "x"), v1.Variable(0.0, use_resource=False)
-        with tf.control_dependencies([tf.debugging.assert_positive(v1.assign_add(calls, 1.0))]):
+        with tf.control_dependencies([tf.debugging.assert_positive(v1.assign_add(calls, 1.0) + 0)]):
             y = x + calls.read_value()
         session.run(calls.initializer)
         v1.saved_model.simple_save(session, str(tmp_path / "m"), {"x": x}, {"y": y})

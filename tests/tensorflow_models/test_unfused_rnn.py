@@ -49,7 +49,7 @@ def test_a_copying_loop_is_found_and_the_source_fix_removes_it(tmp_path):
     ("steps", "layer", "words"),
     [
         (1, {"return_sequences": True}, "A GRU runs as a WHILE loop of 1 step"),
-        (10, {"unroll": True}, "step by step"),
+        (9, {"unroll": True}, "step by step"),
     ],
 )
 def test_what_costs_little_is_a_note(tmp_path, steps, layer, words):

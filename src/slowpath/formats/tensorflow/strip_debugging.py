@@ -46,62 +46,60 @@ def _guards(scope: Scope, scopes: Mapping[str, Scope], targets: Mapping[str, set
 
 
 def _strip(scope: Scope, targets: set[str], guards: set[str], protected: Collection[str]) -> None:
-    nodes = scope.by_name
-    switches = {name for name, node in nodes.items() if node.op.endswith("Switch")} - guards
+    nodes, function = scope.by_name, scope.function
+    data = {name: [edge for edge in node.input if not is_control(edge)] for name, node in nodes.items()}
+    passing = {name for name in targets if nodes[name].op in PASS_THROUGH}
 
-    def sources(name: str) -> list[str]:
-        return [node_name(edge) for edge in nodes[name].input if not is_control(edge)]
+    def sources(edges: list[str]) -> list[str]:
+        return [name for name in map(node_name, edges) if name in nodes]
 
     def value_sources(name: str) -> list[str]:
-        return sources(name)[: 1 if name in targets and nodes[name].op in PASS_THROUGH else None]
+        return sources(data[name][:1] if name in passing else data[name])
 
-    def can_go(name: str) -> bool:
-        # What reads a switch tells later nodes which branch was taken, even if its value is not used.
-        is_pure = nodes[name].op in PURE and switches.isdisjoint(sources(name))
-        return is_pure or name in targets or name in guards
-
-    suspects = _reached(
-        targets | guards, lambda name: filter(can_go, filter(nodes.__contains__, sources(name)))
-    )
-    results = [*protected, *map(node_name, scope.function.ret.values() if scope.function else ())]
+    can_go = targets | guards | {name for name, node in nodes.items() if node.op in PURE}
+    suspects = _reached(targets | guards, lambda name: can_go.intersection(sources(data[name])))
+    results = [*protected, *map(node_name, function.ret.values() if function else ())]
     named = {name for name in results if name in nodes and nodes[name].op not in SINKS}
-    needed = _reached(
-        named | (nodes.keys() - suspects), lambda name: filter(nodes.__contains__, value_sources(name))
-    )
+    needed = _reached(named | (nodes.keys() - suspects), value_sources)
     gone = suspects - needed
 
+    # A node that others wait for stays, as a NoOp.
     awaited = {node_name(edge) for node in scope.nodes for edge in node.input if is_control(edge)}
-    awaited.update(results, map(node_name, scope.function.control_ret.values() if scope.function else ()))
+    awaited.update(results, map(node_name, function.control_ret.values() if function else ()))
+    deleted = gone - awaited
+    # A TensorFlow 1 graph runs only what its outputs reach, and a node's inputs set its loop and its branch.
+    keeps_all_order = any("Switch" in node.op or node.op.startswith("Variable") for node in scope.nodes)
+    keeps_all_order |= not function and any(node.op == "VarHandleOp" for node in scope.nodes)
     still_read = {source for name in needed for source in value_sources(name)}
-    # A TensorFlow 1 graph runs only what its outputs reach, and its nodes take their loop from their inputs.
-    is_by_reach = bool(switches) or (
-        not scope.function and any("Variable" in node.op for node in scope.nodes)
-    )
 
-    def waits(name: str, dropped: list[str]) -> list[str]:
-        """The control inputs that keep the order which the dropped inputs gave."""
+    def controls_for(name: str, dropped: list[str]) -> list[str]:
         inner = _reached(
-            [name],
-            lambda at: (
-                each
-                for each in (dropped if at == name else sources(at))
-                if each in gone and each not in awaited
-            ),
+            deleted.intersection(sources(dropped)), lambda at: deleted.intersection(sources(data[at]))
         )
-        found = {edge for at in inner for edge in nodes[at].input if is_control(edge)}
-        for source in {*dropped, *(each for at in inner - {name} for each in sources(at))} - inner:
-            if source in nodes and (is_by_reach or source not in still_read):
-                found.add(f"^{source}")
-        return sorted(found)
+        controls = {edge for at in (name, *inner) for edge in nodes[at].input if is_control(edge)}
+        for edge in sorted({*dropped, *(edge for at in inner for edge in data[at])}):
+            source = node_name(edge)
+            if source in data and source not in deleted and (keeps_all_order or source not in still_read):
+                controls.add(f"^{_branch_of(scope, edge) if source in needed else source}")
+        return sorted(controls)
 
-    kept = {name: sources(name) for name in gone & awaited}
-    kept |= {name: sources(name)[1:] for name in targets & needed if nodes[name].op in PASS_THROUGH}
-    for name, controls in {name: waits(name, dropped) for name, dropped in kept.items()}.items():
+    changed = {name: data[name] for name in gone & awaited} | {
+        name: data[name][1:] for name in passing & needed
+    }
+    for name, controls in {name: controls_for(name, changed[name]) for name in sorted(changed)}.items():
         _replace(nodes[name], "NoOp" if name in gone else "Identity", controls)
-    for name in gone - awaited:
+    for name in deleted:
         del nodes[name]
     scope.drop_unread([], lambda node: False)
-    _forget_colocation(scope)
+    _forget_colocation(scope, deleted)
+
+
+def _branch_of(scope: Scope, edge: str) -> str:
+    """The node to wait for in place of reading `edge`. A switch itself runs whichever way it goes."""
+    node = scope.by_name[node_name(edge)]
+    if not node.op.endswith("Switch"):
+        return str(node.name)
+    return str(scope.add(f"{node.name}/taken", "Identity", [edge], T=node.attr["T"].type).name)
 
 
 def _replace(node: Any, op: str, controls: list[str]) -> None:
@@ -113,12 +111,12 @@ def _replace(node: Any, op: str, controls: list[str]) -> None:
             del node.attr[key]
 
 
-def _forget_colocation(scope: Scope) -> None:
+def _forget_colocation(scope: Scope, deleted: set[str]) -> None:
     """A graph that names a missing node to be placed beside does not load."""
-    for node in scope.nodes if not scope.function else ():
+    for node in scope.nodes:
         if "_class" in node.attr:
             groups = node.attr["_class"].list.s
-            groups[:] = [each for each in groups if each.decode().removeprefix("loc:@") in scope.by_name]
+            groups[:] = [each for each in groups if each.decode().removeprefix("loc:@") not in deleted]
 
 
 def _reached(start: Iterable[str], step: Callable[[str], Iterable[str]]) -> set[str]:
