@@ -101,7 +101,7 @@ def _as_flex_ops(graph: Graph) -> Diagnosis:
         return Diagnosis()
     message = (
         f"Every call runs {_by_type(ops)}, for which the app must carry TensorFlow's kernels. "
-        "Take them out of the SavedModel, with `slowpath fix --allow debug-ops --keep-slower`, and convert again."
+        "Run `slowpath fix --allow debug-ops --keep-slower` on the SavedModel, and convert that."
     )
     return Diagnosis(notes=[Finding(NAME, "predicted", tuple(op.name for op in ops), message, False)])
 

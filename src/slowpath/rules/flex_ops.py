@@ -19,13 +19,14 @@ The ops of a .tflite that the converter left as TensorFlow ops (`SELECT_TF_OPS`)
 
 ## Why it is slow
 
-A Flex op runs TensorFlow's own kernel. XNNPACK and the accelerators cannot take it, so it splits their part of
-the graph, and tensors are copied across. The app must also link the Flex library, which Python's
+A Flex op runs TensorFlow's own kernel. XNNPACK and the accelerators cannot take it, so it splits their part
+of the graph, and tensors are copied across. The app must also link the Flex library, which Python's
 `ai-edge-litert` lacks: there the file does not run.
 
 ## Fix the file
 
-It needs a new conversion. If the cause is 16-bit compute and only the SavedModel is left, convert the result of:
+It needs a new conversion. If the cause is 16-bit compute and only the SavedModel is left, convert the result
+of:
 
 ```
 slowpath cast SAVED_MODEL -o OUT --dtype float32
@@ -35,17 +36,22 @@ slowpath cast SAVED_MODEL -o OUT --dtype float32
 
 | Cause | Change |
 |---|---|
-| `mixed_float16` or `mixed_bfloat16` | Build the model in float32 and load the weights. For a small file, set `converter.target_spec.supported_types = [tf.float16]` |
-| Tensor lists, from an RNN or `tf.map_fn` with a free batch size | Use `keras.Input(shape, batch_size=1)`, and do not set `_experimental_lower_tensor_list_ops = False` |
+| `mixed_float16` or `mixed_bfloat16` | Build the model in float32, and load the weights into that |
+| Tensor lists, from an RNN with a free batch size | `keras.Input(shape, batch_size=1)` |
+| Tensor lists, with fixed shapes | Do not turn off `converter._experimental_lower_tensor_list_ops` |
 | Assertions and prints | Remove them: see `slowpath explain debug-ops` |
 | float64 | Build the model in float32 |
 | Strings and decoding | Do that step in the app, and give the model numbers |
 | No built-in kernel | Write the op with others, or try a newer converter |
 
-Then take `SELECT_TF_OPS` out of `converter.target_spec.supported_ops`, so that the converter names any that are left.
+For a float16 file, convert the float32 model with `converter.target_spec.supported_types = [tf.float16]` and
+`Optimize.DEFAULT`.
+
+Then take `SELECT_TF_OPS` out of `converter.target_spec.supported_ops`, so that the converter names any that
+are left.
 """
 PREFIX = "Flex"
-HALF = "the model was exported with 16-bit compute, as under mixed_float16. Build it in float32 and convert again"
+HALF = "the model computes in 16 bits, as under mixed_float16. Build it in float32 and convert again"
 LISTS = (
     "a loop, such as an RNN's, keeps its results in tensor lists. Fix the batch size, with "
     "keras.Input(shape, batch_size=1), and leave _experimental_lower_tensor_list_ops on"
@@ -76,7 +82,9 @@ def _from_log(run: LoggedRun, ops: list[Op]) -> Diagnosis | None:
     said = next((each for each in run.delegates if each.name == PREFIX and each.nodes), None)
     share = sum(row.share for row in totals)
     if totals:
-        message = f"{exact_percent(share)} of the time is in Flex ops, which run TensorFlow's kernels{in_excerpt(run)}."
+        message = (
+            f"{exact_percent(share)} of the time is in TensorFlow's kernels, as Flex ops{in_excerpt(run)}."
+        )
     elif said and not ops:
         message = (
             f"The Flex delegate took {count(said.nodes or 0, 'node')}; the log does not show their time."

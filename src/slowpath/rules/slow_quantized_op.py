@@ -17,19 +17,20 @@ NAME = "slow-quantized-op"
 PAGE = """\
 ## What it finds
 
-Quantized ops of a .tflite that run slower than they would in float32. `check` times the model with those ops in
-float. `--static` goes by their types and shapes.
+Quantized ops of a .tflite that run slower than they would in float32. `check` times the model with those ops
+in float. `--static` goes by their types and shapes.
 
 ## Why it is slow
 
-Quantization always makes a file smaller. It makes it faster only where the runtime has a tuned integer kernel.
+Quantization always makes a file smaller. It makes it faster only where the runtime has a tuned integer
+kernel.
 
 | Op | Why |
 |---|---|
 | Any with int16 activations (16x8) | XNNPACK refuses it, and the built-in kernel is a plain loop |
-| A depthwise convolution with dynamic-range weights, as `Optimize.DEFAULT` alone makes | XNNPACK has no such kernel |
-| A convolution with few input channels, as on audio or grey images | The integer kernels take 8 channels at a time, and pad the rest |
-| An int8 depthwise convolution with a depth multiplier or over 25 taps | It runs as a one-channel convolution for each channel |
+| Depthwise, with dynamic-range weights (`Optimize.DEFAULT` alone) | XNNPACK has no such kernel |
+| Few input channels, as in audio or grey images | The integer kernels pad the channels to 8 |
+| int8 depthwise, with a depth multiplier or over 25 taps | It runs as one-channel convolutions |
 
 ## Fix the file
 
@@ -37,13 +38,14 @@ Quantization always makes a file smaller. It makes it faster only where the runt
 slowpath fix MODEL -o OUT --allow slow-quantized-op
 ```
 
-`fix` puts the slow ops, and the light ops between them, back in float32. The other ops stay quantized, and the
-model's inputs and outputs keep their types and scales. The weights of those ops take four times the room, and
-an integer-only accelerator cannot run them, so without `--allow` the result is only measured and offered.
+`fix` puts the slow ops, and the light ops between them, back in float32. The other ops stay quantized, and
+the model's inputs and outputs keep their types and scales. The weights of those ops take four times the room,
+and an integer-only accelerator cannot run them, so without `--allow` the result is only measured and offered.
 
 ## Fix the source
 
-For 16x8 or dynamic range, quantize fully to int8, or store float16 weights, which run at the speed of float32:
+For 16x8 or dynamic range, quantize fully to int8, or store float16 weights, which run at the speed of
+float32:
 
 ```python
 converter.optimizations = [tf.lite.Optimize.DEFAULT]

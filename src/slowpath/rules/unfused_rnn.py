@@ -13,14 +13,16 @@ NAME = "unfused-rnn"
 PAGE = """\
 ## What it finds
 
-An LSTM, a GRU or another recurrent layer that a .tflite runs as a `WHILE` loop or as steps written out, and not as
-one fused op. It is a finding when the loop copies its whole output at every step, or when the cell is so small
-that the loop itself is most of the work. Otherwise it runs about as fast as the fused op, and is a note.
+An LSTM, a GRU or another recurrent layer that a .tflite runs as a `WHILE` loop or as steps written out, and
+not as one fused op. It is a finding when the loop copies its whole output at every step, or when the cell is
+so small that the loop itself is most of the work. Otherwise it runs about as fast as the fused op, and is a
+note.
 
 ## Why it is slow
 
-The converter fuses only the LSTM of Keras 2. For the others, with `return_sequences=True`, it adds each step to
-the output by slicing the whole output and joining it again. The time then grows with the square of the length.
+The converter fuses only the LSTM of Keras 2. For the others, with `return_sequences=True`, it adds each step
+to the output by slicing the whole output and joining it again. The time then grows with the square of the
+length.
 
 ## Fix the file
 
@@ -42,9 +44,9 @@ tf.lite.TFLiteConverter.from_keras_model(twin).convert()
 That gives one `UNIDIRECTIONAL_SEQUENCE_LSTM`. It keeps its state from call to call, so call
 `interpreter.reset_all_variables()` before each sequence.
 
-For any cell, and up to some hundreds of steps, `unroll=True` removes the loop and the copies. For more, export one
-step that takes and returns the state, and loop in the app. `_experimental_enable_dynamic_update_slice` only
-halves the copying.
+For any cell, and up to some hundreds of steps, `unroll=True` removes the loop and the copies. For more,
+export one step that takes and returns the state, and loop in the app.
+`_experimental_enable_dynamic_update_slice` only halves the copying.
 """
 # Rough rates, to weigh a loop that was not timed: FLOPs and copied values in a microsecond.
 FLOPS_RATE, COPY_RATE, STEP_MICROSECONDS = 20_000, 2_500, 2.0
@@ -70,10 +72,10 @@ def detect(evidence: Evidence) -> Diagnosis:
     if copied >= FINDING_SHARE:
         buffer = copying[0].buffer
         whole = f"its whole output, {shape_text(buffer.shape if buffer else None)},"
-        cost = f"Each step copies {whole} which takes {about}{percent(copied)} of the time and grows with the square of the length."
+        cost = f"Each step copies {whole} which takes {about}{percent(copied)} of the time."
         diagnosis.findings.append(_finding(evidence, copying, cost, copied))
     elif looped >= 3 * FINDING_SHARE:
-        cost = f"The cell is so small that running the loop is most of its cost, {about}{percent(looped)} of the time."
+        cost = f"It takes {about}{percent(looped)} of the time, and with so small a cell most is overhead."
         diagnosis.findings.append(_finding(evidence, small, cost, looped))
     elif loops:
         cost = (
@@ -84,8 +86,8 @@ def detect(evidence: Evidence) -> Diagnosis:
         diagnosis.notes.append(_finding(evidence, loops, cost, copied or None))
     if unrolled := unrolled_steps(evidence.graph):
         message = (
-            f"A recurrent layer is written out step by step, with {count(len(unrolled[0]), 'product')} by the same "
-            "weights. That runs about as fast as a fused op, but the file and its loading time grow with the length."
+            f"A recurrent layer is written out step by step, with {len(unrolled[0])} products by the same "
+            "weights. That avoids a loop and its copies, but the file grows with the length."
         )
         names = tuple(op.name for ops in unrolled for op in ops)
         diagnosis.notes.append(Finding(NAME, "predicted", names, message, False))

@@ -70,7 +70,8 @@ def with_light_ops(model: Any, subgraph: Any, heavy: set[int]) -> set[int]:
         found = mark(at, "QUANTIZE", before if all(before) else [IN_INTEGERS])
         starts.update(dict.fromkeys(items(op.outputs), found))
 
-    chosen, ends = set(heavy), defaultdict(int)
+    chosen = set(heavy)
+    ends: dict[int, int] = defaultdict(int)  # the same for the ops after it
     for at, op in reversed(list(enumerate(operators))):
         outputs = [index for index in items(op.outputs) if is_quantized(tensors[index])]
         found = mark(at, "DEQUANTIZE", [ends[index] for index in outputs])
