@@ -39,6 +39,7 @@ class Model(ABC):
     keras: int | None = None  # the major version of Keras that loads it
     host: Worker | None = None  # for a live model, the one worker that can run it
     remarks: tuple[str, ...] = ()  # how it was found or called, where that was not plain
+    maps_constants = False  # run a graph with its large constants mapped from files, to save memory
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -78,6 +79,11 @@ class Model(ABC):
     def side_effects(self) -> list[str]:
         """The types of the ops that would write files or call Python if the model ran."""
         return []
+
+    @property
+    def graph_bytes(self) -> int:
+        """The size of a binary TensorFlow graph, whose constants the runtime copies many times over."""
+        return 0
 
     def opened(self, get_worker: GetWorker, spare_path: Path) -> Model:
         """With the graph that will run, for a format whose ops only its runtime knows."""

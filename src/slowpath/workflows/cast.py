@@ -25,6 +25,7 @@ from slowpath.workflows.predict import aim
 from slowpath.workflows.shipping import note_batch_1, note_unverified_signatures, publish
 
 DTYPES = ("float32", "mixed_float16", "mixed_bfloat16")
+MAPPED_FROM_BYTES = 2**26
 
 
 def cast(
@@ -76,6 +77,7 @@ def _cast_graph(job: Job, dtype: str, destination: Destination, cast_io: bool) -
             report.rewrites = [RewriteOutcome(rewrite.name, half_precision_on_cpu.NAME, False, str(refusal))]
             publish(job, bench, job.model, destination)
             return report
+        _spare_memory(job, bench, result)
         outputs = report.outputs = _verify(job, bench, result, job.tolerance_for(rewrite), cast_io)
         is_kept = outputs.verdict != "different"
         reason = "Asked for." if is_kept else "Its outputs differ."
@@ -87,6 +89,17 @@ def _cast_graph(job: Job, dtype: str, destination: Destination, cast_io: bool) -
         if is_kept:
             publish(job, bench, result, destination)
     return report
+
+
+def _spare_memory(job: Job, bench: Bench, result: Model) -> None:
+    """Only a CPU maps constants, and XLA does not."""
+    if job.model.graph_bytes < MAPPED_FROM_BYTES or bench.facts["device"] != "cpu":
+        return
+    if not any(result.graph(name).compiled_ops for name in result.signatures):
+        job.model.maps_constants = result.maps_constants = True
+        job.caveat(
+            "To save memory, both models were verified and timed with their large constants mapped from files."
+        )
 
 
 def _verify(job: Job, bench: Bench, result: Model, tolerance: float, cast_io: bool) -> Outputs:

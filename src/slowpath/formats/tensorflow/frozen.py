@@ -9,6 +9,7 @@ from typing import Any
 
 from slowpath.formats.model import GetWorker
 from slowpath.formats.tensorflow import boundary, widen
+from slowpath.formats.tensorflow.mapped import map_constants
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.nodes import attribute, output_types, shape_of, type_name
 from slowpath.formats.tensorflow.proto_files import damaged, decode, read_proto, write_proto
@@ -105,10 +106,18 @@ class FrozenGraph(TensorFlowModel):
         is_old = 0 < self._graph_def.versions.producer < EMPTY_SHAPE_IS_SCALAR_SINCE
         return None if is_old and not shape else shape
 
+    @property
+    def graph_bytes(self) -> int:
+        return 0 if self._as_text else self.path.stat().st_size
+
     def source(self, spare_path: Path) -> dict[str, Any]:
         if self._as_text:
             write_proto(self._graph_def, spare_path, as_text=False)
-        path = spare_path if self._as_text else self.path.absolute()
+        elif self.maps_constants:
+            hollow = read_proto("GraphDef", self.path, as_text=False, hollow=True)
+            map_constants(hollow, self.path, spare_path.with_suffix(".constants"))
+            write_proto(hollow, spare_path, as_text=False, hollow_of=self.path)
+        path = spare_path if self._as_text or self.maps_constants else self.path.absolute()
         return {
             "path": str(path),
             "tags": None,
@@ -122,7 +131,7 @@ class FrozenGraph(TensorFlowModel):
         write_proto(graph_def, path, self._as_text)
 
     def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:
-        graph_def = read_proto("GraphDef", self.path, self._as_text)
+        graph_def = read_proto("GraphDef", self.path, self._as_text, hollow=True)
         inputs = [f"{node.name}:0" for node in graph_def.node if node.op.startswith("Placeholder")]
         outputs: list[str] = []
         op_defs = {}
@@ -137,5 +146,5 @@ class FrozenGraph(TensorFlowModel):
         if not widen.widen_graph(graph_def):
             return False
         kept.restore()
-        write_proto(graph_def, path, self._as_text)
+        write_proto(graph_def, path, self._as_text, hollow_of=self.path)
         return True

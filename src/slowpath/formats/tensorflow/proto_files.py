@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import codecs
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
+from slowpath.formats.tensorflow import bulk
 from slowpath.formats.tensorflow.protos import message
 from slowpath.results import limits
 from slowpath.results.errors import Refusal, SlowpathError
+
+GRAPH_FILES = ("SavedModel", "GraphDef")
+PARSED_WHOLE_BELOW = 2**26
 
 
 def decode(data: bytes) -> str:
@@ -20,15 +25,20 @@ def decode(data: bytes) -> str:
     return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
 
-def read_proto(name: str, path: Path, as_text: bool) -> Any:
-    kind = message(name)
-    (limits.TEXT_SIZE if as_text else limits.GRAPH_SIZE).check(path.stat().st_size, path)
+def read_proto(name: str, path: Path, as_text: bool, hollow: bool = False) -> Any:
+    """If `hollow`, large constants stay in the file, for `write_proto` to take from there."""
+    kind, size = message(name), path.stat().st_size
+    (limits.TEXT_SIZE if as_text else limits.GRAPH_SIZE).check(size, path)
     try:
-        proto = (
-            text_format.Parse(decode(path.read_bytes()), kind())
-            if as_text
-            else kind.FromString(path.read_bytes())
-        )
+        with path.open("rb") as file:
+            if as_text:
+                proto = text_format.Parse(decode(file.read()), kind())
+            elif size < (bulk.LARGE if hollow else PARSED_WHOLE_BELOW) or name not in GRAPH_FILES:
+                proto = kind.FromString(file.read())
+            else:
+                proto = bulk.parse_hollow(kind, file)
+                if not hollow:
+                    bulk.fill(chain.from_iterable(_node_lists(proto)), file)
     except (DecodeError, text_format.Error, RecursionError, ValueError) as error:
         where = (
             f" at line {error.GetLine()}"
@@ -48,11 +58,16 @@ def _node_lists(proto: Any) -> list[Any]:
     return []
 
 
-def write_proto(proto: Any, path: Path, as_text: bool) -> None:
-    data = text_format.MessageToString(proto).encode() if as_text else proto.SerializeToString()
-    if len(data) > limits.GRAPH_SIZE.most and not as_text:
+def write_proto(proto: Any, path: Path, as_text: bool, hollow_of: Path | None = None) -> None:
+    if as_text:
+        path.write_bytes(text_format.MessageToString(proto).encode())
+        return
+    pieces = bulk.pieces_of(proto) if hollow_of else [proto.SerializeToString()]
+    if sum(map(len, pieces)) > limits.GRAPH_SIZE.most:
         raise Refusal("The graph would be past 2 GB, the most that TensorFlow reads.")
-    path.write_bytes(data)
+    with path.open("wb") as file, (hollow_of or path).open("rb") as source:
+        for piece in pieces:
+            file.writelines([piece] if isinstance(piece, bytes) else piece.blocks(source))
 
 
 def damaged(name: str, path: Path, where: str = "") -> SlowpathError:

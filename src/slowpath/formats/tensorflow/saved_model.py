@@ -11,10 +11,10 @@ from typing import Any
 from slowpath.formats.model import GetWorker
 from slowpath.formats.output import copy_contents
 from slowpath.formats.tensorflow import boundary, callables, keras_metadata, widen
+from slowpath.formats.tensorflow.mapped import map_constants
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.nodes import shape_of, type_name
 from slowpath.formats.tensorflow.proto_files import damaged, read_proto, write_proto
-from slowpath.formats.tensorflow.protos import message
 from slowpath.formats.tensorflow.reader import Entry, Port
 from slowpath.formats.tensorflow.scope import node_name
 from slowpath.results.errors import Rejected
@@ -49,8 +49,8 @@ class SavedModel(TensorFlowModel):
                 "The model has no signature, so its saved functions were called, by their names.",
             )
 
-    def _read_proto(self) -> Any:
-        return read_proto("SavedModel", self._proto_path, self._as_text)
+    def _read_proto(self, hollow: bool = False) -> Any:
+        return read_proto("SavedModel", self._proto_path, self._as_text, hollow)
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
@@ -77,15 +77,28 @@ class SavedModel(TensorFlowModel):
             edges += meta_graph.collection_def[key].node_list.value
         return [node_name(edge) for edge in edges if edge]
 
+    @property
+    def graph_bytes(self) -> int:
+        return 0 if self._as_text else self._proto_path.stat().st_size
+
+    def _write_runnable(self, path: Path) -> None:
+        proto = self._read_proto(hollow=True)
+        meta_graph = proto.meta_graphs[self._index]
+        if self._has_only_callables:
+            callables.add_signatures(meta_graph)
+        if self.maps_constants:  # tf.saved_model.load reads a captured constant out of its node
+            folder = path.with_suffix(".constants")
+            map_constants(meta_graph.graph_def, self._proto_path, folder, self.nodes_named_outside())
+        self._link_files(path, skip=[FINGERPRINT])
+        write_proto(proto, path / "saved_model.pb", as_text=False, hollow_of=self._proto_path)
+
     def source(self, spare_path: Path) -> dict[str, Any]:
         path = self.path.absolute()
         # Text is not passed on, as TensorFlow's own parser is stricter about encodings.
         is_plain = self._proto_path.name == "saved_model.pb" and not MISREAD_BY_TENSORFLOW.search(str(path))
-        if self._has_only_callables or not is_plain:
-            path, proto = spare_path, message("SavedModel")(saved_model_schema_version=1)
-            proto.meta_graphs.append(self._meta_graph)
-            self._link_files(path, skip=[FINGERPRINT])
-            write_proto(proto, path / "saved_model.pb", as_text=False)
+        if self._has_only_callables or self.maps_constants or not is_plain:
+            path = spare_path
+            self._write_runnable(path)
         return {
             "path": str(path),
             "tags": list(self._meta_graph.meta_info_def.tags),
@@ -108,12 +121,12 @@ class SavedModel(TensorFlowModel):
         return set(map(node_name, edges))
 
     def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:
-        proto = self._read_proto()
+        proto = self._read_proto(hollow=True)
         has_half_checkpoint = any(widen.restores_half(each.graph_def) for each in proto.meta_graphs)
         if not any([_widen_meta_graph(each, keep_io) for each in proto.meta_graphs]):  # noqa: C419 - all must run
             return False
         self._link_files(path, skip=[FINGERPRINT, KERAS_METADATA, *([VARIABLES] * has_half_checkpoint)])
-        write_proto(proto, path / self._proto_path.name.lower(), self._as_text)
+        write_proto(proto, path / self._proto_path.name.lower(), self._as_text, hollow_of=self._proto_path)
         if (self.path / KERAS_METADATA).is_file():
             metadata = read_proto("SavedMetadata", self.path / KERAS_METADATA, as_text=False)
             keras_metadata.widen(metadata.nodes)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import Message
 
+from slowpath.formats.tensorflow.bulk import Span, as_float32
 from slowpath.formats.tensorflow.nodes import BFLOAT16, FLOAT, HALF, REF_OFFSET, attribute, half_bits
 from slowpath.formats.tensorflow.scope import Scope, node_name, scopes_of
+from slowpath.results.errors import Refusal
 
 HALVES = (HALF, BFLOAT16)
 WIDER = {
@@ -82,16 +86,18 @@ def widen_types(proto: Any) -> bool:
 def _widen_tensor(tensor: Any) -> bool:
     if tensor.dtype not in HALVES:
         return False
-    bits = half_bits(tensor) if tensor.half_val else np.frombuffer(tensor.tensor_content, np.uint16)
-    if tensor.dtype == HALF:
-        values = bits.view(np.float16).astype(np.float32)
-    else:  # bfloat16 is the upper half of a float32
-        values = (bits.astype(np.uint32) << 16).view(np.float32)
-    if tensor.half_val:  # the short form, where the last value repeats, stays short
-        tensor.float_val.extend(values.tolist())
-        tensor.ClearField("half_val")
-    else:
-        tensor.tensor_content = values.tobytes()
+    content = tensor.tensor_content
+    if span := Span.noted_in(content):
+        if span.size % 2:
+            raise Refusal("A 16-bit constant in the model is damaged.")
+        tensor.tensor_content = replace(span, widened_from=tensor.dtype).note
+    elif content:
+        tensor.tensor_content = as_float32(np.frombuffer(content, np.uint16), tensor.dtype).tobytes()
+    elif len(tensor.half_val) == prod(dim.size for dim in tensor.tensor_shape.dim) > 1:
+        tensor.tensor_content = as_float32(half_bits(tensor), tensor.dtype).tobytes()
+    else:  # the short form, where the last value repeats, stays short
+        tensor.float_val.extend(as_float32(half_bits(tensor), tensor.dtype).tolist())
+    tensor.ClearField("half_val")
     tensor.dtype = FLOAT
     return True
 
