@@ -1,17 +1,89 @@
-"""How the work grows with the graph, and the memory that casting a large model takes: growth.py [graphs|memory]"""
+"""How the work grows with the graph, and the memory that casting a large model takes.
+
+growth.py [tflite|savedmodel|memory] [BLOCK...] runs one part, on graphs of those blocks alone.
+"""
 
 import gc
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from growth_models import BLOCKS, write_blocks
-from harness import row, table
 from growth_memory import cast_memory
+from growth_models import CHAINS
+from harness import row, table
 
 import slowpath
 from slowpath.formats.recognise import read_model
 from slowpath.results.errors import Refusal
-from slowpath.rewrites.rewrite import OpRewrite
+from slowpath.rewrites.rewrite import ModelRewrite
+from slowpath.rewrites.streamline import streamlining
 from slowpath.rules import RULES
+
+WARM_UP, SMALL, LARGE = 100, 5_000, 50_000
+# Twice 992 MB is as much as one graph can hold.
+MEGABYTES = {"variables": 1024, "constants": 992}
+
+
+def cpu_seconds(work):
+    """What earlier steps left behind is kept from the collector, so that no step pays for another."""
+    gc.collect()
+    gc.freeze()
+    start = time.process_time()
+    result = work()
+    return time.process_time() - start, result
+
+
+def apply(model, rewrite, path):
+    """Every op that it offers to change, in its first form. Racing and verifying are bound by --budget."""
+    if isinstance(rewrite, ModelRewrite):
+        rewrite.write(model, path, None)
+    else:
+        model.write_replaced({op: rewrite.forms(op)[0] for op in rewrite.ops}, path)
+
+
+def steps(kind, blocks, nodes):
+    with tempfile.TemporaryDirectory() as folder:
+        path = CHAINS[kind]().save(Path(folder, "model"), blocks, nodes)
+        seconds = {"`check --static`": cpu_seconds(partial(slowpath.check, path, static=True))[0]}
+        model = read_model(path)
+        proposers = [*(rule.propose for rule in RULES), streamlining]
+        graph = model.graph()
+        seconds["Proposing rewrites"], rewrites = cpu_seconds(
+            lambda: {each.name: each for propose in proposers for each in propose(graph, model.runtime)}
+        )
+        for name, rewrite in rewrites.items():
+            try:
+                seconds[name] = cpu_seconds(partial(apply, model, rewrite, Path(folder, name)))[0]
+            except Refusal as refusal:
+                if nodes == WARM_UP:
+                    print(f"{name} does not apply: {refusal}", file=sys.stderr)
+    return seconds
+
+
+def growth(kind, blocks):
+    _, small, large = (steps(kind, blocks or CHAINS[kind].BLOCKS, nodes) for nodes in (WARM_UP, SMALL, LARGE))
+    return [
+        (kind, step, f"{small[step]:.2f} s", f"{large[step]:.2f} s", f"{large[step] / small[step]:.1f}x")
+        for step in small
+    ]
+
+
+def main():
+    parts, blocks = sys.argv[1:2] or [*CHAINS, "memory"], sys.argv[2:]
+    with ProcessPoolExecutor(2) as pool, tempfile.TemporaryDirectory() as folder:
+        results = [pool.submit(growth, kind, blocks) for kind in parts if kind in CHAINS]
+        if "memory" in parts:
+            cast_memory(Path(folder), MEGABYTES)
+        if results:
+            table(
+                "CPU time by graph size", "Format", "Step", f"{SMALL:,} nodes", f"{LARGE:,} nodes", "Growth"
+            )
+        for cells in (cells for result in results for cells in result.result()):
+            row(*cells)
+
+
+if __name__ == "__main__":
+    main()

@@ -68,12 +68,6 @@ def peaks(*command):
                 max([worker, *workers]),
                 max(together, first + sum(workers)),
             )
-            print(
-                f"{time.time():.1f}",
-                int(first),
-                *map(int, workers),
-                file=open("/tmp/scratch/files/mem.txt", "a"),
-            )
         time.sleep(0.02)
     return json.loads(process.stdout.read()), own, worker, together
 

@@ -98,7 +98,7 @@ def _spare_memory(job: Job, bench: Bench, result: Model) -> None:
     if not any(result.graph(name).compiled_ops for name in result.signatures):
         job.model.maps_constants = result.maps_constants = True
         job.caveat(
-            "To save memory, both models were verified and timed with their large constants mapped from files."
+            "To save memory, both models were verified and timed with large constants mapped from files."
         )
 
 
