@@ -102,7 +102,11 @@ def test_without_the_profiler_ops_are_timed_alone(slow_tflite, monkeypatch):
 
 def test_a_model_with_a_flex_op_is_checked_in_pieces(tmp_path):
     code, report = json_report("check", upsampler(tmp_path / "m.tflite", then=flex_op))
-    assert (code, report["time"], rules_of(report["findings"])) == (1, None, ["slow-transposed-conv"])
+    assert (code, report["time"], rules_of(report["findings"])) == (
+        1,
+        None,
+        ["slow-transposed-conv", "flex-ops"],
+    )
     assert any("FlexErf" in caveat and "cut out alone" in caveat for caveat in report["caveats"])
 
 

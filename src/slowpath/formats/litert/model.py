@@ -99,4 +99,4 @@ def _in_float(lowerings: Iterable[Lowering | None]) -> InFloat | None:
 
 def _growth(before: int, after: int) -> str:
     sizes = f"from {before / 1e3:,.1f} to {after / 1e3:,.1f} kB ({after / before:.2f}x)"
-    return f"those ops are no longer quantized, and its size {'grows' if after > before else 'goes'} {sizes}"
+    return f"those ops are no longer quantized, and the file {'grows' if after > before else 'goes'} {sizes}"
