@@ -1,6 +1,8 @@
 """Workers that crash, hang or are orphaned. A stand-in runtime injects the fault; the rest is real."""
 
 import os
+import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +10,8 @@ import time
 
 import psutil
 import pytest
-from support.command import COMMAND, json_report
+from support.command import COMMAND, digest, json_report
+from support.litert import upsampler
 
 from slowpath.processes.interpreters import choose_interpreter
 from slowpath.processes.worker import Settings, Worker
@@ -92,7 +95,55 @@ def test_no_worker_outlives_slowpath(slow_tflite, tmp_path, stop):
     assert workers
     wait_for(lambda: all(map(is_gone, workers)))
     assert not (tmp_path / "out").exists()
-    assert stop == signal.SIGKILL or not list(scratch.iterdir())
+    if stop == signal.SIGKILL:  # the next run tidies up
+        assert list(scratch.iterdir())
+        json_report("check", slow_tflite, "--python", "false", env={**os.environ, "TMPDIR": str(scratch)})
+    assert not list(scratch.iterdir())
+
+
+def with_start_up_hook(folder, code):
+    """Variables with which slowpath and its workers all run `code` first."""
+    (folder / "hook").mkdir()
+    (folder / "hook/sitecustomize.py").write_text(f"import os, sys\n{code}")
+    paths = [str(folder / "hook"), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(paths)}
+
+
+def test_a_kill_while_writing_leaves_the_old_output_and_no_run_opens_a_socket(slow_tflite, tmp_path):
+    hook = (
+        "def watch(event, arguments):\n"
+        "    if event in ('socket.__new__', 'socket.getaddrinfo'):\n"
+        f"        os.mkdir({str(tmp_path / 'network')!r})\n"
+        "    if event == 'os.rename' and '.slowpath-' in str(arguments[0]) and 'KILL' in os.environ:\n"
+        "        os.kill(os.getpid(), 9)\n"
+        "sys.addaudithook(watch)\n"
+    )
+    variables, output, before = with_start_up_hook(tmp_path, hook), tmp_path / "to/out", digest(slow_tflite)
+    output.parent.mkdir()
+    output.write_text("old")
+    command = [*COMMAND, "fix", slow_tflite, "-o", output, "--force", "--runs", "2", "--keep-slower"]
+    killed = subprocess.run(command, env={**variables, "KILL": "1"}, capture_output=True)
+    assert (killed.returncode, output.read_text(), digest(slow_tflite)) == (-9, "old", before)
+    subprocess.run(command, env=variables, capture_output=True, check=True)
+    assert (output.read_bytes()[4:8], os.listdir(output.parent)) == (b"TFL3", ["out"])
+    assert not (tmp_path / "network").exists()
+
+
+@pytest.mark.parametrize(("room", "is_packed"), [(1000, True), (1000, False), (400_000, False)])
+def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, room, is_packed):
+    """It runs out while unpacking, while writing the inputs, or as the worker writes the outputs."""
+    for name in ("model", "scratch"):
+        (tmp_path / name).mkdir()
+    model = upsampler(tmp_path / "model/m.tflite", kernel=(32, 3, 1, 32))
+    code, report = json_report(
+        *("fix", shutil.make_archive(model.parent, "zip", model.parent) if is_packed else model),
+        *("-o", tmp_path / "out"),
+        env={**os.environ, "TMPDIR": str(tmp_path / "scratch"), "PYTHONDONTWRITEBYTECODE": "1"},
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+    )
+    assert (code, report["error"]["message"]) == (2, "A working file could not be written: File too large.")
+    assert not (tmp_path / "out").exists()
+    assert not list((tmp_path / "scratch").iterdir())
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,8 @@ from slowpath.formats.tensorflow.boundary import KERAS_INTERNALS
 from slowpath.formats.tensorflow.captures import captured_edges
 from slowpath.formats.tensorflow.scope import Scope
 
+NOT_FOR_CALLERS = ("_", *KERAS_INTERNALS)
+
 
 def add_signatures(meta_graph: Any) -> None:
     """One for each function of the root that takes and gives plain tensors, under the function's name."""
@@ -23,7 +25,7 @@ def add_signatures(meta_graph: Any) -> None:
         traces = [*holder.function.concrete_functions, holder.bare_concrete_function.concrete_function_name]
         traces = [name for name in traces if name in functions and name in objects.concrete_functions]
         traces = [name for name in traces if _is_plain(functions[name], objects.concrete_functions[name])]
-        if traces and not child.local_name.startswith(KERAS_INTERNALS):
+        if traces and (child.local_name == "__call__" or not child.local_name.startswith(NOT_FOR_CALLERS)):
             name = min(traces, key=lambda each: _switches_on(objects.concrete_functions[each]))
             signature = meta_graph.signature_def[child.local_name]
             keywords = _call_from_top(
