@@ -78,12 +78,13 @@ def measure(peers_python, folder, name, scratch):
     watch(peers_python, "-m", "tf2onnx.convert", source, folder / for_peers, "--output", onnx, "--opset", 17)
 
     original = "tensorflow" if model.is_dir() else "litert"
+    variables = settings["variables"]  # one that helps any program should help the peers too
     sides = {
         "original": (sys.executable, original, model, {}),
-        "tune": (sys.executable, settings["runtime"], tuned / settings["model"], settings["variables"]),
-        "onnxruntime": (peers_python, "onnxruntime", onnx, {}),
-        "openvino": (peers_python, "openvino", folder / for_peers, {}),
-        "openvino_from_onnx": (peers_python, "openvino", onnx, {}),
+        "tune": (sys.executable, settings["runtime"], tuned / settings["model"], variables),
+        "onnxruntime": (peers_python, "onnxruntime", onnx, variables),
+        "openvino": (peers_python, "openvino", folder / for_peers, variables),
+        "openvino_from_onnx": (peers_python, "openvino", onnx, variables),
     }
     ms, outputs = race(sides, inputs, scratch)
     expected = outputs["original"]

@@ -12,7 +12,8 @@ from slowpath.formats.model import GetWorker, Model
 from slowpath.graph.view import Graph, Op
 from slowpath.measure.outputs import EXACT
 from slowpath.results.errors import Refusal
-from slowpath.rewrites.patterns import activations, conv_products, moments, products, projections
+from slowpath.rewrites.patterns import activations, conv_products, lanes, moments, products, projections
+from slowpath.rewrites.patterns.conv_plans import CACHED_VALUES, LANES
 from slowpath.rewrites.rewrite import ModelRewrite
 
 
@@ -29,38 +30,59 @@ class Step:
             raise Refusal("Nothing in the model has the form that it rewrites.")
 
 
-def _follows(types: str, sources: str) -> Callable[[Op], bool]:
-    return lambda op: (
-        op.type in types.split()
-        and any(each.producer and each.producer.type in sources.split() for each in op.inputs)
-    )
+def _follows(op: Op, types: str, sources: str) -> bool:
+    made_by = (each.producer.type for each in op.inputs if each.producer)
+    return op.type in types.split() and any(each in sources.split() for each in made_by)
+
+
+def _is_flattened_dense(op: Op) -> bool:
+    return _follows(op, "RESHAPE", "FULLY_CONNECTED") and _follows(op, "RESHAPE", "CONCATENATION PACK")
+
+
+def _may_end_an_activation(op: Op) -> bool:
+    return _follows(op, "ADD SUB", "RELU ABS MAXIMUM MINIMUM") or _follows(op, "MAXIMUM MINIMUM", "MUL")
+
+
+def _with_filter(suits: Callable[..., bool]) -> Callable[[Op], bool]:
+    """`suits` takes a float convolution's filters, height, width and channels."""
+
+    def starts_at(op: Op) -> bool:
+        kernel = op.conv.filter if op.type == "CONV_2D" and op.conv else None
+        sizes = kernel.fixed_shape if kernel and kernel.dtype == "float32" and kernel.is_constant else None
+        return sizes is not None and len(sizes) == 4 and suits(*sizes)
+
+    return starts_at
 
 
 STEPS = (
-    Step(
-        "unflattened-dense", _follows("FULLY_CONNECTED", "RESHAPE"), (projections.dense_without_flattening,)
-    ),
+    Step("unflattened-dense", _is_flattened_dense, (projections.dense_without_flattening,)),
     Step(
         "leaner-products",
-        _follows("MUL DIV TRANSPOSE", "BATCH_MATMUL"),
+        lambda op: _follows(op, "MUL DIV TRANSPOSE", "BATCH_MATMUL"),
         (products.drop_idle_reshape, products.scale_into_weights, products.swap_transposed_product),
     ),
-    Step("projected-embeddings", _follows("FULLY_CONNECTED", "GATHER"), (products.project_the_table,)),
-    Step("by-head", _follows("BATCH_MATMUL", "TRANSPOSE"), (projections.project_by_head,)),
+    Step(
+        "projected-embeddings",
+        lambda op: _follows(op, "FULLY_CONNECTED", "GATHER"),
+        (products.project_the_table,),
+    ),
     Step(
         "leaner-normalization",
-        _follows("SQUARED_DIFFERENCE", "MEAN"),
+        lambda op: _follows(op, "SQUARED_DIFFERENCE", "MEAN"),
         (moments.drop_mean_correction, moments.square_the_centred),
     ),
+    Step("one-op-activations", _may_end_an_activation, (activations.as_one_activation,)),
+    Step("filled-lanes", _with_filter(lambda o, h, w, i: o < LANES or i < 4), (lanes.fill_the_lanes,)),
     Step(
-        "one-op-activations",
-        lambda op: _follows("ADD SUB", "RELU MAXIMUM MINIMUM")(op) or _follows("MAXIMUM", "MUL")(op),
-        (activations.as_one_activation,),
+        "winograd-convolutions",
+        _with_filter(lambda o, h, w, i: h * w > 1 and min(o, i) >= LANES),
+        (conv_products.with_fewer_multiplications,),
     ),
     Step(
-        "winograd-convolutions", lambda op: op.type == "CONV_2D", (conv_products.with_fewer_multiplications,)
+        "weights-read-once",
+        _with_filter(lambda o, h, w, i: o * h * w * i > CACHED_VALUES // 4),
+        (conv_products.with_weights_read_once,),
     ),
-    Step("weights-read-once", lambda op: op.type == "CONV_2D", (conv_products.with_weights_read_once,)),
 )
 
 

@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 from slowpath.formats.litert.builder import new_operator
 from slowpath.formats.litert.flatbuffer import TYPE_CODES, TYPE_NAMES, has_data, items, op_type, stored_values
 from slowpath.formats.litert.reader import ACTIVATIONS
-from slowpath.graph.view import Array, Shape
+from slowpath.graph.view import Array, Pair, Shape
 
 # The ops that can be added, by the name of their options. None has an effect beyond its output.
 OPTIONS = {
@@ -34,11 +34,9 @@ OPTIONS = {
     "SQUARE": "Square",
     "TRANSPOSE": "Transpose",
 }
-PURE = {
-    *OPTIONS,
-    *["ABS", "DEQUANTIZE", "DIV", "MAXIMUM", "MEAN", "MINIMUM", "MUL", "NEG", "PACK", "REDUCE_PROD", "SHAPE"],
-}
-PURE |= {"SQUARED_DIFFERENCE", "SUB"}
+PURE = {*OPTIONS, "ABS", "DEQUANTIZE", "DIV", "MAXIMUM", "MEAN", "MINIMUM", "MUL", "NEG", "PACK"}
+PURE |= {"REDUCE_PROD", "SHAPE", "SQUARED_DIFFERENCE", "SUB"}
+VALID = schema.Padding.VALID
 
 
 @dataclass(eq=False, repr=False)
@@ -159,7 +157,20 @@ class Netlist:
         if list(order) == sorted(order):
             return x
         inputs, shape = [x, self.constant(order, "int32")], tuple(x.shape[axis] for axis in order)
-        return self.add("TRANSPOSE", inputs, shape, version=1 if len(order) < 5 else 4)
+        return self.add("TRANSPOSE", inputs, shape, version={5: 4, 6: 6}.get(len(order), 1))
+
+    def padded(self, x: Wire, *amounts: Pair) -> Wire:
+        if not any(map(any, amounts)):
+            return x
+        shape = tuple(size and size + sum(amount) for size, amount in zip(x.shape, amounts, strict=True))
+        return self.add("PAD", [x, self.constant(amounts, "int32")], shape)
+
+    def cropped(self, x: Wire, shape: Shape) -> Wire:
+        """The start of every axis but the first, which is kept whole."""
+        if x.shape[1:] == shape[1:]:
+            return x
+        bounds = [self.constant(each, "int32") for each in ([0] * len(shape), [-1, *shape[1:]])]
+        return self.add("SLICE", [x, *bounds], shape)
 
     def brought_forward(self, node: Node) -> Wire:
         """The output of an op whose inputs are ready, moved ahead of the op being replaced."""

@@ -36,7 +36,7 @@ def as_one_activation(net: Netlist, node: Node) -> Wire | None:
     if not kink or kink.source.shape != node.output.shape or np.any(kink.above != 1):
         return None
     slopes, shape = -np.asarray(kink.below), node.output.shape
-    if not shape or not np.isfinite(slopes).all() or not slopes.any():
+    if not shape or not np.isfinite(slopes).all() or not slopes.any() or np.all(slopes == 1):
         return None
     if np.ptp(slopes) == 0:
         return net.add("LEAKY_RELU", [kink.source], shape, alpha=float(slopes.flat[0]))

@@ -10,7 +10,7 @@ import numpy as np
 from slowpath.formats.litert.netlist import Netlist, Node, Wire
 from slowpath.graph.view import Array
 from slowpath.rewrites.patterns.conv_plans import Plan, plain_cost, plans
-from slowpath.rewrites.patterns.products import weights_of
+from slowpath.rewrites.patterns.convs import Conv, read_conv
 from slowpath.rewrites.patterns.winograd import Axis, transforms
 
 WORTH_IT = 0.85  # of the plain convolution's cost
@@ -25,53 +25,28 @@ def with_weights_read_once(net: Netlist, node: Node) -> Wire | None:
 
 
 def _as_products(net: Netlist, node: Node, tiled: bool) -> Wire | None:
-    stored = weights_of(net, node) if node.type == "CONV_2D" else None
-    if not stored or not (found := geometry(net, node, stored[0])):
+    if not (conv := read_conv(net, node)):
         return None
-    (kernel, bias), (x, rows, columns) = stored, found
-    plan = best_plan(rows, columns, kernel.shape[3], kernel.shape[0], x.shape[0] or 1, tiled)
-    return plan and lower(net, node, plan, x, kernel, bias)
+    filters, _, _, channels = conv.kernel.shape
+    plan = _best_plan(conv.rows, conv.columns, channels, filters, conv.x.shape[0] or 1, tiled)
+    return plan and lower(net, conv, plan)
 
 
 @cache
-def best_plan(rows: Axis, columns: Axis, channels: int, filters: int, batch: int, tiled: bool) -> Plan | None:
-    """None also where the other family of plans is cheaper, so that it can still have the op."""
-    rivals = [
-        *plans(rows, columns, channels, filters, False),
-        *plans(rows, columns, channels, filters, tiled),
-    ]
+def _best_plan(
+    rows: Axis, columns: Axis, channels: int, filters: int, batch: int, tiled: bool
+) -> Plan | None:
+    """Tiles are not chosen where reading the weights once is cheaper still."""
+    rivals = (
+        plan for each in {False, tiled} for plan in plans(rows, columns, channels, filters, batch, each)
+    )
     best = min(rivals, key=lambda plan: plan.cost)
     gains = best.cost < WORTH_IT * plain_cost(rows, columns, channels, filters, batch)
     return best if gains and tiled == (best.both("outputs") > 1) else None
 
 
-def geometry(net: Netlist, node: Node, kernel: Array) -> tuple[Wire, Axis, Axis] | None:
-    """The input, from before any zero padding, and the two axes. Only the batch may be free."""
-    x, sizes = node.inputs[0], node.output.shape
-    is_plain = (node.option("dilationHFactor"), node.option("dilationWFactor")) == (1, 1)
-    if not is_plain or node.activation not in (None, "RELU", "RELU6", "RELU_N1_TO_1"):
-        return None
-    if not len(x.shape) == len(sizes) == 4 or not all(x.shape[1:]) or x.shape[3] != kernel.shape[3]:
-        return None
-    pad = x.made_by("PAD")
-    amounts = net.values(pad.inputs[1]) if pad else None
-    if pad and amounts is not None and not amounts[[0, 3]].any() and all(pad.inputs[0].shape[1:] or [0]):
-        source, fronts = pad.inputs[0], amounts[:, 0].tolist()
-    else:
-        source, fronts = x, [0] * 4
-    axes = []
-    for at, stride in ((1, node.option("strideH")), (2, node.option("strideW"))):
-        length, taps = x.shape[at] or 0, kernel.shape[at]
-        outputs = -(-(length if node.pads_to_same else length - taps + 1) // stride)
-        if outputs != sizes[at] or outputs < 1:
-            return None
-        front = max((outputs - 1) * stride + taps - length, 0) // 2 + fronts[at]
-        axes.append(Axis(source.shape[at] or 0, outputs, taps, stride, front))
-    return source, axes[0], axes[1]
-
-
-def lower(net: Netlist, node: Node, plan: Plan, x: Wire, kernel: Array, bias: Array | None) -> Wire:
-    batch, filters = x.shape[0], plan.filters
+def lower(net: Netlist, conv: Conv, plan: Plan) -> Wire:
+    node, batch, filters = conv.node, conv.x.shape[0], plan.filters
     outputs, products, tiles = map(plan.both, ("outputs", "products", "tiles"))
     along = [transforms(each.outputs, each.taps) for each in (plan.rows, plan.columns)]
     to_outputs, of_taps, of_inputs = (np.kron(*pair) for pair in zip(*along, strict=True))
@@ -80,21 +55,18 @@ def lower(net: Netlist, node: Node, plan: Plan, x: Wire, kernel: Array, bias: Ar
         y = net.reshape(y, batch, matrix.shape[1], prod(size or 0 for size in y.shape[1:]) // matrix.shape[1])
         return net.add("BATCH_MATMUL", [net.constant(matrix), y], (batch, len(matrix), y.shape[2]))
 
-    y = _gathered(net, plan, x)
+    y = _gathered(net, plan, conv.x)
     y = net.reshape(mixed(of_inputs, y) if outputs > 1 else y, batch, products, tiles, plan.depth)
-    weights = _weights(plan, kernel, of_taps if outputs > 1 else None)
+    weights = _weights(plan, conv.kernel, of_taps if outputs > 1 else None)
     if plan.weights_first:
         y = net.add("BATCH_MATMUL", [net.constant(weights), y], (batch, products, filters, tiles), adjY=True)
     else:
         right = net.constant(weights.transpose(0, 2, 1))
         y = net.add("BATCH_MATMUL", [y, right], (batch, products, tiles, filters))
-    y = _laid_out(net, plan, mixed(to_outputs, y) if products > 1 else y)
-    if y.shape[1:] != node.output.shape[1:]:
-        bounds = [net.constant(each, "int32") for each in ([0] * 4, [-1, *node.output.shape[1:]])]
-        y = net.add("SLICE", [y, *bounds], node.output.shape)
-    if bias is not None and bias.any():
+    y = net.cropped(_laid_out(net, plan, mixed(to_outputs, y) if products > 1 else y), node.output.shape)
+    if conv.bias.any():
         activation = node.option("fusedActivationFunction")
-        return net.add("ADD", [y, net.constant(bias)], y.shape, fusedActivationFunction=activation)
+        return net.add("ADD", [y, net.constant(conv.bias)], y.shape, fusedActivationFunction=activation)
     return net.add(node.activation, [y], y.shape) if node.activation else y
 
 
@@ -104,10 +76,7 @@ def _gathered(net: Netlist, plan: Plan, x: Wire) -> Wire:
     column = plan.columns.read_inputs()[None, :, None, :, None, :]
     batch, pixels = x.shape[0], plan.rows.axis.inputs * plan.columns.axis.inputs
     places = np.where((row < 0) | (column < 0), pixels, row * plan.columns.axis.inputs + column).ravel()
-    x = net.reshape(x, batch, pixels, plan.channels)
-    if (places == pixels).any():
-        amounts = net.constant([(0, 0), (0, 1), (0, 0)], "int32")
-        x = net.add("PAD", [x, amounts], (batch, pixels + 1, plan.channels))
+    x = net.padded(net.reshape(x, batch, pixels, plan.channels), (0, 0), (0, int(pixels in places)), (0, 0))
     return net.add("GATHER", [x, net.constant(places, "int32")], (batch, len(places), plan.channels), axis=1)
 
 

@@ -61,7 +61,7 @@ def swap_transposed_product(net: Netlist, node: Node) -> Wire | None:
     """(AB)' is B'A', which is free when A and B come out of transposes anyway."""
     if node.type != "TRANSPOSE" or not node.inputs[0].has_one_use:
         return None
-    product, order = node.inputs[0].made_by("BATCH_MATMUL"), order_of(net, node)
+    product, order = node.inputs[0].made_by("BATCH_MATMUL"), _order(net, node)
     if not product or not order or order != _last_two_swapped([*range(len(order))]):
         return None
     factors = []
@@ -69,7 +69,7 @@ def swap_transposed_product(net: Netlist, node: Node) -> Wire | None:
         moved = factor.made_by("TRANSPOSE")
         if product.option(flag) and factor.dtype == "float32":
             factors.append((factor, []))
-        elif moved and factor.has_one_use and factor.dtype == "float32" and (before := order_of(net, moved)):
+        elif moved and factor.has_one_use and factor.dtype == "float32" and (before := _order(net, moved)):
             factors.append((moved.inputs[0], _last_two_swapped(before)))
         else:
             return None
@@ -99,7 +99,7 @@ def project_the_table(net: Netlist, node: Node) -> Wire | None:
     return net.add("GATHER", [rows, lookup.inputs[1]], node.output.shape)
 
 
-def order_of(net: Netlist, transpose: Node) -> list[int]:
+def _order(net: Netlist, transpose: Node) -> list[int]:
     values = net.values(transpose.inputs[1])
     return [] if values is None or len(values) < 2 else (values % len(values)).tolist()
 

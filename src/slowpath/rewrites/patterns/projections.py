@@ -1,9 +1,9 @@
-"""Dense layers without the reshapes and transposes around them."""
+"""Dense layers without the reshapes around them."""
 
 from __future__ import annotations
 
 from slowpath.formats.litert.netlist import Netlist, Node, Wire
-from slowpath.rewrites.patterns.products import order_of, weights_of
+from slowpath.rewrites.patterns.products import weights_of
 
 KEEPS_DIMENSIONS = 5  # the version of FULLY_CONNECTED that can
 
@@ -29,26 +29,6 @@ def dense_without_flattening(net: Netlist, node: Node) -> Wire | None:
         keepNumDims=True,
         fusedActivationFunction=dense.option("fusedActivationFunction"),
     )
-
-
-def project_by_head(net: Netlist, node: Node) -> Wire | None:
-    """A dense layer whose output is split into heads and transposed, as one product for each head."""
-    order = order_of(net, node) if node.type == "TRANSPOSE" else []
-    if order not in ([0, 2, 1, 3], [0, 2, 3, 1]) or not node.inputs[0].has_one_use:
-        return None
-    split = node.inputs[0].made_by("RESHAPE")
-    dense = split.inputs[0].made_by("FULLY_CONNECTED") if split and split.inputs[0].has_one_use else None
-    if not dense or dense.activation or not (stored := weights_of(net, dense)):
-        return None
-    x, (weights, bias), (batch, steps, heads, size) = dense.inputs[0], stored, node.inputs[0].shape
-    if not (steps and heads and size) or x.shape != (batch, steps, weights.shape[1]):
-        return None
-    if len(weights) != heads * size or (bias is not None and bias.any()):
-        return None
-    x, by_head = net.reshape(x, batch, 1, steps, weights.shape[1]), weights.reshape(heads, size, -1)
-    if order[-1] == 1:
-        return net.add("BATCH_MATMUL", [net.constant(by_head), x], node.output.shape, adjY=True)
-    return net.add("BATCH_MATMUL", [x, net.constant(by_head.transpose(0, 2, 1))], node.output.shape)
 
 
 def _has_leading_sizes_of(net: Netlist, sizes: Wire, x: Wire) -> bool:
