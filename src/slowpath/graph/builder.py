@@ -1,16 +1,16 @@
-"""How a rewrite describes the ops that replace one op, once for every format."""
+"""How a rewrite describes the ops that replace one op or a region, once for every format."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from slowpath.graph.view import Array, Op, Pair, Shape, Tensor
+from slowpath.graph.view import Array, Convolution, Op, Pair, Shape, Tensor
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,17 @@ class Value:
 
     ref: Any
     shape: Shape
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """How a convolution moves over its input. A depthwise one takes `Builder.depthwise_filter`'s layout."""
+
+    strides: Pair = (1, 1)
+    dilations: Pair = (1, 1)
+    padding: str = "VALID"
+    activation: str | None = None
+    depthwise: bool = False
 
 
 class ArrayOps(Protocol):
@@ -57,7 +68,7 @@ class Builder(ABC):
 
     @abstractmethod
     def input(self, tensor: Tensor, shape: Shape) -> Value:
-        """One of the replaced op's inputs."""
+        """One of the replaced op's inputs. For a region, any input of any member."""
 
     @abstractmethod
     def weights(self, tensor: Tensor, arrange: Arrange, repeats: int) -> Value:
@@ -70,12 +81,30 @@ class Builder(ABC):
         """A convolution with the replaced op's fused activation and output quantization."""
 
     @abstractmethod
+    def convolve(
+        self, x: Value, kernel: Value, bias: Value | None, how: Sliding, like: Op, shape: Shape
+    ) -> Value:
+        """A convolution whose output is quantized as that of `like`."""
+
+    @abstractmethod
+    def depthwise_filter(self, convs: Sequence[Convolution]) -> Value:
+        """The filters of convolutions that each read one channel, as that of one depthwise convolution."""
+
+    @abstractmethod
+    def per_channel(self, tensors: Sequence[Tensor], width: int) -> Value:
+        """The tensors end to end, in one dimension. Each holds `width` values, or one for all of them."""
+
+    @abstractmethod
+    def repeat(self, op: Op, inputs: Sequence[Value], shape: Shape) -> Value:
+        """An elementwise member of the region once more, on other inputs, with the channels last."""
+
+    @abstractmethod
     def integers(self, values: ArrayLike) -> Value:
         """An int32 constant."""
 
     @abstractmethod
-    def emit(self, operation: str, inputs: Sequence[Value], shape: Shape) -> Value:
-        """One op, by its name in the format's table of operations."""
+    def emit(self, operation: str, inputs: Sequence[Value], shape: Shape, **options: Any) -> Value:
+        """One op, by its name in the format's table of operations. `options` are spelled as `Op.options`."""
 
     def pad(self, x: Value, amounts: Sequence[Pair]) -> Value:
         if not any(map(any, amounts)):
@@ -99,6 +128,33 @@ class Builder(ABC):
         """x[begin:end:strides] on every axis but the first, which is kept whole."""
         return self.emit("crop", [x, begin, end, self.vector(strides or [1] * len(shape))], shape)
 
+    def window(
+        self, x: Value, bounds: Mapping[int, tuple[int | Value, int | Value | None, int]], shape: Shape
+    ) -> Value:
+        """x[begin:end:step] on the given axes. The others are kept whole."""
+        items = [bounds.get(axis, (0, None, 1)) for axis in range(len(shape))]
+        begin, end, step = (self.sizes([item[part] or 0 for item in items]) for part in range(3))
+        whole = sum(1 << axis for axis in range(len(shape)) if axis not in bounds)
+        open_ended = sum(1 << axis for axis, item in enumerate(items) if item[1] is None)
+        return self.emit("crop", [x, begin, end, step], shape, begin_mask=whole, end_mask=open_ended)
+
+    def concat(self, values: Sequence[Value], axis: int) -> Value:
+        lengths = [value.shape[axis] for value in values]
+        length = None if None in lengths else sum(filter(None, lengths))
+        shape = tuple(length if each == axis else size for each, size in enumerate(values[0].shape))
+        return values[0] if len(values) == 1 else self._concat(values, axis, shape)
+
+    def _concat(self, values: Sequence[Value], axis: int, shape: Shape) -> Value:
+        return self.emit("concat", [*values, self.integers(axis)], shape)
+
+    def sizes(self, items: Sequence[int | Value]) -> Value:
+        """A vector of numbers and of vectors of one item."""
+        numbers = [item for item in items if isinstance(item, int)]
+        if len(numbers) == len(items):
+            return self.vector(numbers)
+        vectors = [self.vector([item]) if isinstance(item, int) else item for item in items]
+        return self.join(vectors) if len(vectors) > 1 else vectors[0]
+
     def take(self, x: Value, rows: Sequence[int], axis: int = 0) -> Value:
         shape = tuple(len(rows) if each == axis else size for each, size in enumerate(x.shape))
         return self.emit("take", [x, self.vector(rows), self.integers(axis)], shape)
@@ -114,7 +170,11 @@ class Builder(ABC):
         size = x.shape[axis]
         if size is not None:
             return self.vector([size])
-        return self.emit("part_of_vector", [self.shape_of(x), self.vector([axis]), self.vector([1])], (1,))
+        return self.item_of(self.shape_of(x), axis)
+
+    def item_of(self, vector: Value, position: int) -> Value:
+        """A vector of one item."""
+        return self.emit("part_of_vector", [vector, self.vector([position]), self.vector([1])], (1,))
 
     def join(self, vectors: Sequence[Value]) -> Value:
         length = sum(each.shape[0] or 0 for each in vectors)

@@ -14,11 +14,12 @@ DEFAULT_SIZE = 128
 
 def transposed_output_shape(op: Op) -> Shape:
     """A transposed convolution's output shape, with None where it is decided at run time."""
-    assert op.conv is not None and op.conv.output_shape is not None
+    conv, rank = op.conv or op.volume, 4 if op.conv else 5
+    assert conv is not None and conv.output_shape is not None
     declared = op.outputs[0].shape or ()
-    declared = declared if len(declared) == 4 else (None,) * 4
-    requested = _known_items(op.conv.output_shape)
-    if requested is None or len(requested) != 4:
+    declared = declared if len(declared) == rank else (None,) * rank
+    requested = _known_items(conv.output_shape)
+    if requested is None or len(requested) != rank:
         return declared
     return tuple(
         second if first is None else first for first, second in zip(requested, declared, strict=True)

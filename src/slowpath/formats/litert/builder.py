@@ -1,8 +1,9 @@
-"""Builds the LiteRT ops that replace one op."""
+"""Builds the LiteRT ops that replace one op or a region."""
 
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,10 +11,20 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike
 
-from slowpath.formats.litert.flatbuffer import TYPE_CODES, TYPE_NAMES, items, op_type, stored_values, text
-from slowpath.formats.litert.versions import op_version
-from slowpath.graph.builder import Arrange, Builder, NumPyOps, Value
-from slowpath.graph.view import Array, Op, Pair, Shape, Tensor
+from slowpath.formats.litert.flatbuffer import (
+    TYPE_CODES,
+    TYPE_NAMES,
+    has_data,
+    items,
+    op_type,
+    stored_values,
+    text,
+)
+from slowpath.formats.litert.fusing import fuse
+from slowpath.formats.litert.joining import joined
+from slowpath.formats.litert.versions import DILATED_DEPTHWISE, SLICE_OF_RANK_5, op_version
+from slowpath.graph.builder import Arrange, Builder, NumPyOps, Sliding, Value
+from slowpath.graph.view import Array, Convolution, Op, Pair, Shape, Tensor
 from slowpath.results.errors import Refusal
 
 RELU = schema.ActivationFunctionType.RELU
@@ -24,6 +35,12 @@ OPERATIONS: dict[str, tuple[str, Callable[[], Any]]] = {
     "crop": ("STRIDED_SLICE", lambda: schema.StridedSliceOptionsT(beginMask=1, endMask=1)),
     "reverse": ("STRIDED_SLICE", lambda: schema.StridedSliceOptionsT(beginMask=1, endMask=1)),
     "shape": ("SHAPE", lambda: schema.ShapeOptionsT(outType=schema.TensorType.INT32)),
+    "part_of_vector": ("SLICE", schema.SliceOptionsT),
+    "concat": ("CONCATENATION", schema.ConcatenationOptionsT),
+    "expand": ("EXPAND_DIMS", schema.ExpandDimsOptionsT),
+    "squeeze": ("SQUEEZE", schema.SqueezeOptionsT),
+    "take": ("GATHER", schema.GatherOptionsT),
+    "plus": ("ADD", schema.AddOptionsT),
     "add": ("ADD", schema.AddOptionsT),
     "subtract": ("SUB", schema.SubOptionsT),
     "subtract_to_zero": ("SUB", lambda: schema.SubOptionsT(fusedActivationFunction=RELU)),
@@ -42,14 +59,18 @@ class LiteRTBuilder(Builder):
         self._model, self._tensors, self._op, self._index_of = model, subgraph.tensors, op, index_of
         self._output = index_of(op.outputs[0])
         self.operators: list[Any] = []
+        self._writers: dict[int, Any] = {}  # of the new tensors
+        self._packed: dict[int, int] = {}  # what DEQUANTIZE unpacks, by its output
 
     def finish(self, result: Value) -> None:
         """The last op writes the replaced op's own output, so its name and index stay."""
-        assert result.ref == len(self._tensors) - 1 == self.operators[-1].outputs[0]
-        self._tensors.pop()
-        self.operators[-1].outputs = [self._output]
+        self._writers[result.ref].outputs = [self._output]
+        if result.ref == len(self._tensors) - 1:
+            self._tensors.pop()
 
     def input(self, tensor: Tensor, shape: Shape) -> Value:
+        if tensor.producer and tensor.producer.type == "DEQUANTIZE" and tensor.is_constant:
+            self._packed[self._index_of(tensor)] = self._index_of(tensor.producer.inputs[0])
         return Value(self._index_of(tensor), shape)
 
     def integers(self, values: ArrayLike) -> Value:
@@ -57,8 +78,7 @@ class LiteRTBuilder(Builder):
 
     def weights(self, tensor: Tensor, arrange: Arrange, repeats: int) -> Value:
         if tensor.producer and tensor.producer.type == "DEQUANTIZE" and tensor.is_constant:
-            packed = self.weights(tensor.producer.inputs[0], arrange, repeats)
-            return self._operator("DEQUANTIZE", None, [packed], packed.shape, "float32", None)
+            return self._unpack(self.weights(tensor.producer.inputs[0], arrange, repeats))
         stored = self._tensors[self._index_of(tensor)]
         if (
             tensor.read is None
@@ -77,6 +97,13 @@ class LiteRTBuilder(Builder):
         zero = tensor.quantization.zero_point if tensor.quantization else 0
         return self._constant(arrange(NumPyOps(zero), stored_values(self._model, stored)), quantization)
 
+    def depthwise_filter(self, convs: Sequence[Convolution]) -> Value:
+        order = [convs[0].filter_layout.index(letter) for letter in "IHWO"]
+        return self._joined([conv.filter for conv in convs], lambda values: values.transpose(order))
+
+    def per_channel(self, tensors: Sequence[Tensor], width: int) -> Value:
+        return self._joined(tensors, lambda values: np.broadcast_to(values.ravel(), width))
+
     def reverse(self, vector: Value) -> Value:
         return self.emit("reverse", [vector, *(self.vector([each]) for each in (0, 0, -1))], vector.shape)
 
@@ -84,26 +111,86 @@ class LiteRTBuilder(Builder):
         self, x: Value, kernel: Value, bias: Value | None, strides: Pair, padding: str, shape: Shape
     ) -> Value:
         assert self._op.conv is not None
-        options = schema.Conv2DOptionsT(
-            padding=getattr(schema.Padding, padding),
-            strideH=strides[0],
-            strideW=strides[1],
-            fusedActivationFunction=getattr(
-                schema.ActivationFunctionType, self._op.conv.activation or "NONE"
-            ),
-        )
-        output = self._tensors[self._output]
-        inputs = [x, kernel, bias or self._zero_bias(x, kernel)]
-        return self._operator("CONV_2D", options, inputs, shape, TYPE_NAMES[output.type], output.quantization)
+        how = Sliding(strides, padding=padding, activation=self._op.conv.activation)
+        return self.convolve(x, kernel, bias, how, self._op, shape)
 
-    def emit(self, operation: str, inputs: Sequence[Value], shape: Shape) -> Value:
-        name, options = OPERATIONS[operation]
+    def convolve(
+        self, x: Value, kernel: Value, bias: Value | None, how: Sliding, like: Op, shape: Shape
+    ) -> Value:
+        options = schema.DepthwiseConv2DOptionsT() if how.depthwise else schema.Conv2DOptionsT()
+        options.padding = getattr(schema.Padding, how.padding)
+        options.strideH, options.strideW = how.strides
+        options.dilationHFactor, options.dilationWFactor = how.dilations
+        options.fusedActivationFunction = getattr(schema.ActivationFunctionType, how.activation or "NONE")
+        channels = kernel.shape[-1 if how.depthwise else 0] or 0
+        if how.depthwise:
+            options.depthMultiplier = channels // (x.shape[-1] or channels)
+        name = "DEPTHWISE_CONV_2D" if how.depthwise else "CONV_2D"
+        inputs = [x, kernel, bias or self._zero_bias(x, kernel, channels)]
+        return self._operator(name, options, inputs, shape, *self._output_type(like))
+
+    def repeat(self, op: Op, inputs: Sequence[Value], shape: Shape) -> Value:
+        for x in inputs:
+            writer, others = self._writers.get(x.ref), [each.ref for each in inputs if each is not x]
+            is_conv = writer and hasattr(writer.builtinOptions, "dilationHFactor")
+            if is_conv and fuse(writer, op, others, self._floats, lambda values: self._constant(values).ref):
+                return x
+        result, operator = self._tensor(shape, *self._output_type(op)), copy.copy(op.stored)
+        operator.inputs, operator.outputs = [each.ref for each in inputs], [result.ref]
+        operator.opcodeIndex = self._code_of(op)
+        self._writers[result.ref] = operator
+        self.operators.append(operator)
+        return result
+
+    def join(self, vectors: Sequence[Value]) -> Value:
+        return self.concat(vectors, 0)
+
+    def take(self, x: Value, rows: Sequence[int], axis: int = 0) -> Value:
+        shape = tuple(len(rows) if each == axis else size for each, size in enumerate(x.shape))
+        return self.emit("take", [x, self.vector(rows)], shape, axis=axis)
+
+    def _concat(self, values: Sequence[Value], axis: int, shape: Shape) -> Value:
+        return self.emit("concat", values, shape, axis=axis)
+
+    def emit(self, operation: str, inputs: Sequence[Value], shape: Shape, **settings: Any) -> Value:
+        name, new_options = OPERATIONS[operation]
+        options = new_options()
+        for key, value in settings.items():
+            setattr(options, re.sub("_(.)", lambda match: match[1].upper(), key), value)
         if name == "SHAPE":
-            return self._operator(name, options(), inputs, shape, "int32", None)
+            return self._operator(name, options, inputs, shape, "int32", None)
         first = self._tensors[inputs[0].ref]
-        return self._operator(name, options(), inputs, shape, TYPE_NAMES[first.type], first.quantization)
+        return self._operator(name, options, inputs, shape, TYPE_NAMES[first.type], first.quantization)
 
-    def _zero_bias(self, x: Value, kernel: Value) -> Value:
+    def _output_type(self, op: Op) -> tuple[str, Any]:
+        output = self._tensors[self._index_of(op.outputs[0])]
+        return TYPE_NAMES[output.type], output.quantization
+
+    def _code_of(self, op: Op) -> int:
+        codes = self._model.operatorCodes
+        own = [at for at, code in enumerate(codes) if op_type(code) == op.type]
+        return max(own, key=lambda at: codes[at].version)
+
+    def _joined(self, tensors: Sequence[Tensor], prepare: Callable[[Array], Array]) -> Value:
+        values, quantization = joined(
+            self._model, lambda tensor: self._tensors[self._index_of(tensor)], tensors, prepare
+        )
+        constant = self._constant(values, quantization)
+        return self._unpack(constant) if values.dtype == np.float16 else constant
+
+    def _unpack(self, packed: Value) -> Value:
+        result = self._operator("DEQUANTIZE", None, [packed], packed.shape, "float32", None)
+        self._packed[result.ref] = packed.ref
+        return result
+
+    def _floats(self, index: int) -> Array | None:
+        stored = self._tensors[self._packed.get(index, index)]
+        is_plain = (
+            "float" in TYPE_NAMES[stored.type] and has_data(self._model, stored) and not stored.sparsity
+        )
+        return stored_values(self._model, stored) if is_plain else None
+
+    def _zero_bias(self, x: Value, kernel: Value, channels: int) -> Value:
         """CONV_2D needs a bias, which a transposed convolution may lack."""
         data, weights = self._tensors[x.ref], self._tensors[kernel.ref]
         quantization = None
@@ -112,7 +199,7 @@ class LiteRTBuilder(Builder):
                 scale * float(data.quantization.scale[0]) for scale in items(weights.quantization.scale)
             ]
             quantization = schema.QuantizationParametersT(scale=scales, zeroPoint=[0] * len(scales))
-        return self._constant(np.zeros(kernel.shape[0] or 0, BIAS_TYPES[TYPE_NAMES[data.type]]), quantization)
+        return self._constant(np.zeros(channels, BIAS_TYPES[TYPE_NAMES[data.type]]), quantization)
 
     def _constant(self, array: Array, quantization: Any = None) -> Value:
         self._model.buffers.append(
@@ -140,9 +227,14 @@ class LiteRTBuilder(Builder):
         scales = items(operands[-1].quantization.scale) if operands[-1].quantization else []
         types = [TYPE_NAMES[operand.type] for operand in operands]
         version = op_version(name, types[0], types[-1], per_channel=len(scales) > 1)
+        if name == "DEPTHWISE_CONV_2D" and (options.dilationHFactor, options.dilationWFactor) != (1, 1):
+            version = max(version, DILATED_DEPTHWISE)
+        if name == "STRIDED_SLICE" and len(shape) > 4:
+            version = max(version, SLICE_OF_RANK_5)
         result = self._tensor(shape, dtype, quantization)
         indices = [value.ref for value in inputs]
         self.operators.append(new_operator(self._model, name, version, options, indices, [result.ref]))
+        self._writers[result.ref] = self.operators[-1]
         return result
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from ai_edge_litert import schema_py_generated as schema
 
+from slowpath.formats.cutting import value_when_cut
 from slowpath.formats.litert.builder import LiteRTBuilder
 from slowpath.formats.litert.flatbuffer import items, op_type
-from slowpath.formats.model import fixed_value, shape_or_refuse
+from slowpath.formats.model import shape_or_refuse
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Array, Kind, Op, Tensor, is_float
@@ -38,18 +39,19 @@ def replace_ops(model: Any, lowerings: Mapping[Op, Lowering]) -> None:
         chosen = {op.ref[1]: op for op in lowerings if op.ref[0] == number}
         if not chosen:
             continue
-        operators, orphans = [], set()
+        operators, orphans, known, has_flex = [], set(), len(subgraph.tensors), _has_flex(model)
+        members = [subgraph.operators[each.ref[1]] for op in chosen.values() for each in op.members[:-1]]
         for index, stored in enumerate(subgraph.operators):
             if index in chosen:
                 op = chosen[index]
                 operators += _lower(
-                    model, subgraph, op, lowerings[op], lambda tensor: int(tensor.ref[1]), _has_flex(model)
+                    model, subgraph, op, lowerings[op], lambda tensor: int(tensor.ref[1]), has_flex
                 )
                 orphans.update(items(stored.inputs))
             else:
                 operators.append(stored)
         subgraph.operators = operators
-        drop_unread(model, subgraph, orphans - {-1})
+        drop_unread(model, subgraph, {*orphans, *range(known, len(subgraph.tensors))} - {-1}, members)
     drop_unused_codes(model)
 
 
@@ -58,10 +60,11 @@ def _lower(
 ) -> list[Any]:
     builder = LiteRTBuilder(model, subgraph, op, index_of)
     result = lowering(builder, op)
-    sizes = op.conv.output_shape if op.conv else None
+    convs = [conv for part in op.parts if (conv := part.conv or part.volume)]
+    sizes = convs[0].output_shape if convs else None
     if has_flex and sizes and not sizes.is_constant:
         # Made static, the graph would let an old XNNPACK in beside Flex, and that pair cannot be resized.
-        result = builder.reshape(result, result.shape, builder.input(sizes, (4,)))
+        result = builder.reshape(result, result.shape, builder.input(sizes, (len(result.shape),)))
     builder.finish(result)
     return builder.operators
 
@@ -70,15 +73,18 @@ def _has_flex(model: Any) -> bool:
     return any(op_type(code).startswith("Flex") for code in model.operatorCodes)
 
 
-def drop_unread(model: Any, subgraph: Any, suspects: set[int]) -> None:
+def drop_unread(model: Any, subgraph: Any, suspects: set[int], members: Collection[Any] = ()) -> None:
+    """`members` are operators that may go whatever their type, as a region that held them was replaced."""
+    replaced = set(map(id, members))
+    suspects.update(index for op in members for index in items(op.outputs))
     readers = Counter(index for op in subgraph.operators for index in items(op.inputs))
     readers.update(items(subgraph.inputs) + items(subgraph.outputs))
     kept = []
     for op in reversed(subgraph.operators):
         unread = all(index in suspects and not readers[index] for index in items(op.outputs))
-        if unread and op_type(model.operatorCodes[op.opcodeIndex]) in PURE_HELPERS:
+        if unread and (id(op) in replaced or op_type(model.operatorCodes[op.opcodeIndex]) in PURE_HELPERS):
             readers.subtract(items(op.inputs))
-            suspects.update(items(op.inputs))
+            suspects.update(index for index in items(op.inputs) if index >= 0)
         else:
             kept.append(op)
     subgraph.operators = kept[::-1]
@@ -137,7 +143,7 @@ def isolate(source: Any, op: Op, shapes: Shapes, lowering: Lowering | None) -> t
             if tensor.is_constant or stored.isVariable:
                 continue
             subgraph.inputs.append(indices[tensor.ref[1]])
-            if (value := fixed_value(op, tensor, shapes)) is not None:
+            if (value := value_when_cut(op, tensor, shapes)) is not None:
                 fixed[stored.name] = value
             elif not is_float(tensor.dtype) and not tensor.quantization:
                 raise Refusal("It reads sizes or indices that only the whole model can supply.")
@@ -154,13 +160,16 @@ def isolate(source: Any, op: Op, shapes: Shapes, lowering: Lowering | None) -> t
         copied.opcodeIndex = len(model.operatorCodes) - 1
         subgraph.operators.append(copied)
 
-    copy_op(op)
+    members = []
+    for part in op.parts:
+        copy_op(part)
+        members.append(subgraph.operators[-1])
     subgraph.outputs = subgraph.operators[-1].outputs
     if lowering:
-        orphans = set(subgraph.operators.pop().inputs) - {-1}
+        orphans, known = set(subgraph.operators.pop().inputs) - {-1}, len(subgraph.tensors)
         subgraph.operators += _lower(
             model, subgraph, op, lowering, lambda tensor: indices[tensor.ref[1]], _has_flex(source)
         )
-        drop_unread(model, subgraph, orphans)
+        drop_unread(model, subgraph, {*orphans, *range(known, len(subgraph.tensors))}, members[:-1])
         drop_unused_codes(model)
     return model, fixed

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from slowpath.formats.model import fixed_value, shape_or_refuse
+from slowpath.formats.cutting import value_when_cut
+from slowpath.formats.model import shape_or_refuse
 from slowpath.formats.tensorflow.builder import TensorFlowBuilder
 from slowpath.formats.tensorflow.nodes import TYPE_CODES, set_constant, set_shape
 from slowpath.formats.tensorflow.protos import message
@@ -26,30 +27,37 @@ def replace_nodes(graph_def: Any, lowerings: Mapping[Op, Lowering], protected: C
     """`protected` names the top-level nodes that something outside the graph refers to."""
     scopes = scopes_of(graph_def)
     suspects: dict[str, list[str]] = {}
+    members = {part.ref for op in lowerings for part in op.members[:-1]}
     for op in {op.ref: op for op in lowerings}.values():  # a function is edited once for all its callers
         scope = scopes[op.ref[0]]
-        node = scope.by_name[op.ref[1]]
-        suspects.setdefault(scope.name, []).extend(map(node_name, node.input))
-        _lower(scope, node, op, lowerings[op])
-    for name, nodes in suspects.items():
-        kept = () if name else protected
-        scopes[name].drop_unread(nodes, lambda node: node.op in PURE_HELPERS and node.name not in kept)  # noqa: B023
+        nodes = [scope.by_name[part.ref[1]] for part in op.parts]
+        suspects.setdefault(scope.name, []).extend(_lower(scope, nodes, op, lowerings[op]))
+    for name, unread in suspects.items():
+
+        def is_droppable(node: Any, scope: str = name) -> bool:
+            is_pure = node.op in PURE_HELPERS or (scope, node.name) in members
+            return is_pure and (bool(scope) or node.name not in protected)
+
+        scopes[name].drop_unread(unread, is_droppable)
 
 
-def _lower(scope: Scope, node: Any, op: Op, lowering: Lowering) -> None:
-    builder = TensorFlowBuilder(scope, node, op)
+def _lower(scope: Scope, nodes: list[Any], op: Op, lowering: Lowering) -> list[str]:
+    """Returns the nodes that may have no reader now."""
+    read = list(map(node_name, nodes[-1].input))
+    builder = TensorFlowBuilder(scope, nodes, op)
     builder.finish(lowering(builder, op))
+    return read
 
 
 def isolate(original: Any, op: Op, shapes: Shapes, lowering: Lowering | None) -> Any:
-    """A graph of one heavy node alone. Stored weights come along; variables become inputs."""
-    if not op.is_heavy:
+    """A graph of one heavy node or one region alone. Stored weights come along; variables become inputs."""
+    if not op.is_heavy and not op.members:
         raise Refusal("Only convolutions and matrix products are cut out of a TensorFlow graph.")
     graph_def = message("GraphDef")()
     graph_def.versions.producer = 134  # TensorFlow 1.15; before 22 an empty shape meant an unknown one
-    scope, inputs = Scope(graph_def), []
-    for index, tensor in enumerate(op.inputs):
-        values = fixed_value(op, tensor, shapes)
+    scope, edges, nodes = Scope(graph_def), {}, []
+    for index, tensor in enumerate(dict.fromkeys(op.inputs)):
+        values = value_when_cut(op, tensor, shapes)
         if values is None:
             values = _stored_values(tensor, shapes)
         source = scope.add(f"input_{index}", "Placeholder" if values is None else "Const", [])
@@ -58,14 +66,16 @@ def isolate(original: Any, op: Op, shapes: Shapes, lowering: Lowering | None) ->
             set_shape(source.attr["shape"].shape, shape_or_refuse(tensor, shapes))
         else:
             set_constant(source, values)
-        inputs.append(source.name)
-    node = scope.add("output", original.op, inputs)
-    for key in original.attr:
-        if not key.startswith("_"):
-            node.attr[key].CopyFrom(original.attr[key])
+        edges[tensor] = source.name
+    for part, stored in zip(op.parts, [*(each.stored for each in op.parts[:-1]), original], strict=True):
+        name = "output" if stored is original else f"part_{len(nodes)}"
+        nodes.append(scope.add(name, stored.op, [edges[tensor] for tensor in part.inputs]))
+        edges |= {tensor: f"{name}:{port}" for port, tensor in enumerate(part.outputs)}
+        for key in stored.attr:
+            if not key.startswith("_"):
+                nodes[-1].attr[key].CopyFrom(stored.attr[key])
     if lowering:
-        _lower(scope, node, op, lowering)
-        scope.drop_unread(inputs, lambda unread: unread.op == "Const")
+        scope.drop_unread(_lower(scope, nodes, op, lowering), lambda unread: unread.op != "Placeholder")
     return graph_def
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 from slowpath.formats.tensorflow.nodes import new_node
@@ -28,16 +29,21 @@ class Scope:
         self.nodes = owner.node_def if self.function else owner.node
         self.by_name: dict[str, Any] = {node.name: node for node in self.nodes}
         self._arguments = {each.name for each in owner.signature.input_arg} if self.function else set()
+        self._attempts: dict[str, int] = {}
+
+    @cached_property
+    def has_tf1_control_flow(self) -> bool:
+        return any(node.op == "Switch" for node in self.nodes)
 
     def edge(self, name: str, output: str = "output") -> str:
         """How to refer to a node's first output, which its op calls `output`."""
         return f"{name}:{output}:0" if self.function else name
 
     def fresh_name(self, wanted: str) -> str:
-        name, attempt = wanted, 0
+        name = wanted
         while name in self.by_name or name in self._arguments:
-            attempt += 1
-            name = f"{wanted}_{attempt}"
+            self._attempts[wanted] = self._attempts.get(wanted, 0) + 1
+            name = f"{wanted}_{self._attempts[wanted]}"
         return name
 
     def add(self, name: str, op: str, inputs: list[str], **types: int) -> Any:

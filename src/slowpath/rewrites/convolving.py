@@ -1,0 +1,74 @@
+"""What the rewrites that put one convolution in place of several ops share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from slowpath.graph.builder import Builder, Lowering, Sliding, Value
+from slowpath.graph.view import HALF_TYPES, Convolution, Kind, Op, Pair, Shape
+from slowpath.measure.outputs import EXACT
+from slowpath.results.errors import Refusal
+from slowpath.rewrites.rewrite import OpRewrite
+
+Match = TypeVar("Match")
+
+
+class Matches(Generic[Match]):
+    """The regions that a rewrite found in one graph, with what it knows of each."""
+
+    def __init__(
+        self, name: str, found: Mapping[Op, Match], forms: Callable[[Match], Sequence[Lowering]]
+    ) -> None:
+        self.found = found
+        self.rewrite = OpRewrite(name, EXACT, tuple(found), lambda op: forms(found[op]))
+
+    def refusal(self, op: Op) -> str | None:
+        try:
+            self.rewrite.forms(op)
+        except Refusal as refusal:
+            return str(refusal)
+        return None
+
+
+def filter_sizes(op: Op) -> dict[str, int] | None:
+    """By the letters H, W, I and O. For a depthwise convolution too, O counts all output channels."""
+    shape = op.conv.filter.fixed_shape if op.conv and op.kind in (Kind.CONV, Kind.DEPTHWISE_CONV) else None
+    if op.conv is None or shape is None or len(shape) != 4:
+        return None
+    size = dict(zip(op.conv.filter_layout, shape, strict=True))
+    return size | {"O": size["I"] * size["O"]} if op.kind is Kind.DEPTHWISE_CONV else size
+
+
+def refuse_16_bits(op: Op) -> None:
+    if op.dtype in HALF_TYPES:
+        raise Refusal("It computes in 16 bits, where another order of sums gives another result.")
+
+
+def is_dynamic_range(conv: Convolution) -> bool:
+    return conv.filter.quantization is not None and conv.data.dtype == "float32"
+
+
+def output_size(size: int | None, taps: int, stride: int, dilation: int, padding: str) -> int | None:
+    reach = 0 if padding == "SAME" else (taps - 1) * dilation
+    return None if size is None else (size - reach - 1) // stride + 1
+
+
+def padded_for(
+    build: Builder, x: Value, pads: Sequence[Pair], taps: Pair, how: Sliding
+) -> tuple[Value, Sliding]:
+    """Adds `pads` zeros to the height and the width, unless SAME padding does just that."""
+    reach = [(size - 1) * rate for size, rate in zip(taps, how.dilations, strict=True)]
+    if (how.padding, how.strides, list(pads)) == (
+        "VALID",
+        (1, 1),
+        [(far // 2, far - far // 2) for far in reach],
+    ):
+        return x, replace(how, padding="SAME")
+    return build.pad(x, [(0, 0), *pads, (0, 0)]), how
+
+
+def output_shape(x: Value, taps: Pair, how: Sliding, channels: int) -> Shape:
+    along = zip(x.shape[1:3], taps, how.strides, how.dilations, strict=True)
+    return (x.shape[0], *(output_size(*each, how.padding) for each in along), channels)
