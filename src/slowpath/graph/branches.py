@@ -77,10 +77,8 @@ class Branches:
                 [(axis, channel)] = selection.picks.items()
                 whole = with_channels(named_by(selection.sources, axes, rank), axis, is_new=False)
                 return (
-                    whole
-                    and Pick(op, source, whole, channel, source.shape[axis] if source.shape else None)
-                    or None
-                )
+                    whole and Pick(op, source, whole, channel, source.shape[axis] if source.shape else None)
+                ) or None
         return None
 
 
@@ -106,7 +104,7 @@ def _as_output(axes: Axes, multiplier: int) -> Axes:
 
 
 def with_channels(axes: Axes, axis: int | None, is_new: bool) -> Axes | None:
-    """The axes of the tensor that pieces with `axes` make up along `axis`. None unless that is the channels."""
+    """The axes of the whole that pieces make up along `axis`. None unless that is the channels."""
     rank = len(axes) + is_new
     if axis is None or not -rank <= axis < rank:
         return None

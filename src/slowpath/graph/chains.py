@@ -134,9 +134,7 @@ def _step(op: Op, tail: Tail, channels: int) -> Step | None:
     else:
         fits = name in BINARY and len(operands) == 1 and _is_per_channel(operands[0], tail.axes, channels)
         fits = (
-            fits
-            and (name != "prelu" or position == 0)
-            and (op.type != op.type.upper() or _is_stored(operands[0]))
+            fits and (name != "prelu" or position == 0) and (not op.type.isupper() or _is_stored(operands[0]))
         )
     return Step(op, position) if fits else None
 
@@ -160,7 +158,7 @@ def _is_stored(tensor: Tensor) -> bool:
 
 
 def apply_steps(build: Builder, x: Value, branches: Sequence[Sequence[Step]], channels: int) -> Value:
-    """The steps that all branches share, on `x`, which holds `channels` of each branch along its last axis."""
+    """The steps that all branches share, on `x`, which has `channels` of each along its last axis."""
     for alike in zip(*branches, strict=True):
         op, position = alike[0].op, alike[0].position
         inputs = [

@@ -17,7 +17,7 @@ ONE = "one"
 
 @dataclass(frozen=True)
 class Formula:
-    """A sum of terms, each times a whole number. A term is ONE, a size, or an operation that is not linear."""
+    """A sum of terms, each times a whole number. A term is ONE, a size, or a remainder."""
 
     terms: frozenset[tuple[Hashable, int]]
 

@@ -44,7 +44,7 @@ def forms(found: Conv3D) -> list[Lowering]:
     if sizes is None or len(sizes) != 5:
         raise Refusal("The shape of its filter is only known at run time.")
     weights = filter(None, (volume.filter, volume.bias))
-    if found.op.type.startswith("CONV") and not all(each.is_constant for each in weights):
+    if found.op.type.isupper() and not all(each.is_constant for each in weights):
         raise Refusal("Its weights are computed at run time, so they cannot be rearranged.")
     if (volume.data.shape or (None,))[-1] not in (None, sizes[4 if volume.output_shape else 3]):
         raise Refusal("It is grouped.")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
@@ -19,10 +19,16 @@ class Matches(Generic[Match]):
     """The regions that a rewrite found in one graph, with what it knows of each."""
 
     def __init__(
-        self, name: str, found: Mapping[Op, Match], forms: Callable[[Match], Sequence[Lowering]]
+        self,
+        name: str,
+        found: dict[Op, Match],
+        forms: Callable[[Match], Sequence[Lowering]],
+        is_sure: Callable[[Match], bool] = lambda match: False,
     ) -> None:
         self.found = found
-        self.rewrite = OpRewrite(name, EXACT, tuple(found), lambda op: forms(found[op]))
+        self.rewrite = OpRewrite(
+            name, EXACT, tuple(found), lambda op: forms(found[op]), is_sure=lambda op: is_sure(found[op])
+        )
 
     def refusal(self, op: Op) -> str | None:
         try:

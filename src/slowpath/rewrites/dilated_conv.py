@@ -13,7 +13,14 @@ from slowpath.graph.moves import stored_integers, verb
 from slowpath.graph.symbolic import Arithmetic
 from slowpath.graph.view import Graph, Kind, Op, Pair, Tensor, region
 from slowpath.results.errors import Refusal
-from slowpath.rewrites.convolving import Matches, filter_sizes, output_shape, padded_for, refuse_16_bits
+from slowpath.rewrites.convolving import (
+    Matches,
+    filter_sizes,
+    is_dynamic_range,
+    output_shape,
+    padded_for,
+    refuse_16_bits,
+)
 
 MOST_GAPS = (
     3  # how many times its taps a depthwise filter may grow in TensorFlow, with zeros for the dilation
@@ -39,7 +46,12 @@ def as_dilated_convolutions(graph: Graph, runtime: str) -> Matches[Dilation]:
     outputs = set(graph.outputs.values())
     has_any = any(verb(op) == "spacetobatchnd" for op in graph.ops)
     found = [_match(op, outputs, runtime) for op in graph.heavy_ops if has_any]
-    return Matches("dilated-conv", dict(filter(None, found)), forms)
+    return Matches("dilated-conv", dict(filter(None, found)), forms, _is_sure)
+
+
+def _is_sure(found: Dilation) -> bool:
+    """XNNPACK runs a dilated convolution at the rate of a plain one."""
+    return found.runtime == "litert" and found.conv.conv is not None and not is_dynamic_range(found.conv.conv)
 
 
 def _match(op: Op, outputs: Collection[Tensor], runtime: str) -> tuple[Op, Dilation] | None:

@@ -102,7 +102,7 @@ def _padded_rows(build: Builder, x: Value, pads: tuple[Size, Size]) -> Value:
     front, back = pads
     if front.known is not None and back.known is not None:
         return build.pad(x, [(0, 0), (front.known, back.known), (0, 0), (0, 0)])
-    amounts = build.reshape(build.sizes([0, 0, front.item, back.item, 0, 0, 0, 0]), (4, 2))
+    amounts = build.emit("pair_up", [build.sizes([0, each.item, 0, 0]) for each in pads], (4, 2))
     return build.emit("pad", [x, amounts], x.shape)
 
 
@@ -123,7 +123,7 @@ def _under_each_tap(build: Builder, x: Value, depth: Depth) -> list[Value]:
 def _under_each_strided_tap(
     build: Builder, x: Value, depth: Depth, count: int, offsets: list[int]
 ) -> list[Value]:
-    """XNNPACK slices only with a step of 1, so each `stride` frames become one row, and a part of it is taken."""
+    """XNNPACK slices only with a step of 1, so each `stride` frames become one row, to take a part of."""
     stride, (front, back) = depth.stride, depth.pads
     padded = (x.shape[1] or 0) + (front.known or 0) + (back.known or 0)
     rows = _padded_rows(build, x, (front, back + -padded % stride))

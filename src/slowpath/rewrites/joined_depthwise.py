@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from slowpath.graph.axes import NHWC, Axes, rearranged
@@ -21,6 +21,9 @@ from slowpath.rewrites.convolving import (
     padded_for,
     refuse_16_bits,
 )
+
+LANES = 16  # output channels that a convolution's kernel computes at once
+MANY = 8  # branches
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,11 @@ def as_depthwise_convolutions(graph: Graph, runtime: str) -> Matches[Split]:
             after = fusable_tail(join.outputs[0], axes, size["O"] * len(branches), outputs)
             members = [*(op for branch in branches for op in branch.ops), join, *after.ops]
             found[region(members, named_after=join)] = Split(branches, join, axes, size, after.steps, runtime)
-    return Matches("one-depthwise-conv", found, forms)
+    return Matches("one-depthwise-conv", found, forms, _is_sure)
+
+
+def _is_sure(found: Split) -> bool:
+    return len(found.branches) >= MANY and found.size["O"] < LANES // 2
 
 
 def _outline(branch: Branch) -> Hashable:

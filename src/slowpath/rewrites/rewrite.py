@@ -43,13 +43,17 @@ class ModelRewrite:
 
 @dataclass(frozen=True)
 class OpRewrite:
-    """Replaces single ops. `forms` gives the ways to write one op, or raises Refusal."""
+    """Replaces single ops, or regions. `forms` gives the ways to write one, or raises Refusal.
+
+    One that `is_sure` to gain takes its first form without being timed alone, if the whole model can be.
+    """
 
     name: str
     tolerance: float
     ops: tuple[Op, ...]
     forms: Callable[[Op], Sequence[Lowering]]
     as_one_group: bool = False  # all the ops or none, in their first form
+    is_sure: Callable[[Op], bool] = lambda op: False
 
 
 Rewrite = ModelRewrite | OpRewrite

@@ -16,8 +16,8 @@ PAGE = """\
 
 ## Why it is slow
 
-XNNPACK, LiteRT's fast CPU back end, has no kernel for them. The built-in ones first copy the input once for each
-tap of the filter, and then multiply at a lower rate.
+XNNPACK, LiteRT's fast CPU back end, has no kernel for them. The built-in ones first copy the input once for
+each tap of the filter, and then multiply at a lower rate.
 
 ## Fix the file
 
@@ -25,10 +25,10 @@ tap of the filter, and then multiply at a lower rate.
 slowpath fix MODEL -o OUT
 ```
 
-`fix` treats the frames along the depth as a batch of images. It lays the frames under the filter side by side as
-channels of one 2-D convolution, or adds up one convolution for each, whichever is faster. A transposed
-convolution becomes a plain one with a channel for each phase of its stride. These are the same sums in another
-order, so only rounding differs.
+`fix` treats the frames along the depth as a batch of images. It lays the frames under the filter side by
+side as channels of one 2-D convolution, or adds up one convolution for each, whichever is faster. A
+transposed convolution becomes a plain one with a channel for each phase of its stride. These are the same
+sums in another order, so only rounding differs.
 
 `fix` also times this rewrite on TensorFlow's `Conv3D` and `Conv3DBackpropInputV2`, and keeps it if it wins.
 
@@ -55,10 +55,16 @@ def detect(evidence: Evidence) -> Diagnosis:
     ops = [each.op for each in matches.found.values()]
     if not ops:
         return Diagnosis()
-    share = measured_share(evidence, ops) if evidence.profile else share_of_flops(ops, evidence.graph.ops, evidence.shapes)
+    share = (
+        measured_share(evidence, ops)
+        if evidence.profile
+        else share_of_flops(ops, evidence.graph.ops, evidence.shapes)
+    )
     cause = f"XNNPACK has no kernel for {count(len(ops), '3-D convolution')}."
     refusals = [matches.refusal(op) for op in matches.found]
     return diagnosis(evidence, NAME, ops, cause, REMEDY, refusals, share, share or 0)
 
 
-RULE = Rule(NAME, "3-D convolutions in a .tflite run outside XNNPACK.", PAGE, detect, propose)
+RULE = Rule(
+    NAME, "3-D convolutions in a .tflite run outside XNNPACK.", PAGE, detect, propose, needs_trial=True
+)

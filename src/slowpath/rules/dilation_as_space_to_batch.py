@@ -13,8 +13,8 @@ PAGE = """\
 ## What it finds
 
 A dilated convolution that runs as three ops: `SpaceToBatchND`, a plain convolution and `BatchToSpaceND`.
-TensorFlow writes every Keras layer with a `dilation_rate` that way. The LiteRT converter undoes it only when all
-sizes are fixed, and so not with the usual free batch size.
+TensorFlow writes every Keras layer with a `dilation_rate` that way. The LiteRT converter undoes it only
+when all sizes are fixed, and so not with the usual free batch size.
 
 ## Why it is slow
 
@@ -27,9 +27,9 @@ convolution. XNNPACK has no kernel for them, so in a .tflite each layer also lea
 slowpath fix MODEL -o OUT
 ```
 
-`fix` writes one dilated convolution with the same weights. Free sizes stay free. With dynamic-range weights the
-input is then rounded in other groups, which moves the outputs by about 1%: `--tolerance 0.02` accepts that.
-A Keras file is not rewritten: export a SavedModel or a .tflite, and fix that.
+`fix` writes one dilated convolution with the same weights. Free sizes stay free. With dynamic-range weights
+the input is then rounded in other groups, which moves the outputs by about 1%: `--tolerance 0.02` accepts
+that. A Keras file is not rewritten: export a SavedModel or a .tflite, and fix that.
 
 ## Fix the source
 
@@ -43,7 +43,7 @@ For TensorFlow, `tf.nn.conv2d(x, w, 1, "SAME", dilations=2)` keeps the dilation 
 """
 REMEDY = "A dilated convolution needs neither."
 ROUNDS_OTHERWISE = "Its dynamic-range rounding would change, unless --tolerance 0.02 accepts that."
-FLOPS_A_COPY = 60  # what a processor computes in the time that these ops take to move one number
+FLOPS_A_COPY = 15  # what a processor computes in the time that these ops take to move one number
 
 
 def propose(graph: Graph, runtime: str) -> list[Rewrite]:
@@ -58,11 +58,13 @@ def detect(evidence: Evidence) -> Diagnosis:
     found = list(matches.found.values())
     shuffles = list(dict.fromkeys(op for each in found for op in each.shuffles))
     # Where TensorFlow has no dilated kernel, the source could do no better.
-    avoidable = [each for op, each in matches.found.items() if evidence.runtime == "litert" or not matches.refusal(op)]
+    avoidable = [
+        each for op, each in matches.found.items() if evidence.runtime == "litert" or not matches.refusal(op)
+    ]
     share, saving = _share(evidence, found), _share(evidence, avoidable)
     cause = f"SpaceToBatchND and BatchToSpaceND copy the data around {count(len(found), 'convolution')}."
     refusals = [_refusal(matches, op) for op in matches.found]
-    ops = [*shuffles, *(each.conv for each in found)]
+    ops = [*shuffles, *(each.conv for each in found), *(op for each in found for op in each.arithmetic)]
     return diagnosis(evidence, NAME, ops, cause, REMEDY, refusals, share, saving or 0)
 
 
@@ -79,4 +81,6 @@ def _share(evidence: Evidence, found: list[Dilation]) -> float | None:
     return copies / (copies + flops_of(evidence, evidence.graph.ops)) if copies else None
 
 
-RULE = Rule(NAME, "Dilated convolutions run as SpaceToBatchND and back.", PAGE, detect, propose)
+RULE = Rule(
+    NAME, "Dilated convolutions run as SpaceToBatchND and back.", PAGE, detect, propose, needs_trial=True
+)

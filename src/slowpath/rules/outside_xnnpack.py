@@ -8,6 +8,7 @@ from slowpath.graph.view import Op
 from slowpath.results.findings import Basis, Finding, Switch
 from slowpath.results.logs import LoggedRun, exact_percent
 from slowpath.results.wording import count, milliseconds, percent
+from slowpath.rules import conv3d_outside_xnnpack, dilation_as_space_to_batch, split_depthwise_conv
 from slowpath.rules.logged import in_excerpt, layer_lines, logged_run, ops_behind, row_names, xnnpack_switch
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 from slowpath.rules.slow_transposed_conv import can_rewrite
@@ -26,8 +27,9 @@ several times slower. The number of such ops says little, so they are ranked by 
 
 ## Fix the file
 
-`slowpath fix` brings refused transposed convolutions in, by writing them as plain ones. The other causes need
-a new conversion.
+`slowpath fix` brings refused transposed convolutions in, by writing them as plain ones. 3-D convolutions,
+`SPACE_TO_BATCH_ND` around a convolution and split depthwise layers have rules of their own, to which this one
+gives way. The other causes need a new conversion.
 
 ## Fix the source
 
@@ -37,10 +39,11 @@ a new conversion.
 | Dynamic-range weights on a depthwise convolution | Quantize fully to int8, or use float16 weights |
 | int16 activations | Use int8 or float32 activations |
 | A filter computed at run time | Make it a constant before converting |
-| No kernel for the op | Write it with ops that XNNPACK has, such as 2-D convolutions for a 3-D one |
+| No kernel for the op | Write it with ops that XNNPACK has |
 """
 RESOLUTION_MS = 0.004  # below this, most of an op's time is that of measuring it
 MOST_REASONS, WORTH_A_REASON = 4, 0.01
+MORE_SPECIFIC = (conv3d_outside_xnnpack.NAME, dilation_as_space_to_batch.NAME, split_depthwise_conv.NAME)
 
 
 def detect(evidence: Evidence) -> Diagnosis:
@@ -51,19 +54,24 @@ def detect(evidence: Evidence) -> Diagnosis:
     return _predict(evidence) if evidence.profile is None else _measure(evidence)
 
 
+def _explained(evidence: Evidence) -> set[str]:
+    return {name for finding in evidence.explained if finding.rule in MORE_SPECIFIC for name in finding.ops}
+
+
 def _measure(evidence: Evidence) -> Diagnosis:
     assert evidence.profile is not None
     rows = [row for row in evidence.profile.ops if row.backend]
-    outside = [row for row in rows if row.backend == "builtin"]
     if not rows:
         return Diagnosis()
+    explained, builtin = _explained(evidence), [row for row in rows if row.backend == "builtin"]
+    outside = [row for row in builtin if row.name not in explained]
     share = sum(row.share for row in outside)
     engaged, reason = evidence.profile.engagement("xnnpack")
     reason += f"; {count(len(evidence.partitions), 'partition')}" if evidence.partitions else ""
     if engaged == "yes" and evidence.profile.method == "cut-out" and evidence.partitions is None:
         engaged = "unknown"  # nothing is known of the ops that were not timed
     diagnosis = Diagnosis(switches=[Switch("xnnpack", engaged, "unknown", "measured", reason)])
-    if not outside:
+    if not outside or (outside != builtin and share < WORTH_A_REASON):
         return diagnosis
 
     ops = [evidence.graph.by_name[row.name] for row in outside]
@@ -74,7 +82,8 @@ def _measure(evidence: Evidence) -> Diagnosis:
         ops, (lambda _: "this interpreter does not use XNNPACK") if is_absent else explain_refusal
     )
     costs = {key: evidence.times_of(members) for key, members in groups.items()}
-    lines = [f"{percent(share).capitalize()} of the time is spent outside XNNPACK."]
+    amount = percent(share).capitalize() if outside == builtin else f"Another {percent(share)}"
+    lines = [f"{amount} of the time is spent outside XNNPACK."]
     for (kind, why), rows in sorted(costs.items(), key=lambda item: -sum(row.ms for row in item[1])):
         ms, part = sum(row.ms for row in rows), sum(row.share for row in rows)
         if len(lines) == 1 or (part >= WORTH_A_REASON and len(lines) <= MOST_REASONS):
@@ -85,7 +94,8 @@ def _measure(evidence: Evidence) -> Diagnosis:
 
 
 def _predict(evidence: Evidence) -> Diagnosis:
-    ops = [op for op in evidence.graph.ops if certain_refusal(op)]
+    explained = _explained(evidence)
+    ops = [op for op in evidence.graph.ops if certain_refusal(op) and op.name not in explained]
     if not ops:
         return Diagnosis()
     share = (
@@ -130,4 +140,4 @@ def _by_reason(ops: Iterable[Op], explain: Callable[[Op], str]) -> dict[tuple[st
     return groups
 
 
-RULE = Rule(NAME, "Ops that XNNPACK refused run on slower kernels.", PAGE, detect)
+RULE = Rule(NAME, "Ops that XNNPACK refused run on slower kernels.", PAGE, detect, gives_way=True)

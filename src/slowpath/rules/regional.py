@@ -36,19 +36,31 @@ def diagnosis(
     share: float | None,
     saving: float,
 ) -> Diagnosis:
-    """`share` of the run is in `ops`, and the rewrite should save `saving` of it. Untimed, both are estimates.
+    """`share` of the run is in `ops`, and the rewrite should save `saving`. Untimed, both are guesses.
 
-    `refusals` has one entry for each region: None, or why it cannot be rewritten.
+    `refusals` has one entry for each region: None, or why it cannot be rewritten. Where the rewrite was
+    timed, the clock decides between a finding and a note.
     """
     is_measured = evidence.profile is not None
-    if share is not None and share < WORTH_A_NOTE:
+    trial = evidence.trials.get(rule)
+    is_backed = trial is not None and trial.effect == "faster" and 1 - 1 / trial.ratio >= FINDING_SHARE
+    is_refuted = trial.effect != "unknown" if trial else evidence.tried.get(rule) == ()
+    if not is_backed and share is not None and share < WORTH_A_NOTE:
         return Diagnosis()
     weight = ""
     if share is not None:
-        weight = f" They take {percent(share)} of the time." if is_measured else f" They may take about {percent(share)} of the time."
+        weight = (
+            f" They take {percent(share)} of the time."
+            if is_measured
+            else f" They may take about {percent(share)} of the time."
+        )
     message, fixable = f"{cause}{weight} {remedy}", None in refusals
+    if trial:
+        message += f" With that, the model is {trial}."
     for reason in dict.fromkeys(filter(None, refusals)):
         message += f"\n{refusals.count(reason)} of {len(refusals)} cannot be rewritten. {reason}"
     names = dict.fromkeys([*(row.name for row in evidence.times_of(ops)), *(op.name for op in ops)])
     finding = Finding(rule, "measured" if is_measured else "predicted", tuple(names), message, fixable, share)
-    return Diagnosis().add(finding, saving >= FINDING_SHARE)
+    return Diagnosis().add(
+        finding, is_backed or (saving >= FINDING_SHARE and (any(refusals) or not is_refuted))
+    )

@@ -18,8 +18,8 @@ Converters write this for a grouped convolution, as onnx-tf does for every depth
 
 ## Why it is slow
 
-Kernels work on many channels at once. A convolution of one channel leaves most vector lanes idle, and the split
-and the concatenation copy the data one number at a time.
+Kernels work on many channels at once. A convolution of one channel leaves most vector lanes idle, and the
+split and the concatenation copy the data one number at a time.
 
 ## Fix the file
 
@@ -58,7 +58,10 @@ def detect(evidence: Evidence) -> Diagnosis:
     splits = list(matches.found.values())
     convs = [branch.conv for split in splits for branch in split.branches]
     ends = dict.fromkeys(op for split in splits for op in (split.branches[0].pick.op, split.join))
-    saving = sum((1 / len(splits) if shares is None else shares[op]) * _gain(split) for op, split in matches.found.items())
+    saving = sum(
+        (1 / len(splits) if shares is None else shares[op]) * _gain(split)
+        for op, split in matches.found.items()
+    )
     cause = f"{count(len(convs), 'convolution')} read one channel each, between a split and a concatenation."
     refusals = [matches.refusal(op) for op in matches.found]
     share = None if shares is None else sum(shares.values())
@@ -96,4 +99,11 @@ def _reads_one_channel(layer: Layer) -> bool:
     return is_narrow and (layer.input_shape[axis] == 1 if layer.input_shape else layer.config["filters"] == 1)
 
 
-RULE = Rule(NAME, "A depthwise convolution is written as one convolution a channel.", PAGE, detect, propose)
+RULE = Rule(
+    NAME,
+    "A depthwise convolution is written as one convolution a channel.",
+    PAGE,
+    detect,
+    propose,
+    needs_trial=True,
+)

@@ -12,7 +12,7 @@ from slowpath.graph.view import Op
 from slowpath.measure.alone import Alone, alone
 from slowpath.measure.outputs import compare_outputs
 from slowpath.measure.statistics import SAME_WITHIN
-from slowpath.measure.subject import Subject
+from slowpath.measure.subject import Subject, Whole
 from slowpath.measure.timing import GLANCE, race
 from slowpath.measure.verify import expectation, worst_of
 from slowpath.results.errors import CannotRun, Refusal
@@ -36,26 +36,36 @@ class Choice:
 def choose_forms(subject: Subject, rewrite: OpRewrite, tolerance: float, keep_slower: bool) -> list[Choice]:
     """Slowest op first, so that a short budget is spent where it counts."""
     times = {row.name: row.ms for row in subject.profile.ops} if subject.profile else {}
-    by_cost = sorted(rewrite.ops, key=lambda op: -times.get(op.name, 0))
-    ops = list({op.ref: op for op in reversed(by_cost)}.values())
-    ops.sort(key=by_cost.index)
-    bench, choices = subject.bench, []
+    by_ref: dict[object, Op] = {}
+    for op in sorted(rewrite.ops, key=lambda op: -sum(times.get(part.name, 0) for part in op.parts)):
+        by_ref.setdefault(op.ref, op)
+    bench, choices, ops = subject.bench, [], list(by_ref.values())
     for number, op in enumerate(ops, 1):
-        if number > 1 and not rewrite.as_one_group and bench.seconds_left < bench.options.budget / 4:
+        is_late = number > 1 and bench.seconds_left < bench.options.budget / 4
+        # The race of the whole model can judge a region that is not timed alone.
+        is_left_to_the_race = bool(op.members) and isinstance(subject, Whole)
+        is_untimed = rewrite.as_one_group or (
+            is_left_to_the_race and (is_late or rewrite.is_sure(op) or not _has_shapes(subject, op))
+        )
+        if is_late and not is_untimed:
             choices.append(Choice(op, "--budget ran out before it was tried."))
             continue
         bench.say(f"Trying {rewrite.name} on op {number} of {len(ops)}")
         try:
             forms = rewrite.forms(op)
-            is_grouped = rewrite.as_one_group
             choices.append(
                 Choice(op, "", forms[0])
-                if is_grouped
+                if is_untimed
                 else _choose(subject, op, forms, tolerance, keep_slower)
             )
         except (Refusal, CannotRun) as error:
             choices.append(Choice(op, error.args[0]))
     return choices
+
+
+def _has_shapes(subject: Subject, op: Op) -> bool:
+    """TensorFlow does not show the tensors that it optimizes away."""
+    return all(subject.shapes.of(tensor) is not None for tensor in op.inputs)
 
 
 def _choose(

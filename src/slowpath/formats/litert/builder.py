@@ -37,6 +37,7 @@ OPERATIONS: dict[str, tuple[str, Callable[[], Any]]] = {
     "shape": ("SHAPE", lambda: schema.ShapeOptionsT(outType=schema.TensorType.INT32)),
     "part_of_vector": ("SLICE", schema.SliceOptionsT),
     "concat": ("CONCATENATION", schema.ConcatenationOptionsT),
+    "pair_up": ("PACK", lambda: schema.PackOptionsT(valuesCount=2, axis=1)),
     "expand": ("EXPAND_DIMS", schema.ExpandDimsOptionsT),
     "squeeze": ("SQUEEZE", schema.SqueezeOptionsT),
     "take": ("GATHER", schema.GatherOptionsT),

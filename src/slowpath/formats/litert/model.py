@@ -62,6 +62,7 @@ class LiteRTModel(Model):
         given_up = []
         if after > before:
             versions.declare_release(tree, after)
+        if after > max(before, versions.OLDEST_IN_USE):
             old, new = versions.release_text(before), versions.release_text(after)
             given_up.append(f"the file then needs TensorFlow Lite {new}, where {old} was enough")
         flatbuffer.write(tree, path, attachments_from=self.path)
