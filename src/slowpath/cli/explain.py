@@ -8,6 +8,7 @@ from rich.markdown import Markdown
 from slowpath.report.terminal import print_failure
 from slowpath.results.errors import Failure, SlowpathError
 from slowpath.rules import RULES, find_rule
+from slowpath.rules.rule import Rule
 
 
 def run_explain(name: str | None) -> int:
@@ -21,9 +22,13 @@ def run_explain(name: str | None) -> int:
     except SlowpathError as error:
         print_failure(Failure(error.message, error.next_step), Console(stderr=True))
         return 2
-    page, console = f"# {rule.name}\n\n{rule.summary}\n\n{rule.page}", Console()
+    page, console = full_page(rule), Console()
     if console.is_terminal:
         console.print(Markdown(page))
     else:
         print(page, end="")
     return 0
+
+
+def full_page(rule: Rule) -> str:
+    return f"# {rule.name}\n\n{rule.summary}\n\n{rule.page}"
