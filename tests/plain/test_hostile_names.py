@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 from support.reports import every_report
 
+from slowpath.cli.invoke import _progress
 from slowpath.report.html import render_page
 from slowpath.report.page.charts import Bar, bar_chart
 from slowpath.report.terminal import print_failure, print_report
@@ -32,6 +33,16 @@ def test_in_the_terminal(kind, is_terminal):
         print_failure(HOSTILE[kind].error, console)
     printed = console.file.getvalue()
     assert MARKUP in printed and printed.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_in_a_progress_line(is_terminal, monkeypatch, capsys):
+    monkeypatch.setattr("slowpath.cli.invoke.QUIET_SECONDS", -1)
+    monkeypatch.setenv("TERM", "xterm")
+    console = Console(stderr=True, force_terminal=is_terminal, color_system=None, width=300)
+    with _progress(console, at_once=False) as say:
+        say(MARKUP + CODES)
+    assert MARKUP + "?]0;t??[2J????" in capsys.readouterr().err
 
 
 def test_a_line_break_in_a_name_forges_no_line():
