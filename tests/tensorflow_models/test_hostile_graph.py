@@ -7,6 +7,7 @@ from support.command import noise
 from support.tensorflow_models import freeze, v1
 
 from slowpath.formats.recognise import read_model
+from slowpath.graph.shapes import Shapes
 from slowpath.processes.worker import Settings
 from slowpath.repro.script import Probe, write_script
 
@@ -21,7 +22,7 @@ def test_attributes_and_labels_do_not_become_code(tmp_path):
     path.write_bytes(graph_def.SerializeToString())
     model = read_model(path)
     [op] = [op for op in model.graph().ops if op.type == "MatMul"]
-    shapes = {tensor: tensor.shape for tensor in op.inputs}
+    shapes = Shapes({tensor: (4, 4) for tensor in op.inputs})
     write_script(
         [Probe(CODE, model, op, shapes, Settings("python", "tensorflow"), "TensorFlow", (2, 22))], tmp_path
     )
