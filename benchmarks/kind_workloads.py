@@ -101,10 +101,11 @@ def dilated(shape=(1, 1000, 24)):
     rates = (2, 4, 8, 16, 32, 64)
     convolutions = [layers.Conv1D(24, 3, 1, "same", dilation_rate=rate, use_bias=False) for rate in rates]
     model = stack(shape, *convolutions, batch=None)
+    kernels = model.get_weights()
 
     def direct(x):
         y = x[:, None]
-        for rate, kernel in zip(rates, model.get_weights(), strict=True):
+        for rate, kernel in zip(rates, kernels, strict=True):
             y = tf.nn.conv2d(y, kernel[None], 1, "SAME", dilations=(1, rate))
         return y[:, 0]
 
