@@ -84,7 +84,8 @@ def test_wrappings_around_one_model_are_seen_through(tmp_path):
     with zipfile.ZipFile(tmp_path / "twice.zip", "w") as archive:
         archive.write(tar_of(tmp_path / "inner.tgz", ("/m.tflite", content)), "inner.tgz")
     tar_of(tmp_path / "linked.tgz", ("m.tflite", tarfile.SYMTYPE, ".blobs/1"), (".blobs/1", content))
-    for name in ("m.tflite.gz", "twice.zip", "linked.tgz"):
+    tar_of(tmp_path / "with data.tgz", ("m.tflite", content), ("photos.zip", b"PK\3\4"))
+    for name in ("m.tflite.gz", "twice.zip", "linked.tgz", "with data.tgz"):
         assert check(tmp_path / name).op_counts == {"TRANSPOSE_CONV": 1}
     shutil.unpack_archive(stored.keras_archive(tmp_path / "m.keras"), tmp_path / "unzipped", "zip")
     assert check(tmp_path / "unzipped").environment.format == "keras"

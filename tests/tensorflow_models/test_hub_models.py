@@ -17,6 +17,7 @@ from slowpath.measure.runner import Runner
 from slowpath.measure.verify import Reference
 from slowpath.measure.workload import Request, establish
 from slowpath.results.options import Options
+from slowpath.rewrites.freeze import freeze_weights
 
 WORDS = np.array([b"fast", b"good", b"other"], object)
 
@@ -96,6 +97,14 @@ def test_casting_a_hub_archive_keeps_the_callable_its_table_and_its_assets(hub_m
 
 def test_variables_are_widened_under_a_name_that_tensorflow_takes_for_a_pattern(hub_model, widen):
     assert tf.saved_model.load(str(widen(hub_model))).layers[1].dtype == tf.float32
+
+
+def test_a_rewrite_reaches_the_callable_that_users_call(hub_model, worker, tmp_path):
+    model = read_model(hub_model)
+    freeze_weights(model.graph()).write(model, tmp_path / "frozen", lambda: worker)
+    frozen, feeds = tf.saved_model.load(str(tmp_path / "frozen")), (noise(3, 4), tf.constant(WORDS))
+    frozen.layers[0].assign(tf.zeros((4, 4), "float16"))
+    assert relative_error(plain_copy(hub_model, tmp_path)(*feeds)[0], frozen(*feeds)[0]) < 2e-3
 
 
 def parse(examples):

@@ -45,8 +45,9 @@ def located(given: PathLike) -> Iterator[PathLike]:
 
 
 def _only_model(folder: Path, title: object) -> Path:
-    """The folder itself if it holds none."""
-    models = models_in(folder)
+    """The folder itself if it holds none. An archive that lies beside a model is taken for data."""
+    found = models_in(folder)
+    models = [each for each in found if not _is_archive(each)] or found
     if len(models) > 1:
         names = listed(str(each.relative_to(folder)) for each in models)
         how = "Give one of them" if os.path.isdir(str(title)) else "Unpack it, and give one of them"

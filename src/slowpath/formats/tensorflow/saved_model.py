@@ -37,10 +37,10 @@ class SavedModel(TensorFlowModel):
         self._meta_graph = meta_graphs[self._index]
         super().__init__(proto_path.parent, self._meta_graph.graph_def, _op_defs(self._meta_graph))
         self.saved_by = self._meta_graph.meta_info_def.tensorflow_version or None
-        self._has_only_callables = bool(self._meta_graph.object_graph_def.nodes) and all(
+        self.has_only_callables = bool(self._meta_graph.object_graph_def.nodes) and all(
             name.startswith("__saved_model_") for name in self._meta_graph.signature_def
         )
-        if self._has_only_callables:
+        if self.has_only_callables:
             try:
                 callables.add_signatures(self._meta_graph)
             except (LookupError, ValueError, AttributeError):
@@ -84,7 +84,7 @@ class SavedModel(TensorFlowModel):
     def _write_runnable(self, path: Path) -> None:
         proto = self._read_proto(hollow=True)
         meta_graph = proto.meta_graphs[self._index]
-        if self._has_only_callables:
+        if self.has_only_callables:
             callables.add_signatures(meta_graph)
         if self.maps_constants:  # tf.saved_model.load reads a captured constant out of its node
             folder = path.with_suffix(".constants")
@@ -96,7 +96,7 @@ class SavedModel(TensorFlowModel):
         path = self.path.absolute()
         # Text is not passed on, as TensorFlow's own parser is stricter about encodings.
         is_plain = self._proto_path.name == "saved_model.pb" and not MISREAD_BY_TENSORFLOW.search(str(path))
-        if self._has_only_callables or self.maps_constants or not is_plain:
+        if self.has_only_callables or self.maps_constants or not is_plain:
             path = spare_path
             self._write_runnable(path)
         return {
