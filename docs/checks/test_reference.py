@@ -43,7 +43,7 @@ def parts_of(hint):
 
 
 def test_the_reference_has_each_json_key_and_value():
-    """Each kind of object has a row, which names every place where it occurs."""
+    """Each kind of object has a row, under the shortest path to it."""
     rows = table_rows(DOCS / "json.md")
     top = [row for row in rows if len(row) == 2]
     assert {key for row in top for key in code_in(row[0])} == set(Report("check", "").to_dict())

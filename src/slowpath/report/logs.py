@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -10,15 +9,12 @@ from rich.bar import Bar
 from rich.console import RenderableType
 from rich.table import Table
 
-from slowpath.report.pieces import LONGEST_NAME, indented, plain
+from slowpath.report.pieces import LONGEST_NAME, indented, kernel_name, plain
 from slowpath.results.logs import UNLISTED, Delegate, LoggedRun, Message, Reading, RuyProfile, exact_percent
 from slowpath.results.report import Report
 from slowpath.results.wording import count, listed, milliseconds
 
 MOST_RUNS, MOST_ROWS, MOST_MESSAGES, SMALLEST_SHARE = 6, 5, 10, 0.005
-TEMPLATE_NOISE = re.compile(
-    r"^void |cutlass::Kernel2?<|\b\w{1,40}::|[<(](?:unnamed|anonymous namespace)[>)]::"
-)
 
 
 def log_header(report: Report) -> Iterator[RenderableType]:
@@ -105,11 +101,6 @@ def _kernel_table(run: LoggedRun, rows: int) -> Table:
         kinds = listed(rest, most=1)
         table.add_row(count(rest.total(), "more kernel"), exact_percent(share), "", "", plain(kinds))
     return table
-
-
-def kernel_name(signature: str) -> str:
-    """Without its namespaces, template arguments and parameters."""
-    return re.split(r"[<(>]", TEMPLATE_NOISE.sub("", signature))[0] or signature
 
 
 def _cut(name: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from rich.console import RenderableType
@@ -12,6 +13,9 @@ from slowpath.results.measurements import Outputs, Speedup
 from slowpath.results.wording import listed, milliseconds, printable
 
 LONGEST_NAME = 40
+TEMPLATE_NOISE = re.compile(
+    r"^void |cutlass::Kernel2?<|\b\w{1,40}::|[<(](?:unnamed|anonymous namespace)[>)]::"
+)
 
 
 def plain(content: str, style: str = "") -> Text:
@@ -33,12 +37,19 @@ def indented(content: str | RenderableType) -> RenderableType:
     return Padding(plain(content) if isinstance(content, str) else content, (0, 0, 0, 2), expand=False)
 
 
-def op_names(ops: Iterable[str], most: int = 2) -> str:
+def kernel_name(signature: str) -> str:
+    """Without its namespaces, template arguments and parameters."""
+    return re.split(r"[<(>]", TEMPLATE_NOISE.sub("", signature))[0] or signature
+
+
+def short_name(name: str, longest: int = LONGEST_NAME) -> str:
     """The converter joins the names of fused ops with semicolons, and scopes make them long."""
-    short = [one_line(name.partition(";")[0]) for name in ops]
-    return listed(
-        (name if len(name) <= LONGEST_NAME else "..." + name[3 - LONGEST_NAME :] for name in short), most
-    )
+    name = one_line(kernel_name(name) if name.startswith("void ") else name.partition(";")[0])
+    return name if len(name) <= longest else "..." + name[3 - longest :]
+
+
+def op_names(ops: Iterable[str], most: int = 2) -> str:
+    return listed(map(short_name, ops), most)
 
 
 def outputs_line(outputs: Outputs) -> Text:

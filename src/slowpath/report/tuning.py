@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from rich.console import RenderableType
 from rich.padding import Padding
@@ -80,5 +81,5 @@ def _result(report: Report, tuning: Tuning) -> Iterator[RenderableType]:
     yield plain(f"Wrote {report.output}{files}")
     if tuning.loader:
         yield Text()
-        yield plain("Load it with:")
+        yield plain(f"Load it with {Path(report.output, 'load.py')}:")
         yield from (unbroken(f"  {line}".rstrip()) for line in tuning.loader.splitlines())

@@ -9,7 +9,7 @@ from slowpath.report.comparison import stack_of
 from slowpath.report.logs import MOST_RUNS, delegate_sentence, run_facts, ruy_sentence
 from slowpath.report.machine import machine_rows
 from slowpath.report.page.section import Section, Table
-from slowpath.report.pieces import op_names
+from slowpath.report.pieces import op_names, short_name
 from slowpath.report.script import script_ending, script_rows
 from slowpath.report.terminal import op_count_sentence, switch_sentence
 from slowpath.results.logs import Reading
@@ -66,7 +66,7 @@ def _prediction(prediction: Prediction) -> Iterator[Section]:
     heaviest = sorted(prediction.ops, key=lambda op: -(op.flops or 0))[:MOST_ROWS]
     rows = [
         (
-            op_names([op.name]),
+            short_name(op.name),
             op.type,
             "-" if op.flops is None else f"{op.flops / 1e6:,.0f}",
             _tf32(op),

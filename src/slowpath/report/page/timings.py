@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from slowpath.report.logs import kernel_name
 from slowpath.report.page.charts import FLAGGED, GOOD, PLAIN, Bar, bar_chart
 from slowpath.report.page.section import Section, Table
+from slowpath.report.pieces import short_name
 from slowpath.report.tuning import FIGURES, figures
 from slowpath.results.logs import exact_percent
 from slowpath.results.measurements import OpTime, Speedup, Timing
@@ -50,6 +50,7 @@ def _before_and_after(report: Report) -> Iterator[Section]:
         ("the result", report.speedup),
         *((each.name, each.speedup) for each in report.rewrites),
     ]
+    gains += [(f"batch 1: {each.name}", each.speedup_at_batch_1) for each in report.rewrites]
     if (gain := report.speedup) and not times:
         before, after = next(((each.before, each.after) for each in report.comparisons), ("before", "after"))
         low, high = (end and gain.after_ms * gain.ratio / end for end in (gain.high, gain.low))
@@ -117,7 +118,10 @@ def _time_by_op(title: str, ops: Sequence[OpTime], flagged: set[str]) -> Section
     if rest := ranked[MOST_TYPES:]:
         share = sum(shares[kind] for kind in rest)
         bars.append(Bar(count(len(rest), "other type"), 100 * share, exact_percent(share)))
-    rows = [(_name(op), op.type, milliseconds(op.ms), exact_percent(op.share)) for op in ops[:MOST_OPS]]
+    rows = [
+        (short_name(op.name, LONGEST_NAME), op.type, milliseconds(op.ms), exact_percent(op.share))
+        for op in ops[:MOST_OPS]
+    ]
     lines = ["A finding names ops of the types in orange."] if named else []
     table = Table(("Slowest ops", "Type", "ms", "Share"), rows, (2, 3))
     return Section(title, lines, [bar_chart(bars, "% of the run", end=100)], table)
@@ -136,7 +140,7 @@ def _ceiling(title: str, heavy: Sequence[OpTime], flagged: set[str], report: Rep
         )
     bars = [
         Bar(
-            _name(op),
+            short_name(op.name, LONGEST_NAME),
             100 * (op.of_ceiling or 0),
             percent(op.of_ceiling or 0),
             colour=FLAGGED if op.name in flagged else PLAIN,
@@ -145,9 +149,9 @@ def _ceiling(title: str, heavy: Sequence[OpTime], flagged: set[str], report: Rep
     ]
     rows = [
         (
-            _name(op),
+            short_name(op.name, LONGEST_NAME),
             milliseconds(op.ms),
-            f"{op.gflops or 0:.1f}",
+            f"{op.gflops:.1f}" if op.gflops else "-",
             f"{op.gbytes_per_second or 0:.1f}",
             op.bound or "",
         )
@@ -155,9 +159,3 @@ def _ceiling(title: str, heavy: Sequence[OpTime], flagged: set[str], report: Rep
     ]
     table = Table(("Op", "ms", "GFLOP/s", "GB/s", "Bound by"), rows, (1, 2, 3))
     return Section(title, [line], [bar_chart(bars, "% of the ceiling", end=100)], table)
-
-
-def _name(op: OpTime) -> str:
-    """The converter joins the names of fused ops with semicolons, and a GPU kernel's is a C++ signature."""
-    name = kernel_name(op.name) if op.name.startswith("void ") else op.name.partition(";")[0]
-    return name if len(name) <= LONGEST_NAME else "..." + name[3 - LONGEST_NAME :]
