@@ -82,4 +82,4 @@ def _of_op(net: Netlist, node: Node, source: Wire, depth: int) -> Kink | None:
         ends = [function(*(each.above for each in kinks)), function(*(each.below for each in kinks))]
     else:
         return None
-    return Kink(source, *(map(UNARY["RELU"], ends) if node.activation else ends))
+    return Kink(source, *([np.maximum(end, 0) for end in ends] if node.activation else ends))

@@ -29,7 +29,7 @@ def _as_products(net: Netlist, node: Node, tiled: bool) -> Wire | None:
         return None
     filters, _, _, channels = conv.kernel.shape
     plan = _best_plan(conv.rows, conv.columns, channels, filters, conv.x.shape[0] or 1, tiled)
-    return plan and lower(net, conv, plan)
+    return lower(net, conv, plan) if plan else None
 
 
 @cache

@@ -80,10 +80,12 @@ def fill_the_lanes(net: Netlist, node: Node) -> Wire | None:
 def _lower(net: Netlist, conv: Conv, rows: Widening, columns: Widening, is_column: bool) -> Wire:
     kernel, batch = conv.kernel.swapaxes(1, 2) if is_column else conv.kernel, conv.x.shape[0]
     filters, height, width, channels = kernel.shape
-    wide = np.zeros((columns.outputs, filters, height, columns.taps * columns.inputs, channels), np.float32)
+    shifted = np.zeros(
+        (columns.outputs, filters, height, columns.taps * columns.inputs, channels), np.float32
+    )
     for output in range(columns.outputs):
-        wide[output, :, :, output * columns.axis.stride :][:, :, :width] = kernel
-    wide = wide.reshape(-1, height, columns.taps, columns.inputs * channels)
+        shifted[output, :, :, output * columns.axis.stride :][:, :, :width] = kernel
+    wide = shifted.reshape(-1, height, columns.taps, columns.inputs * channels)
 
     x = net.reshape(conv.x, batch, rows.axis.inputs, columns.axis.inputs, channels)
     x = net.padded(x, (0, 0), rows.padding, columns.padding, (0, 0))

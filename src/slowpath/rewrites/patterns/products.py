@@ -64,7 +64,7 @@ def swap_transposed_product(net: Netlist, node: Node) -> Wire | None:
     product, order = node.inputs[0].made_by("BATCH_MATMUL"), _order(net, node)
     if not product or not order or order != _last_two_swapped([*range(len(order))]):
         return None
-    factors = []
+    factors: list[tuple[Wire, list[int]]] = []
     for factor, flag in zip(product.inputs, ("adjX", "adjY"), strict=True):
         moved = factor.made_by("TRANSPOSE")
         if product.option(flag) and factor.dtype == "float32":
