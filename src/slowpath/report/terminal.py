@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,9 @@ from slowpath.results.wording import count, listed, milliseconds, percent, shape
 MOST_ROWS, SMALLEST_SHARE = 6, 0.01
 UNWRAPPED = 4000
 DIAGNOSING = ("check", "run", "env")
+# `fix` writes the model alone, so the name that it is offered for an archive or a folder is a model's.
+ARCHIVE_SUFFIX = re.compile(r"(\.tar)?\.(gz|bz2|xz)$|\.(zip|tar|tgz)$", re.IGNORECASE)
+SUFFIXES = {"tflite": ".tflite", "keras": ".keras", "h5": ".h5", "graphdef": ".pb"}
 
 
 def print_report(report: Report, console: Console, flags: Sequence[str] = ()) -> None:
@@ -202,7 +206,12 @@ def _fix_command(report: Report, flags: Sequence[str]) -> str:
     path = Path(report.input)
     path = path.parent if path.stem == "saved_model" and path.suffix else path
     path = path if path.name not in ("", "..") else path.resolve()
-    stem, suffix = (path.name, "") if report.environment.format == "savedmodel" else (path.stem, path.suffix)
+    name, suffix = ARCHIVE_SUFFIX.sub("", path.name), SUFFIXES.get(report.environment.format or "", "")
+    stem = name
+    if suffix and name == path.name and not path.is_dir():
+        stem, suffix = path.stem, path.suffix
+    elif name.lower().endswith(suffix):
+        stem = name[: len(name) - len(suffix)]
     return shlex.join(
         ["slowpath", "fix", report.input, "-o", str(path.with_name(f"{stem}-fast{suffix}")), *flags]
     )
