@@ -6,8 +6,13 @@ from support.tensorflow_models import call, call_in_session, freeze, save, spec,
 
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow import freezing
+from slowpath.measure.subject import Whole, run_whole
 from slowpath.results.errors import Refusal
+from slowpath.results.measurements import Speedup
+from slowpath.results.options import Options
 from slowpath.rewrites.freeze import freeze_weights, with_variable_weights
+from slowpath.workflows.attempt import Attempt
+from slowpath.workflows.job import Job
 
 X = noise(2, 4)
 
@@ -109,3 +114,18 @@ def test_refusals(frozen, tmp_path, monkeypatch):
     monkeypatch.setitem(freezing.ITEM_BYTES, "float32", 2**28)
     with pytest.raises(Refusal, match="2 GB"):
         frozen(save(lambda x: x @ w, spec(2, 4), tmp_path / "large", w=w))
+
+
+def test_a_win_at_batch_1_is_kept_unless_it_loses_elsewhere(tmp_path, monkeypatch):
+    def verdict(effect):
+        return Speedup({"faster": 9.0, "same": 1.0, "slower": 0.5}[effect], 0.4, 10.0, effect, 1, 1)
+
+    w = weights(0)
+    job = Job("fix", save(lambda x: x @ w, spec(None, 4), tmp_path / "model", w=w), Options(budget=4))
+    monkeypatch.setattr(Whole, "speedup_at_batch_1", lambda *_: verdict("faster"))
+    with job.bench() as bench:
+        whole = run_whole(bench, job.model, job.graph, job.request)
+        for effect, is_kept in (("same", True), ("slower", False)):
+            monkeypatch.setattr(Whole, "speedup_of", lambda *_, effect=effect: verdict(effect))
+            [outcome], _ = Attempt(job, whole, "rule", freeze_weights(job.graph), False, True).run()
+            assert outcome.kept == is_kept and "at batch 1" in outcome.reason

@@ -79,8 +79,10 @@ class Probes:
         if trace is None:
             return None
         scale = min(1.0, ms / max(sum(row.ms for row in trace.rows), 1e-9))
-        trace = replace(trace, rows=[replace(row, ms=row.ms * scale) for row in trace.rows], call_ms=ms)
-        return Undisturbed(ms, profile.build_profile(runner.bench, trace, whole.hot_shapes, 1))
+        trace = replace(trace, rows=[replace(row, ms=row.ms * scale) for row in trace.rows])
+        return Undisturbed(
+            trace.call_ms or ms, profile.build_profile(runner.bench, trace, whole.hot_shapes, 1)
+        )
 
     def gain_on_threads(self, threads: int) -> Speedup | None:
         whole = self.whole

@@ -12,12 +12,13 @@ from slowpath.results.measurements import Ceilings, OpTime, Profile
 
 # The fraction of the ceiling below which an op is slow. The ceiling is XNNPACK's, which healthy LiteRT ops
 # come close to and TensorFlow's do not. A light op's is a plain copy, with no arithmetic at all.
-SLOW_BELOW = {("litert", True): 0.15, ("litert", False): 0.06, ("tensorflow", True): 0.06}
-SLOW_BELOW["tensorflow", False] = 0.04
+SLOW_HEAVY = {"litert": 0.2, "tensorflow": 0.05}
+SLOW_LIGHT = {"litert": 0.1, "tensorflow": 0.05}
 LARGE_SHARE, SWARM_SHARE = 0.3, 0.5
 LEAST_MS = 0.5  # of waste, beyond the cost of any call
 CALL_MS = {"tensorflow": 0.3, "litert": 0.02}
 TINY_MS, SWARM_RUNS, SWARM_BELOW = 0.025, 64, 0.2
+LOOP_STEPS = 4
 CACHE_SPEED = 4  # times that of memory
 
 
@@ -59,7 +60,7 @@ def _slow_ops(runtime: str, profile: Profile, named: set[str], slack: float) -> 
         row
         for row in profile.ops
         if row.of_ceiling is not None
-        and row.of_ceiling < slack * SLOW_BELOW[runtime, row.gflops is not None]
+        and row.of_ceiling < slack * (SLOW_HEAVY if row.gflops else SLOW_LIGHT)[runtime]
         and row.name not in named
         and row.ms >= TINY_MS * row.runs
     ]
@@ -75,13 +76,13 @@ def _swarm(
     """TensorFlow does not trace its cheapest ops, so a swarm has all the time that no larger op has."""
     if profile.method != "profiler":
         return None
-    large = [row for row in profile.ops if row.ms >= TINY_MS * row.runs or row.backend == "xla"]
+    large = [row for row in profile.ops if row.ms >= slack * TINY_MS * row.runs or row.backend == "xla"]
     left_out = {row.name for row in large}
     members = [op for op in graph.ops if _does_work(op) and op.name not in left_out and not op.compiled_in]
     tiny = [row for row in profile.ops if row.name not in left_out]
-    looped = [op for op in members if op.attributes.get("in_loop")]
-    steps = max((row.runs for row in profile.ops), default=1)
-    is_loop = bool(looped) and (runtime == "tensorflow" or len(looped) * steps > len(members))
+    repeated = {row.name for row in tiny if row.runs >= LOOP_STEPS}
+    looped = [op for op in members if op.attributes.get("in_loop") or op.name in repeated]
+    is_loop = bool(looped)
     if not is_loop and len(members) < SWARM_RUNS:
         return None
     share = 1 - sum(row.share for row in large) - CALL_MS[runtime] / ms
@@ -89,19 +90,17 @@ def _swarm(
         return None
     members = looped if is_loop else members
     of_ceiling = _at_best_in_cache(tiny, profile.ceilings) / (share * ms)
-    if of_ceiling >= slack * SWARM_BELOW or _is_explained(graph, members, named):
+    loops = [op for op in graph.ops if is_loop and _is_loop(op)]
+    if of_ceiling >= slack * SWARM_BELOW or _is_explained(loops, members, named):
         return None
     common = Counter(op.type for op in members)
     members.sort(key=lambda op: (not op.is_heavy, -common[op.type]))
-    loops = [op for op in graph.ops if is_loop and _is_loop(op)]
     return Waste(tuple(op.name for op in (*loops, *members)), share, of_ceiling, is_loop=is_loop)
 
 
-def _is_explained(graph: Graph, members: list[Op], named: set[str]) -> bool:
-    is_looped = all(op.attributes.get("in_loop") for op in members)
-    if is_looped and any(op.name in named for op in graph.ops if _is_loop(op)):
-        return True
-    return sum(op.name in named for op in members) >= (1 if is_looped else len(members) / 4)
+def _is_explained(loops: list[Op], members: list[Op], named: set[str]) -> bool:
+    hits = sum(op.name in named for op in (*loops, *members))
+    return hits >= (1 if loops else len(members) / 4)
 
 
 def _is_loop(op: Op) -> bool:

@@ -3,8 +3,9 @@ from __future__ import annotations
 from collections import defaultdict
 
 from slowpath.graph.view import Graph
+from slowpath.measure.traffic import with_kernels_as_ops
 from slowpath.results.findings import Finding
-from slowpath.results.measurements import OpTime
+from slowpath.results.measurements import OpTime, Profile
 from slowpath.results.wording import count, listed, percent
 from slowpath.rewrites.compile_signature import IN_SOURCE, compile_signature
 from slowpath.rewrites.rewrite import Rewrite
@@ -67,16 +68,16 @@ def _waste(evidence: Evidence) -> tuple[Waste, str] | None:
     """What both profiles show, and where, if that is not at the batch that was measured."""
     if not evidence.probes or evidence.device != "cpu":
         return None
-    graph, runtime, explained = evidence.graph, evidence.runtime, evidence.explained
+
+    def look(profile: Profile, ms: float, slack: float) -> Waste | None:
+        by_op = with_kernels_as_ops(profile, evidence.graph, evidence.shapes)
+        return find_waste(evidence.graph, evidence.runtime, by_op, ms, evidence.explained, slack)
+
     for probes, where in ((evidence.probes, ""), (evidence.probes.lagging_batch_1, "At batch 1: ")):
-        if not (
-            probes
-            and probes.profile
-            and find_waste(graph, runtime, probes.profile, probes.ms, explained, SLACK)
-        ):
+        if not (probes and probes.profile and look(probes.profile, probes.ms, SLACK)):
             continue
         again = probes.undisturbed
-        waste = again and find_waste(graph, runtime, again.profile, again.ms, explained)
+        waste = look(again.profile, again.ms, 1) if again else None
         if waste and (waste.rows or not where):  # any model has more overhead at batch 1
             return waste, where
     return None

@@ -11,7 +11,7 @@ PAGE = """\
 ## What it finds
 
 A SavedModel with no warm-up file, whose first request after loading takes at least three times as long as
-later ones, and at least 30 ms more. Every model starts slower than it goes on; below that it is not reported.
+later ones, and at least 50 ms more. Every model starts slower than it goes on; below that it is not reported.
 Beside another finding it is a note.
 
 ## Why it is slow
@@ -39,12 +39,12 @@ serve = tf.saved_model.load(path).signatures["serving_default"]
 serve(x=tf.zeros([1, 96, 96, 3]))
 ```
 """
-RATIO, EXTRA_MS = 3, 30
+RATIO, EXTRA_MS = 3, 50
 
 
 def slow_request(probes: Probes) -> FirstRequest | None:
     """The first call that was made anyway, which includes TensorFlow's own start, rules most models out."""
-    request = probes.first_request if probes.first_ms >= EXTRA_MS else None
+    request = probes.first_request if probes.first_ms >= EXTRA_MS / 2 else None
     if request and request.first_ms >= max(RATIO * request.later_ms, request.later_ms + EXTRA_MS):
         return request
     return None

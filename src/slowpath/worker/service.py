@@ -98,8 +98,8 @@ class Service:
         with ThreadPoolExecutor(threads) as pool:
             for _ in range(6):
                 start = time.perf_counter()
-                list(pool.map(lambda part: np.copyto(*part), parts))
-                best = min(best, time.perf_counter() - start)
+                busiest = max(pool.map(_timed_copy, parts))
+                best = min(best, time.perf_counter() - start, busiest)
         return 2 * COPY_BYTES / best / 1e9
 
     def peak_mb(self) -> float | None:
@@ -112,6 +112,13 @@ class Service:
 
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         return None
+
+
+def _timed_copy(part: tuple[Any, Any]) -> float:
+    """The thread's own seconds, which other processes do not add to. Windows counts them too coarsely."""
+    start = time.thread_time()
+    np.copyto(*part)
+    return float("inf") if sys.platform == "win32" else time.thread_time() - start or float("inf")
 
 
 def _wait_until_idle() -> None:

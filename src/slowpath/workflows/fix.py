@@ -110,9 +110,7 @@ def _sum_up(job: Job, original: Subject, result: Subject) -> Subject:
         report.speedup = original.speedup_of(result)
         report.outputs = outputs if outputs.verdict == "equal" else report.outputs
     if single := next((each.speedup_at_batch_1 for each in kept if each.speedup_at_batch_1), None):
-        job.caveat(
-            f"The speed above is at batch {original.workload.chosen_batch}; at batch 1 it is {single}."
-        )
+        job.caveat(f"The speed is at batch {original.workload.chosen_batch}; at batch 1 it is {single}.")
     else:
         note_batch_1(job, original, result)
     return result

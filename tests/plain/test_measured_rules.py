@@ -1,0 +1,168 @@
+"""The rules that rest on measurements alone, given measurements that are made up."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+
+from slowpath.graph.shapes import Shapes
+from slowpath.graph.view import Graph, Kind, Op, Tensor
+from slowpath.measure.probes import Undisturbed
+from slowpath.results.findings import Finding
+from slowpath.results.measurements import Ceilings, FirstRequest, OpTime, Profile, Speedup, Threads
+from slowpath.rules import inefficient_op, onednn_reference_kernel, slow_first_call, too_many_threads
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
+from slowpath.workflows.evidence import diagnoses_of
+
+FASTER, SAME = Speedup(4.0, 3.5, 4.5, "faster", 4, 1), Speedup(1.0, 0.98, 1.02, "same", 1, 1)
+
+
+def op(name, type_, kind=Kind.OTHER, inputs=None, **attributes):
+    inputs = [Tensor("x", "float32", (1, 1000))] if inputs is None else inputs
+    made = Op(name, type_, kind, name, "float32", inputs, [Tensor(name, "float32", (1, 1000))])
+    made.attributes = attributes
+    made.link()
+    return made
+
+
+def profile(*rows):
+    return Profile(rows, "profiler", Ceilings(100, 10))
+
+
+def evidence(ops, first, again=None, ms=10, runtime="tensorflow", single=None, **more):
+    probes = SimpleNamespace(
+        profile=first, ms=ms, undisturbed=Undisturbed(ms, again or first), lagging_batch_1=single
+    )
+    graph = Graph("serving_default", {}, {}, ops)
+    return Evidence(graph, runtime, Shapes(), "cpu", profile=first, probes=probes, **more)
+
+
+def sort_at(of_ceiling, ms=8, share=0.8):
+    return profile(OpTime("sort", "NeverSeen", ms, share, None, 10 * of_ceiling, of_ceiling, "memory"))
+
+
+SORT = [op("sort", "NeverSeen")]
+LOOP = [op("step", "MatMul", Kind.MATMUL, in_loop=True), op("while", "While", Kind.CONTROL)]
+STEPS = profile(OpTime("step", "MatMul", 0.5, 0.05, 5, 10, 1.0, "memory", "tensorflow", 100))
+
+
+def test_an_op_of_any_type_far_below_the_ceiling():
+    [finding] = inefficient_op.detect(evidence(SORT, sort_at(0.01))).findings
+    assert (finding.ops, finding.share, finding.fixable) == (("sort",), 0.8, False)
+    assert "NeverSeen" in finding.message
+
+
+@pytest.mark.parametrize(
+    "healthy",
+    [
+        evidence(SORT, sort_at(0.3)),
+        evidence(SORT, sort_at(0.01, ms=1, share=0.1)),
+        evidence(SORT, sort_at(0.01, ms=0.2), ms=0.25),
+        evidence(SORT, sort_at(0.01), again=sort_at(0.3)),
+        evidence(LOOP, profile(), ms=0.5),
+        evidence([op("one", "Relu")], profile(), ms=10),
+    ],
+    ids=["efficient", "small share", "tiny model", "busy machine", "short loop", "too few for a swarm"],
+)
+def test_what_is_not_inefficient(healthy):
+    assert inefficient_op.detect(healthy) == Diagnosis()
+    assert not inefficient_op.RULE.suspects(healthy)
+
+
+def test_xnnpack_kernels_are_rated_as_the_ops_that_they_stand_for():
+    pools = [op(name, "AVERAGE_POOL_2D") for name in "ab"]
+    row = OpTime("XNNPACK Average Pooling kernels", "AVERAGE_POOL_2D", 9, 0.9, backend="xnnpack", runs=2)
+    assert inefficient_op.detect(evidence(pools, profile(row), runtime="litert")).findings[0].ops == (
+        "a",
+        "b",
+    )
+    assert not inefficient_op.detect(evidence(pools[:1], profile(row), runtime="litert")).findings
+
+
+def test_loop_steps_are_a_finding_if_compiling_cures_them():
+    cured = evidence(LOOP, STEPS, trials={"inefficient-op": FASTER})
+    [finding] = inefficient_op.detect(cured).findings
+    assert finding.ops == ("while", "step") and finding.fixable and inefficient_op.RULE.suspects(cured)
+    uncured = inefficient_op.detect(replace(cured, trials={"inefficient-op": SAME}))
+    assert not uncured.findings and not uncured.notes[0].fixable
+
+
+def test_a_swarm_of_tiny_ops():
+    ops = [op(f"add{index}", "ADD") for index in range(200)]
+    rows = [OpTime(each.name, "ADD", 0.01, 0.005, None, 0.8, 0.08, "memory", "builtin") for each in ops]
+    [finding] = inefficient_op.detect(evidence(ops, profile(*rows), ms=2, runtime="litert")).findings
+    assert len(finding.ops) == 200
+
+
+@pytest.mark.parametrize(
+    ("ops", "share", "gives_way"), [(("sort",), None, True), ((), 0.7, True), (("other",), 0.15, False)]
+)
+def test_it_gives_way_to_a_finding_on_the_same_ops_or_the_same_time(ops, share, gives_way):
+    other = Rule("other", "", "", lambda _: Diagnosis([Finding("other", "measured", ops, "", False, share)]))
+    found = diagnoses_of([inefficient_op.RULE, other], evidence(SORT, sort_at(0.01)))
+    assert bool(found[inefficient_op.RULE].findings) != gives_way
+
+
+def convolution(source):
+    weights = op("w", source, Kind.MOVE, inputs=[])
+    return [weights, op("conv", "Conv2D", Kind.CONV, [Tensor("x", "float32", None), *weights.outputs])]
+
+
+def conv_at(of_ceiling, backend="onednn"):
+    return profile(OpTime("conv", "Conv2D", 9, 0.9, 100 * of_ceiling, 0.1, of_ceiling, "arithmetic", backend))
+
+
+def test_the_reference_kernel_is_found_at_batch_1_behind_a_healthy_batch():
+    single = SimpleNamespace(profile=conv_at(0.001), ms=10)
+    lagging = evidence(convolution("ReadVariableOp"), conv_at(0.7), single=single)
+    [finding] = onednn_reference_kernel.detect(lagging).findings
+    assert finding.ops == ("conv",) and "At batch 1" in finding.message
+    unbacked = replace(lagging, trials={"onednn-reference-kernel": SAME})
+    assert not onednn_reference_kernel.detect(unbacked).findings
+
+
+@pytest.mark.parametrize(
+    ("source", "rows"),
+    [("Const", conv_at(0.001)), ("ReadVariableOp", conv_at(0.7)), ("ReadVariableOp", conv_at(0.001, "xla"))],
+)
+def test_what_is_not_the_reference_kernel(source, rows):
+    assert not onednn_reference_kernel.RULE.suspects(evidence(convolution(source), rows))
+
+
+@pytest.mark.parametrize(("variable", "notes"), [("1", 1), ("0", 0)])
+def test_unmeasured_it_is_a_note_at_most(monkeypatch, variable, notes):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", variable)
+    graph = Graph("", {}, {}, convolution("ReadVariableOp"))
+    found = onednn_reference_kernel.detect(Evidence(graph, "tensorflow", Shapes()))
+    assert (len(found.findings), len(found.notes)) == (0, notes)
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "obstacle", "counts"),
+    [(90, 9, None, (1, 0)), (20, 1, None, (0, 0)), (900, 500, None, (0, 0)), (90, 9, "State.", (0, 1))],
+)
+def test_a_first_request_must_be_slow_in_itself_and_against_the_rest(first, later, obstacle, counts):
+    probes = SimpleNamespace(
+        first_ms=first, first_request=FirstRequest(first, later), why_no_warm_up=obstacle
+    )
+    found = slow_first_call.detect(Evidence(Graph.empty(), "tensorflow", Shapes(), probes=probes))
+    assert (len(found.findings), len(found.notes)) == counts
+
+
+@pytest.mark.parametrize(
+    ("runtime", "threads", "gain", "counts", "setting"),
+    [
+        ("litert", Threads(8, 2, True), None, (1, 0), "num_threads=2"),
+        ("litert", Threads(8, 2, True), SAME, (0, 1), ""),
+        ("litert", Threads(2, 2, True), FASTER, (0, 0), ""),
+        ("tensorflow", Threads(64, 4, False), None, (0, 1), "TF_NUM_INTRAOP_THREADS=4"),
+        ("tensorflow", Threads(64, 4, False), FASTER, (1, 0), "TF_NUM_INTRAOP_THREADS=4"),
+    ],
+)
+def test_threads_beyond_the_usable_cores(runtime, threads, gain, counts, setting):
+    probes = SimpleNamespace(gain_on_threads=lambda _: gain) if gain else None
+    found = too_many_threads.detect(
+        Evidence(Graph.empty(), runtime, Shapes(), threads=threads, probes=probes)
+    )
+    assert (len(found.findings), len(found.notes)) == counts
+    assert all(setting in each.message for each in (*found.findings, *found.notes))
