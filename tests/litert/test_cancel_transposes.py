@@ -80,8 +80,12 @@ class Net(Sketch):
                 return self.add("FULLY_CONNECTED", [*inputs, noise(shape[-1], shape[-1]) / 2], shape, options)
             case "weights" if details["stored"] == "half":
                 return self.add("DEQUANTIZE", [np.array(details["values"], np.float16)], shape)
+            case "weights" if not shape:
+                return self.add("ABS", [details["values"]], ())
             case "weights":
-                return self.constant(details["values"]) if shape else self.add("ABS", [details["values"]], ())
+                index = self.constant(details["values"])
+                self.shapes[index] = shape
+                return index
             case "reduce":
                 options = schema.ReducerOptionsT(details["keep"])
                 return self.add(name, [*inputs, integers(*details["axes"])], shape, options)

@@ -12,7 +12,7 @@ from slowpath.formats.recognise import read_model
 from slowpath.graph.layers import Network
 from slowpath.graph.shapes import Shapes
 from slowpath.results.errors import Refusal
-from slowpath.results.measurements import OpTime, Profile
+from slowpath.results.measurements import OpTime, Profile, Speedup
 from slowpath.rules.layout_transposes import RULE
 from slowpath.rules.rule import Evidence
 
@@ -151,6 +151,17 @@ def test_a_moved_pad_becomes_same_padding_only_when_it_is(tmp_path, length, stri
     assert_close([call_frozen(fixed, x)], [call_frozen(path, x)])
 
 
+@pytest.mark.parametrize(("shape", "is_bias"), [((4, 1, 1), True), ((1, 4, 1, 1), True), ((4,), False)])
+def test_a_sum_with_one_number_a_channel_becomes_a_bias(tmp_path, shape, is_bias):
+    def model(x):
+        return convolve(tf.nn.relu(noise(*shape) + convolve(x)))
+
+    path, x = save(model, spec(2, 4, 4, 4), tmp_path / "model"), noise(2, 4, 4, 4)
+    fixed = cancelled(path, tmp_path / "fixed")
+    assert ("BiasAdd" in op_types(fixed)) == is_bias
+    assert_close([call(fixed, x)], [model(x)])
+
+
 def block(x):
     return convolve(tf.tanh(convolve(x)) * noise(4, 1, 1))
 
@@ -227,3 +238,13 @@ def test_a_keras_model_is_judged_by_its_profile_and_not_rewritten(tmp_path, shar
     assert (finding.ops, finding.basis) == (("transpose_1", "transpose_2"), "measured")
     assert finding.share == pytest.approx(2 * share)
     assert not finding.fixable and not RULE.propose(graph, "tensorflow")
+
+
+@pytest.mark.parametrize(("effect", "is_major"), [("faster", True), ("same", False), ("unknown", True)])
+def test_a_trial_overrules_the_estimate_unless_it_is_inconclusive(tmp_path, effect, is_major):
+    path = freeze(lambda: block(v1.placeholder(tf.float32, (2, 4, 5, 3), "x")), tmp_path / "model.pb")
+    ratio = 1.5 if effect == "faster" else 1.0
+    trials = {RULE.name: Speedup(ratio, ratio - 0.2, ratio + 0.2, effect, ratio, 1.0)}
+    found = RULE.detect(Evidence(read_model(path).graph(), "tensorflow", Shapes(), trials=trials))
+    [finding] = found.findings if is_major else found.notes
+    assert finding.basis == ("predicted" if effect == "unknown" else "measured")

@@ -109,7 +109,7 @@ def detect(evidence: Evidence) -> Diagnosis:
         return Diagnosis()
     names, fixable = tuple(op.name for op in waste.ops), not evidence.graph.network
     cause = f"{count(len(names), 'transpose')} can go if the ops between them work on the other layout."
-    if NAME in evidence.trials:
+    if NAME in evidence.trials and evidence.trials[NAME].effect != "unknown":
         return by_trial(evidence, NAME, names, cause, "without them", fixable)
     # A profile that names none of them has hidden them, and says nothing of their cost.
     if rows := evidence.times_of(waste.ops):

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from slowpath.formats.tensorflow.conv_folds import as_bias_add, fold_pad
 from slowpath.formats.tensorflow.nodes import INT32, TYPE_CODES, set_constant, set_shape
-from slowpath.formats.tensorflow.same_padding import fold_pad
 from slowpath.formats.tensorflow.scope import Scope, is_control, node_name, scopes_of
 from slowpath.graph.layout import op_types
 from slowpath.graph.layout.apply import apply_plan
@@ -158,6 +158,14 @@ class _Editor:
         self._scope.redirect(self._moves, self._scope.nodes)
         for op in convolutions:
             fold_pad(self._scope, op, self._added)
+        by_name = {op.ref[1]: op for op in convolutions}
+        sums = [
+            name
+            for name in sorted(self._added)
+            if as_bias_add(self._scope, self._scope.by_name[name], by_name)
+        ]
+        if self._scope.function:
+            self._scope.redirect({f"{name}:z:0": f"{name}:output:0" for name in sums}, self._scope.nodes)
         if self._has_tf1_control_flow and not is_frozen:
             return  # the SavedModel's collections list every node of a loop or branch
 
