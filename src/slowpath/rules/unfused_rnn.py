@@ -56,34 +56,10 @@ OTHER_ADVICE = "unroll=True, or a model of one step, needs no loop."
 
 
 def detect(evidence: Evidence) -> Diagnosis:
-    diagnosis = Diagnosis()
     if evidence.runtime != "litert":
-        return diagnosis
+        return Diagnosis()
     loops = recurrent_loops(evidence.graph)
-    copying = [loop for loop in loops if loop.copies]
-    small = [
-        loop
-        for loop in loops
-        if (loop.steps or 0) >= MANY_STEPS and 0 < _flops(evidence, loop.body) < SMALL_CELL_FLOPS
-    ]
-    copied = _share(evidence, loops, [op for loop in copying for op in loop.copies])
-    looped = _share(evidence, loops, [op for loop in small for op in loop.body])
-    about = "" if _is_timed(evidence) else "an estimated "
-    if copied >= FINDING_SHARE:
-        buffer = copying[0].buffer
-        whole = f"its whole output, {shape_text(buffer.shape if buffer else None)},"
-        cost = f"Each step copies {whole} which takes {about}{percent(copied)} of the time."
-        diagnosis.findings.append(_finding(evidence, copying, cost, copied))
-    elif looped >= 3 * FINDING_SHARE:
-        cost = f"It takes {about}{percent(looped)} of the time, and with so small a cell most is overhead."
-        diagnosis.findings.append(_finding(evidence, small, cost, looped))
-    elif loops:
-        cost = (
-            f"Copying its output takes {about}{percent(copied)} of the time."
-            if copied
-            else "Little of its time should go to the loop itself."
-        )
-        diagnosis.notes.append(_finding(evidence, loops, cost, copied or None))
+    diagnosis = _of_loops(evidence, loops) if loops else Diagnosis()
     if unrolled := unrolled_steps(evidence.graph):
         message = (
             f"A recurrent layer is written out step by step, with {len(unrolled[0])} products by the same "
@@ -94,28 +70,48 @@ def detect(evidence: Evidence) -> Diagnosis:
     return diagnosis
 
 
-def _finding(evidence: Evidence, loops: list[Loop], cost: str, share: float | None) -> Finding:
+def _of_loops(evidence: Evidence, loops: list[Loop]) -> Diagnosis:
+    copying = [loop for loop in loops if loop.copies]
+    copies = [op for loop in copying for op in loop.copies]
+    # Ops cut out alone do not show how often a loop runs them, and no profile names the light ops in XNNPACK.
+    is_timed = evidence.profile is not None and evidence.profile.method == "profiler"
+    basis: Basis = ("log" if evidence.log else "measured") if is_timed else "predicted"
+    copied = (
+        sum(row.share for row in evidence.times_of(copies))
+        if is_timed
+        else _estimate(evidence, loops, copies)
+    )
+    part = f"{'at least' if is_timed else 'an estimated'} {percent(copied)} of the time"
+    if copied >= FINDING_SHARE:
+        whole = shape_text(copying[0].buffer.shape if copying[0].buffer else None)
+        cost = f"Each step copies its whole output, {whole}, which takes {part}."
+        return Diagnosis([_finding(copying, copies, cost, basis, copied)])
+
+    long = [loop for loop in loops if (loop.steps or 0) >= MANY_STEPS]
+    small = [loop for loop in long if 0 < _flops(evidence, loop.body) < SMALL_CELL_FLOPS]
+    steps = [op for loop in small for op in loop.body]
+    if (looped := _estimate(evidence, loops, steps)) >= 3 * FINDING_SHARE:
+        cost = (
+            f"It takes an estimated {percent(looped)} of the time, and with so small a cell most is overhead."
+        )
+        return Diagnosis([_finding(small, steps, cost, "predicted", looped)])
+    cost = "The loop itself is not expected to take much of the time."
+    return Diagnosis(notes=[_finding(loops, copies, cost, "predicted", None)])
+
+
+def _finding(loops: list[Loop], ops: list[Op], cost: str, basis: Basis, share: float | None) -> Finding:
     first = loops[0]
     length = f" of {count(first.steps, 'step')}" if first.steps is not None else ""
     others = f", the first of {len(loops)}" if len(loops) > 1 else ""
     article = "A" if first.cell == "GRU" else "An"
     message = f"{article} {first.cell} runs as a WHILE loop{length}{others}. {cost}"
     message += f" {ADVICE.get(first.cell, OTHER_ADVICE)}" if share else ""
-    basis: Basis = "measured" if _is_timed(evidence) and share else "predicted"
-    names = [*(loop.op.name for loop in loops), *(op.name for loop in loops for op in loop.copies)]
-    if share and not first.copies:
-        names += [op.name for loop in loops for op in loop.body]
-    return Finding(NAME, basis, tuple(dict.fromkeys(names)), message, False, share)
+    names = (*(loop.op.name for loop in loops), *(op.name for op in ops))
+    return Finding(NAME, basis, names, message, False, share)
 
 
-def _is_timed(evidence: Evidence) -> bool:
-    """Ops cut out alone do not show how often a loop runs them."""
-    return evidence.profile is not None and evidence.profile.method == "profiler"
-
-
-def _share(evidence: Evidence, loops: list[Loop], ops: list[Op]) -> float:
-    if _is_timed(evidence):
-        return sum(row.share for row in evidence.times_of(ops))
+def _estimate(evidence: Evidence, loops: list[Loop], ops: list[Op]) -> float:
+    """The share of the time that `ops` take, by their sizes."""
     times = {op: _flops(evidence, [op]) / FLOPS_RATE for op in evidence.graph.heavy_ops}
     for loop in loops:
         size = prod(evidence.shapes.of(loop.buffer) or ()) if loop.buffer else 0
