@@ -46,7 +46,7 @@ That gives one `UNIDIRECTIONAL_SEQUENCE_LSTM`. It keeps its state from call to c
 
 For any cell, and up to some hundreds of steps, `unroll=True` removes the loop and the copies. For more,
 export one step that takes and returns the state, and loop in the app.
-`_experimental_enable_dynamic_update_slice` only halves the copying.
+`_experimental_enable_dynamic_update_slice` still copies the whole output at each step.
 """
 # Rough rates, to weigh a loop that was not timed: FLOPs and copied values in a microsecond.
 FLOPS_RATE, COPY_RATE, STEP_MICROSECONDS = 20_000, 2_500, 2.0
