@@ -1,8 +1,9 @@
 """How the work grows with the graph, and the memory that casting a large model takes.
 
-growth.py [tflite|savedmodel|memory] [BLOCK...] runs one part, on graphs of those blocks alone.
+growth.py [tflite|savedmodel|xla|memory] [BLOCK...] runs one part, on graphs of those blocks alone.
 """
 
+import contextlib
 import gc
 import sys
 import tempfile
@@ -44,7 +45,7 @@ def apply(model, rewrite, path):
         model.write_replaced({op: rewrite.forms(op)[0] for op in rewrite.ops}, path)
 
 
-def steps(kind, blocks, nodes):
+def steps(kind, blocks, nodes, only=None):
     with tempfile.TemporaryDirectory() as folder:
         path = CHAINS[kind]().save(Path(folder, "model"), blocks, nodes)
         seconds = {"`check --static`": cpu_seconds(partial(slowpath.check, path, static=True))[0]}
@@ -54,17 +55,16 @@ def steps(kind, blocks, nodes):
         seconds["Proposing rewrites"], rewrites = cpu_seconds(
             lambda: {each.name: each for propose in proposers for each in propose(graph, model.runtime)}
         )
-        for name, rewrite in rewrites.items():
-            try:
-                seconds[name] = cpu_seconds(partial(apply, model, rewrite, Path(folder, name)))[0]
-            except Refusal as refusal:
-                if nodes == WARM_UP:
-                    print(f"{name} does not apply: {refusal}", file=sys.stderr)
+        for name in (name for name in rewrites if only is None or name in only):
+            with contextlib.suppress(Refusal):
+                seconds[name] = cpu_seconds(partial(apply, model, rewrites[name], Path(folder, name)))[0]
     return seconds
 
 
 def growth(kind, blocks):
-    _, small, large = (steps(kind, blocks or CHAINS[kind].BLOCKS, nodes) for nodes in (WARM_UP, SMALL, LARGE))
+    blocks = blocks or CHAINS[kind].BLOCKS
+    those_that_apply = steps(kind, blocks, WARM_UP)
+    small, large = (steps(kind, blocks, nodes, those_that_apply) for nodes in (SMALL, LARGE))
     return [
         (kind, step, f"{small[step]:.2f} s", f"{large[step]:.2f} s", f"{large[step] / small[step]:.1f}x")
         for step in small

@@ -65,7 +65,9 @@ class LiteRTChain(Sketch):
         return self.add("RESHAPE", [x, integers(*SHAPE)])
 
     def int8_weights(self, x):
-        return self.conv(x, self.constant(RANDOM.integers(-127, 127, (4, 1, 1, 4), np.int8), scale=0.01))
+        kernel = self.constant(RANDOM.integers(-127, 127, (1, 7, 7, 4), np.int8), scale=0.01)
+        options = schema.DepthwiseConv2DOptionsT(schema.Padding.SAME, 1, 1, 1)
+        return self.add("DEPTHWISE_CONV_2D", [x, kernel, weights(4)], options=options)
 
     def leaky(self, x):
         scaled = self.add("MUL", [x, np.array([0.1], np.float32)], options=schema.MulOptionsT())
@@ -80,9 +82,10 @@ class LiteRTChain(Sketch):
 
 
 class TensorFlowChain:
-    """A SavedModel whose one function is marked for XLA."""
+    """A SavedModel of one function."""
 
-    BLOCKS = ("upsampling", "transposes", "depthwise", "float16", "checks")
+    BLOCKS = ("upsampling", "transposes", "float16", "checks")
+    is_compiled = False
 
     def __init__(self):
         self.proto = message("SavedModel")()
@@ -136,7 +139,8 @@ class TensorFlowChain:
             if len(function.node_def) >= nodes:
                 break
             x = getattr(self, block)(x)
-        function.signature.name, function.ret["y"], function.attr["_XlaMustCompile"].b = "serve", x, True
+        function.signature.name, function.ret["y"] = "serve", x
+        function.attr["_XlaMustCompile"].b = self.is_compiled
         function.signature.input_arg.add(name="x", type=FLOAT)
         function.signature.output_arg.add(name="y", type=FLOAT)
         set_shape(new_node(top, "x", "Placeholder", [], dtype=FLOAT).attr["shape"].shape, SHAPE)
@@ -152,4 +156,9 @@ class TensorFlowChain:
         return path
 
 
-CHAINS = {"tflite": LiteRTChain, "savedmodel": TensorFlowChain}
+class CompiledChain(TensorFlowChain):
+    BLOCKS = ("depthwise",)
+    is_compiled = True
+
+
+CHAINS = {"tflite": LiteRTChain, "savedmodel": TensorFlowChain, "xla": CompiledChain}
