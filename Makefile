@@ -7,7 +7,7 @@ OLD := .venv-tf2.15
 KERAS2 := .venv-keras2
 PEERS := .venv-peers
 
-.PHONY: demo test test-quick lint bench calibrate clean
+.PHONY: demo test test-quick docs-check rule-pages lint bench calibrate clean
 
 demo: .venv/.base
 	$(BIN)/slowpath demo
@@ -18,6 +18,12 @@ test: .venv/.full $(KERAS2)/.tried
 
 test-quick: .venv/.full
 	$(BIN)/pytest tests/plain tests/litert/test_transposed_conv_rewrite.py
+
+docs-check: .venv/.full $(OLD)/.tried
+	$(BIN)/pytest -n 2 --dist worksteal docs/checks
+
+rule-pages: .venv/.base
+	$(BIN)/python docs/checks/rule_pages.py
 
 lint: .venv/.full
 	$(BIN)/ruff check .

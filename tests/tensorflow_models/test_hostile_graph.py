@@ -22,7 +22,7 @@ def test_attributes_and_labels_do_not_become_code(tmp_path):
     path.write_bytes(graph_def.SerializeToString())
     model = read_model(path)
     [op] = [op for op in model.graph().ops if op.type == "MatMul"]
-    shapes = Shapes({tensor: (4, 4) for tensor in op.inputs})
+    shapes = Shapes(dict.fromkeys(op.inputs, (4, 4)))
     write_script(
         [Probe(CODE, model, op, shapes, Settings("python", "tensorflow"), "TensorFlow", (2, 22))], tmp_path
     )

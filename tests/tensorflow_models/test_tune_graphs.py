@@ -61,6 +61,15 @@ def test_for_tf_serving_a_keras_file_becomes_a_saved_model(tmp_path):
     assert relative_error(model(x), call(tmp_path / "tuned/model", x)) < 1e-5
 
 
+def test_a_model_with_only_a_callable_gets_a_signature_for_its_loader(tmp_path):
+    module = tf.Module()
+    module.__call__ = tf.function(lambda x: tf.tanh(x) * 2, input_signature=[spec(None, 4)])
+    tf.saved_model.save(module, str(tmp_path / "hub"), signatures={})
+    tuned(tmp_path / "hub", tmp_path / "tuned", "--runtime", "tensorflow", "--budget", 0.01)
+    x = noise(3, 4)
+    assert relative_error(np.tanh(x) * 2, through_the_loader(tmp_path / "tuned", "x", x)) < 1e-5
+
+
 def test_a_frozen_graph_gets_a_loader_with_a_session(tmp_path):
     def build():
         tf.tanh(v1.placeholder("float32", (None, 8), "x") @ noise(8, 4), name="y")

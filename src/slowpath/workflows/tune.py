@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
+from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.measure.bench import Bench
+from slowpath.measure.input_shapes import has_free_batch
 from slowpath.measure.subject import Whole, open_subject
 from slowpath.measure.timing import full_effort
 from slowpath.results.errors import CannotRun, SlowpathError
@@ -15,6 +18,8 @@ from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.results.tuning import Entry, Tuning
 from slowpath.results.wording import listed
+from slowpath.rewrites import freeze
+from slowpath.rules import debug_ops
 from slowpath.workflows.job import SERVING_CAVEAT, Job
 from slowpath.workflows.live import is_path, taken_in
 from slowpath.workflows.shipping import note_batch_1, note_unverified_signatures
@@ -24,6 +29,7 @@ from slowpath.workflows.tuning.final import find_winner
 from slowpath.workflows.tuning.folder import destination_for, write_folder
 from slowpath.workflows.tuning.race import OUT_OF_TIME, Race
 from slowpath.workflows.tuning.rewriting import streamlined, with_the_rules
+from slowpath.workflows.warm_up import with_warm_up
 
 DEFAULT_BUDGET = 100.0
 RUNTIMES = ("tensorflow", "litert")
@@ -77,6 +83,11 @@ def _tune(job: Job, bench: Bench, runtime: str | None, destination: Destination)
             "`slowpath fix` can rewrite its heavy ops without running it.",
         )
     job.report.time = original.timing
+    if original.profile:
+        job.report.ops, job.report.environment.ceilings = (
+            list(original.profile.ops),
+            original.profile.ceilings,
+        )
     race = Race(job, original, job.options.budget, may_win)
     _run_the_heats(race, runtime)
     effort = full_effort(original.runner)
@@ -145,10 +156,19 @@ def _ship(race: Race, winner: Candidate, destination: Destination) -> None:
         job.caveat("fingerprint.pb was left out: it named the original, and this TensorFlow cannot renew it.")
     original.bench.say("Writing the result")
     ranking, folder = _ranking(race), original.bench.new_path("tuned")
-    loader = write_folder(job, winner, ranking[0].settings, folder)
+    loader = write_folder(job, winner, _files_of(job, winner.whole), ranking[0].settings, folder)
     destination.publish(folder)
     report.output = destination.name
     report.tuning = Tuning(ranking, tuple(sorted(item.name for item in folder.iterdir())), loader)
+
+
+def _files_of(job: Job, winner: Whole) -> Path:
+    if not isinstance(winner.model, SavedModel):
+        return winner.model.path
+    if winner.model.has_only_callables:
+        job.caveat("The result has a signature for each function that was called, as load.py needs one.")
+        return Path(winner.runner.source["path"])
+    return with_warm_up(job, winner)
 
 
 def _add_caveats(race: Race, winner: Candidate) -> None:
@@ -156,10 +176,16 @@ def _add_caveats(race: Race, winner: Candidate) -> None:
     if any(each.reason == OUT_OF_TIME for each in race.others):
         job.caveat("Some candidates were not tried; a larger --budget lets them in.")
     if winner is race.original:
-        job.caveat("Nothing was shown to be faster, so the model is an unchanged copy.")
+        job.caveat("Nothing was shown to be faster, so the model is the original.")
         return
     if winner.is_compiled and not winner.model.keras:
         job.caveat(SERVING_CAVEAT)
+    if winner.is_compiled and has_free_batch(winner.whole.graph):
+        job.caveat("XLA compiles it again for each new batch size.")
+    if freeze.NAME in winner.recipe.steps:
+        job.caveat(freeze.CAVEAT)
+    if winner.model.runtime != job.model.runtime and debug_ops.propose(original.graph, job.model.runtime):
+        job.caveat("The original's assertions and other debug ops may not survive conversion to LiteRT.")
     if not winner.recipe.is_converted:
         note_unverified_signatures(job, original.reference)
     elif others := [name for name in job.model.signatures if name != job.graph.signature]:

@@ -32,15 +32,15 @@ def destination_for(job: Job, output: PathLike) -> Destination:
     return job.destination(output, is_folder=True)
 
 
-def write_folder(job: Job, winner: Candidate, settings: RunSettings, folder: Path) -> str:
+def write_folder(job: Job, winner: Candidate, files: Path, settings: RunSettings, folder: Path) -> str:
     """Returns the loader's text."""
     whole, environment = winner.whole, job.report.environment
     name = f"model{winner.model.suffix}"
     folder.mkdir()
     try:
-        (folder / name).symlink_to(winner.model.path.absolute(), winner.model.path.is_dir())
+        (folder / name).symlink_to(files.absolute(), files.is_dir())
     except OSError:
-        copy_contents(winner.model.path, folder / name)
+        copy_contents(files, folder / name)
     described = {
         "model": name,
         "runtime": winner.model.runtime,

@@ -19,6 +19,8 @@ def with_the_rules(race: Race, start: Candidate) -> Candidate:
     """As `fix` goes, but every rival that gains stays in the race."""
     current = start
     for rule in race.job.rules:
+        if rule.suspects:  # their rewrites are XLA and frozen weights, which race as settings
+            continue
         graph = current.whole.graph
         rivals = [
             rewrite

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from functools import partial
 
-from slowpath.formats.model import Model
-from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.hardware.cores import affinity_cores, quota_cores
+from slowpath.measure.input_shapes import has_free_size
+from slowpath.rewrites.compile_signature import compile_signature
 from slowpath.rewrites.freeze import freeze_weights, with_variable_weights
+from slowpath.rules import inefficient_op
 from slowpath.workflows.tuning.candidate import Candidate, Recipe
 from slowpath.workflows.tuning.race import Race
 
@@ -53,19 +54,16 @@ def _is_within_reach(race: Race, base: Candidate, recipe: Recipe, reach: float =
 
 
 def _with_xla(race: Race, base: Candidate) -> None:
-    model, bench = base.model, base.recipe.bench
-    if not isinstance(model, TensorFlowModel) or any("xla" in each.name for each in race.others):
+    graph, rewrite = base.whole.graph, compile_signature(base.whole.graph)
+    recipe = base.recipe.then(rewrite.name, rewrite.tolerance)
+    if base.model.format != "savedmodel":
         return
-    if (function := model.signature_function(base.whole.graph)) is None:
+    # Batches come in few sizes. Lengths do not, and each new one would take a compilation.
+    if has_free_size(graph) and inefficient_op.NAME not in race.job.allowed:
+        reason = f"With XLA {rewrite.gives_up}. Add --allow {inefficient_op.NAME} to accept that."
+        race.others.append(recipe.entry("skipped", reason))
         return
-
-    def compiled() -> Model:
-        path = bench.new_path(f"compiled{model.suffix}")
-        model.write_with_xla(function, path)
-        return read_model(path)
-
-    bench.start_spares(2)  # the second is for the frozen weights
-    race.enter(base.recipe.then("xla"), compiled)
+    race.enter(recipe, partial(rewrite.apply, base.model, recipe.bench))
     race.drop_the_losers()
 
 
