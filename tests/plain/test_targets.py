@@ -75,6 +75,15 @@ def test_a_host_with_onednn_off_cannot_use_its_bfloat16(tmp_path):
     assert find_target(host(tmp_path, features=["amx_bf16"], onednn=False)).bfloat16 == "no"
 
 
+@pytest.mark.parametrize(
+    ("value", "is_set"),
+    [("1", True), ("True", True), ("0", False), ("", False), ("False", False), (7, False)],
+)
+def test_a_hosts_amp_variable_counts_only_where_it_asks_for_amp(tmp_path, value, is_set):
+    target = find_target(host(tmp_path, variables={"TF_ENABLE_AUTO_MIXED_PRECISION": value}))
+    assert target.sets_amp_variable is is_set
+
+
 def test_fields_of_the_wrong_type_are_passed_over(tmp_path):
     target = find_target(host(tmp_path, gpus="many", features=7, tensorflow=[], variables=None))
     assert (target.device, target.bfloat16, target.tensorflow) == ("cpu", "unknown", None)

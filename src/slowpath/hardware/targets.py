@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from slowpath.hardware import devices
+from slowpath.hardware.variables import asks_for_amp, turns_tf32_off
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import PathLike
 from slowpath.results.prediction import Target
 from slowpath.results.wording import listed
 
-AMP_VARIABLE = "TF_ENABLE_AUTO_MIXED_PRECISION"
 LARGEST_FILE = 2**22
 WRITE_ONE = "Write one on the host with `slowpath env --json > host.json`."
 
@@ -87,14 +87,15 @@ def _from_file(path: str, device: str | None) -> Target:
         if device is None and machine.get("gpus_without_driver"):
             caveat = "The host has a GPU that no driver answers for, so this is for its CPU."
             target = replace(target, caveats=(caveat,))
-    variables = machine["variables"] if isinstance(machine.get("variables"), dict) else {}
+    stored = machine["variables"] if isinstance(machine.get("variables"), dict) else {}
+    variables = {name: value for name, value in stored.items() if isinstance(value, str)}
     return replace(
         target,
         name=f"{target.title} ({path})",
         tensorflow=_version(machine, "tensorflow"),
         cudnn=_version(machine, "cudnn"),
-        sets_amp_variable=variables.get(AMP_VARIABLE, "0") != "0",
-        tf32_overridden="tf32-overridden" in rules or variables.get("NVIDIA_TF32_OVERRIDE") == "0",
+        sets_amp_variable=asks_for_amp(variables),
+        tf32_overridden="tf32-overridden" in rules or turns_tf32_off(variables),
     )
 
 

@@ -9,19 +9,8 @@ import platform
 from slowpath.hardware.cores import affinity_cores, quota_cores
 from slowpath.hardware.nvidia import with_gpus
 from slowpath.hardware.processor import this_processor
+from slowpath.hardware.variables import speed_variables
 from slowpath.results.machine import Machine
-
-# Whole names and no prefixes: reports get passed around, and TF_ also begins Terraform's secrets.
-VARIABLES = (
-    *("CUDA_VISIBLE_DEVICES", "NVIDIA_TENSORFLOW_VERSION", "NVIDIA_TF32_OVERRIDE", "RUY_PATHS"),
-    *("KERAS_BACKEND", "TF_USE_LEGACY_KERAS", "TF_ENABLE_AUTO_MIXED_PRECISION", "TF_DETERMINISTIC_OPS"),
-    *("TF_ENABLE_ONEDNN_OPTS", "ONEDNN_MAX_CPU_ISA", "TF_XLA_FLAGS", "XLA_FLAGS"),
-    *("OMP_NUM_THREADS", "TF_NUM_INTEROP_THREADS", "TF_NUM_INTRAOP_THREADS"),
-)
-
-
-def speed_variables() -> dict[str, str]:
-    return {name: os.environ[name] for name in sorted(VARIABLES) if name in os.environ}
 
 
 def this_machine() -> Machine:

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from slowpath.hardware.targets import AMP_VARIABLE
+from slowpath.hardware.variables import AMP_VARIABLE, asks_for_amp
 from slowpath.results.findings import Finding
 from slowpath.results.machine import Machine
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
@@ -33,9 +33,9 @@ ops they would convert.
 
 
 def judge(machine: Machine) -> Diagnosis:
-    value = machine.variables.get(AMP_VARIABLE, "")
-    if value.lower() in ("", "0", "false") or _is_nvidia_tensorflow_1(machine):
+    if not asks_for_amp(machine.variables) or _is_nvidia_tensorflow_1(machine):
         return Diagnosis()
+    value = machine.variables[AMP_VARIABLE]
     where = f"TensorFlow {machine.tensorflow}" if machine.tensorflow else "stock TensorFlow"
     message = (
         f"{AMP_VARIABLE}={value} does nothing in {where}: only NVIDIA's builds of TensorFlow 1 act on it.\n"

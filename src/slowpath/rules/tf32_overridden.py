@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from slowpath.hardware.devices import TF32_SINCE
+from slowpath.hardware.variables import TF32_VARIABLE, turns_tf32_off
 from slowpath.results.findings import Finding
 from slowpath.results.machine import Machine
 from slowpath.results.wording import release_of
@@ -27,14 +28,13 @@ float32's precision, have it call `tf.config.experimental.enable_tensor_float_32
 
 `slowpath check MODEL --target DEVICE` says whether TF32 could help at the model's shapes.
 """
-VARIABLE = "NVIDIA_TF32_OVERRIDE"
 
 
 def judge(machine: Machine) -> Diagnosis:
-    if machine.variables.get(VARIABLE, "").strip() != "0":
+    if not turns_tf32_off(machine.variables):
         return Diagnosis()
     is_moot = bool(machine.gpus) and not _has_tf32_gpu(machine)
-    message = f"{VARIABLE}=0 turns TF32 off in cuBLAS and cuDNN, whatever the program asks. " + (
+    message = f"{TF32_VARIABLE}=0 turns TF32 off in cuBLAS and cuDNN, whatever the program asks. " + (
         "No GPU here has TF32, so nothing is lost."
         if is_moot
         else "On a GPU that has TF32, float32 ops then go without Tensor Cores. Unset it."

@@ -13,7 +13,8 @@ from typing import Any
 from slowpath.hardware.cuda import mismatches
 from slowpath.hardware.processor import this_processor
 from slowpath.hardware.ptxas import with_ptxas
-from slowpath.hardware.this_machine import speed_variables, this_machine
+from slowpath.hardware.this_machine import this_machine
+from slowpath.hardware.variables import speed_variables
 from slowpath.measure.bench import Bench, open_bench
 from slowpath.measure.runtimes import with_tensorflow
 from slowpath.measure.ruy import time_ruy

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from slowpath.hardware.ruy import PLAIN, paths_of, vector_times
-from slowpath.hardware.targets import AMP_VARIABLE
+from slowpath.hardware.variables import asks_for_amp
 from slowpath.measure.runner import Runner
 from slowpath.measure.runtimes import with_tensorflow
 from slowpath.measure.ruy import time_ruy, with_mask
@@ -32,7 +32,7 @@ def examined(job: Job, subject: Subject, evidence: Evidence) -> Evidence:
 def _examine_tensorflow(job: Job, subject: Subject, evidence: Evidence, machine: Machine) -> Evidence:
     machine = replace(machine, tensorflow=subject.facts["version"])
     may_use_gpu = bool(machine.gpus or machine.gpus_without_driver) and job.options.device != "cpu"
-    if may_use_gpu or AMP_VARIABLE in machine.variables:
+    if may_use_gpu or asks_for_amp(machine.variables):
         machine = with_tensorflow(machine, subject.bench.any_worker(), job.caveat)
     return replace(evidence, machine=machine if may_use_gpu else replace(machine, tensorflow_gpus=None))
 

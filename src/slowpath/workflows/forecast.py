@@ -12,7 +12,7 @@ from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE, Shapes, Sizes, fi
 from slowpath.graph.view import Graph
 from slowpath.hardware import roofline
 from slowpath.hardware.devices import TF32_SINCE
-from slowpath.hardware.targets import AMP_VARIABLE
+from slowpath.hardware.variables import AMP_VARIABLE, asks_for_amp
 from slowpath.measure import input_shapes
 from slowpath.measure.amp import predict_amp
 from slowpath.measure.bench import Bench
@@ -167,7 +167,7 @@ def _note_limits(job: Job, prediction: Prediction, graph: Graph) -> None:
         )
     if job.report.command == "fix" or not prediction.ops:
         return
-    if prediction.target.sets_amp_variable or os.environ.get(AMP_VARIABLE, "0") != "0":
+    if prediction.target.sets_amp_variable or asks_for_amp(os.environ):
         job.caveat(f"{AMP_VARIABLE} is set, but turns amp on only in NVIDIA's TensorFlow 1 containers.")
     for name in os.environ:
         if name.startswith(PASS_VARIABLES):
