@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,21 +11,19 @@ from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.model import Model
 from slowpath.formats.recognise import read_model
 from slowpath.measure.bench import Bench
-from slowpath.measure.headroom import too_small
-from slowpath.measure.statistics import gate_limit, gate_verdict, is_decided
-from slowpath.measure.timing import Pair
-from slowpath.results.comparison import Comparison, Gate, Side
-from slowpath.results.errors import CannotLoad, CannotRun, SlowpathError
-from slowpath.results.findings import Switch
-from slowpath.results.measurements import Speedup
+from slowpath.results.comparison import Comparison
+from slowpath.results.errors import SlowpathError
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
-from slowpath.workflows import logs
+from slowpath.traces.sources import is_log
+from slowpath.workflows.compare_for_target import compare_for_target
+from slowpath.workflows.compare_logs import compare_logs
+from slowpath.workflows.compare_race import compare_pairs
+from slowpath.workflows.compare_report import fill_report
 from slowpath.workflows.contest import Contest, Entrant
-from slowpath.workflows.job import PHONE_CAVEAT, SERVING_CAVEAT, Job
+from slowpath.workflows.job import Job
 from slowpath.workflows.keras_setup import with_options
 from slowpath.workflows.live import is_live, is_path, taken_in
-from slowpath.workflows.predict import compare_for_target
 from slowpath.workflows.reproduce import reproduce_gap
 from slowpath.workflows.switches import SWITCHES, Setup, find_switch
 
@@ -63,8 +60,8 @@ def compare(
         raise SlowpathError("That is not two things to compare.", USAGE)
     if fail_if_slower is not None and not fail_if_slower >= 0:
         raise SlowpathError(f"--fail-if-slower cannot be {fail_if_slower}.", "Give a percentage, such as 10.")
-    if is_two and (logs.is_log(model) or logs.is_log(other)):
-        return logs.compare_logs(model, other, fail_if_slower, Options(**options))
+    if is_two and (is_log(model) or is_log(other)):
+        return compare_logs(model, other, fail_if_slower, Options(**options))
     things = [model, other] if is_two else [model]
     with taken_in(things, x, y, Options(python=pythons[0], **options)) as ([first, *rest], settled):
         job = Job("compare", first, settled, diagnoses=False)
@@ -96,8 +93,8 @@ def _compare(
         contest.start()
         if len(pythons) == 2:
             _name_the_stacks(entrants)
-        comparisons = _run(contest, pairs, fail_if_slower, is_one_model=second is None)
-        _fill_report(job, entrants, pairs, comparisons, switch, fail_if_slower)
+        comparisons = compare_pairs(contest, pairs, fail_if_slower, is_one_model=second is None)
+        fill_report(job, entrants, pairs, comparisons, switch, fail_if_slower)
         if destination:
             pair, widest = max(zip(pairs, comparisons, strict=True), key=lambda each: _gap(each[1]))
             reproduce_gap(job, [entrants[index] for index in pair], widest, destination)
@@ -139,135 +136,9 @@ def _itself(model: Model) -> Model:
     return model
 
 
-def _facts(entrant: Entrant) -> dict[str, Any]:
-    return entrant.setup.bench.facts
-
-
 def _name_the_stacks(entrants: list[Entrant]) -> None:
-    stacks = [f"{_facts(each)['runtime']} {_facts(each)['version']}" for each in entrants]
+    stacks = [each.stack_title for each in entrants]
     half = len(entrants) // 2
     for index, (entrant, stack) in enumerate(zip(entrants, stacks, strict=True)):
         stack += "" if stacks[:half] != stacks[half:] else f" ({'old' if index < half else 'new'})"
         entrant.stack = stack
-
-
-def _run(
-    contest: Contest, pairs: Sequence[Pair], percent: float | None, is_one_model: bool
-) -> list[Comparison]:
-    def is_settled(speedup: Speedup) -> bool:
-        return is_decided(speedup) and (percent is None or gate_verdict(speedup, percent) != "inconclusive")
-
-    while True:
-        _refuse_if_nothing_to_compare(contest.entrants, is_one_model)
-        try:
-            outputs = {pair: contest.outputs(pair) for pair in pairs}
-            speedups = contest.race(pairs, is_settled)
-            blames = {pair: contest.blame(pair, speedup) for pair, speedup in speedups.items()}
-            break
-        except CannotRun as error:
-            if not contest.drop_the_dead(error):
-                raise
-    comparisons = []
-    for pair in pairs:
-        before, after = (contest.entrants[index] for index in pair)
-        summary = _summary(before, after, speedups.get(pair))
-        comparisons.append(
-            Comparison(
-                before.label, after.label, summary, speedups.get(pair), outputs[pair], blames.get(pair, ())
-            )
-        )
-    return comparisons
-
-
-def _refuse_if_nothing_to_compare(entrants: Sequence[Entrant], is_one_model: bool) -> None:
-    crashes = [each.crash for each in entrants if each.crash]
-    if len(crashes) == len(entrants):
-        raise crashes[0]
-    for entrant in entrants:
-        if not is_one_model and isinstance(entrant.crash, CannotLoad) and not entrant.crash.lacks_an_op:
-            raise CannotRun(f"{entrant.input} does not load: {entrant.crash.cause}.", entrant.crash.next_step)
-
-
-def _summary(before: Entrant, after: Entrant, speedup: Speedup | None) -> str:
-    if speedup is None:
-        return " ".join(
-            f"It crashes with {each.label}. {each.crash.message}" for each in (before, after) if each.crash
-        )
-    if speedup.effect in ("faster", "slower"):
-        return f"{after.label} is {speedup} than {before.label}."
-    if speedup.effect == "same":
-        return f"{after.label} and {before.label} run at {speedup}."
-    return (
-        f"The race of {after.label} against {before.label} is {speedup}: too noisy to decide. Raise --budget."
-    )
-
-
-def _fill_report(
-    job: Job,
-    entrants: list[Entrant],
-    pairs: Sequence[Pair],
-    comparisons: list[Comparison],
-    switch: str | None,
-    percent: float | None,
-) -> None:
-    report, headline = job.report, comparisons[0]
-    report.comparisons, report.sides = comparisons, [_side(each) for each in entrants]
-    report.speedup, report.outputs, report.blame = headline.speedup, headline.outputs, list(headline.blame)
-    shown = next(each for each in [*(entrants[index] for index in pairs[0]), *entrants] if each.whole)
-    assert shown.whole is not None
-    job.describe(shown.whole, mention_version=len({_facts(each)["version"] for each in entrants}) == 1)
-    report.time, report.ops = _side(shown).time, list(_side(shown).ops)
-    if percent is not None:
-        limit = gate_limit(percent)
-        report.gate = Gate(limit, gate_verdict(headline.speedup, limit) if headline.speedup else "fail")
-        if limit != percent:
-            job.caveat(f"The gate is at {limit:g}%: two runs of one model can differ by nearly that much.")
-    if switch:
-        for pair, comparison in list(zip(pairs, comparisons, strict=True))[: len(entrants) // 2]:
-            report.switches.append(
-                _switch(switch, entrants[pair[1]], comparison, is_one_of_two=len(entrants) == 4)
-            )
-        slowest = max((each.whole for each in entrants if each.whole), key=lambda whole: whole.steady.ms)
-        if sentence := too_small(slowest):
-            job.caveat(sentence)
-    for entrant in entrants:
-        if entrant.whole and entrant.whole.graph.compiled_ops and switch == "xla" and not job.graph.network:
-            job.caveat(SERVING_CAVEAT)
-        if entrant.setup.caveat:
-            job.caveat(entrant.setup.caveat)
-        if entrant.whole and entrant.whole.model.runtime == "litert":
-            job.caveat(PHONE_CAVEAT)
-        if entrant.whole and entrant.whole.profile and entrant.whole.profile.method == "cut-out":
-            job.caveat(
-                f"With {entrant.label} the profiler does not see the ops, so they were timed cut out alone."
-            )
-    if len({side.threads for side in report.sides}) > 1:
-        job.caveat("Each runtime picked its own number of threads; --threads gives both the same.")
-
-
-def _switch(name: str, on: Entrant, comparison: Comparison, is_one_of_two: bool) -> Switch:
-    engaged, reason = (
-        SWITCHES[name].engaged(on.whole) if on.whole else ("no", "the model does not run with it on")
-    )
-    if is_one_of_two:
-        reason = f"in {_facts(on)['runtime']} {_facts(on)['version']}, {reason}"
-    return Switch(
-        name, engaged, comparison.speedup.effect if comparison.speedup else "unknown", "measured", reason
-    )
-
-
-def _side(entrant: Entrant) -> Side:
-    facts, whole = _facts(entrant), entrant.whole
-    interpreter = entrant.setup.bench.settings.interpreter
-    side = Side(
-        entrant.label,
-        entrant.input,
-        interpreter,
-        facts["python"],
-        facts["runtime"],
-        facts["version"],
-        facts["threads"],
-    )
-    if whole is None:
-        return replace(side, crash=entrant.crash.message if entrant.crash else None)
-    return replace(side, time=whole.timing, ops=whole.profile.ops if whole.profile else ())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.model import Model
@@ -35,6 +36,14 @@ class Entrant:
     whole: Whole | None = None
     crash: CannotRun | None = None
     stack: str = ""  # set when the entrants run on more than one
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return self.setup.bench.facts
+
+    @property
+    def stack_title(self) -> str:
+        return f"{self.facts['runtime']} {self.facts['version']}"
 
     @property
     def label(self) -> str:
