@@ -6,7 +6,7 @@ import csv
 import re
 from collections.abc import Iterable
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 
 from slowpath.results.prediction import Peaks, Support, Target
 from slowpath.results.wording import release_of
@@ -21,7 +21,7 @@ TURN_ONEDNN_ON = {"avx512_vnni", "avx512_bf16", "avx_vnni", "amx_tile", "amx_int
 
 @cache
 def _table(name: str) -> list[Row]:
-    return list(csv.DictReader(files(__package__).joinpath(name).read_text("utf-8").splitlines()))
+    return list(csv.DictReader(Path(__file__).with_name(name).read_text("utf-8").splitlines()))
 
 
 @cache

@@ -12,7 +12,7 @@ from math import ceil, prod
 
 from slowpath.graph.cost import cost_of, is_depthwise, widths_of
 from slowpath.graph.shapes import Shapes
-from slowpath.graph.view import Op
+from slowpath.graph.view import HALF_TYPES, Op
 from slowpath.results.prediction import Amp, HeavyOp, Peaks, Tf32Obstacle
 
 LAUNCH_SECONDS = 5e-6  # the order of a kernel launch, assumed for every card
@@ -59,7 +59,7 @@ def balance(peaks: Peaks) -> float:
 
 def seconds(op: HeavyOp, peaks: Peaks, tflops: float | None = None, of_bytes: float = 1.0) -> float:
     """At the rate of the op's own type, unless `tflops` gives another."""
-    own = peaks.float16_tflops if op.dtype in ("float16", "bfloat16") else peaks.float32_tflops
+    own = peaks.float16_tflops if op.dtype in HALF_TYPES else peaks.float32_tflops
     arithmetic = (op.flops or 0) / ((tflops or own) * 1e12)
     return LAUNCH_SECONDS + max(arithmetic, of_bytes * (op.bytes or 0) / (peaks.gbytes_per_second * 1e9))
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 
 import numpy as np
 
-from slowpath.graph.view import Array
+from slowpath.graph.view import HALF_TYPES, Array
 from slowpath.results.measurements import Outputs
 from slowpath.results.wording import count, shape_text
 
@@ -28,6 +28,11 @@ class Expectation:
     is_classifier: bool = False
     types_may_change: bool = False
     is_loss: bool = False
+
+
+def tolerance_in(dtypes: Iterable[str | None]) -> float:
+    """For a rewrite that is exact but for the order of its sums, which shows in 16 bits."""
+    return PRECISION_CHANGE if any(dtype in HALF_TYPES for dtype in dtypes) else EXACT
 
 
 def compare_outputs(

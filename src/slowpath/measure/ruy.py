@@ -5,7 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.litert.sketch import Sketch
@@ -17,7 +16,6 @@ from slowpath.results.machine import Machine, RuyTimes
 
 SIDE, CALLS, TIMED_MS = 256, 3, 30
 OUTPUT_SCALE = 2048.0  # keeps sums of SIDE products inside int8
-INT8_VERSION = 4
 
 
 def with_mask(bench: Bench, mask: int) -> Bench:
@@ -47,7 +45,7 @@ class _Product:
         x = sketch.tensor("x", (SIDE, SIDE), "int8", 1.0)
         y = sketch.tensor("y", (SIDE, SIDE), "int8", OUTPUT_SCALE)
         inputs = [x, sketch.constant(weights, 1.0), sketch.constant(np.zeros(SIDE, np.int32), 1.0)]
-        sketch.op("FULLY_CONNECTED", inputs, y, schema.FullyConnectedOptionsT(), INT8_VERSION)
+        sketch.int8_product(inputs, y)
         self._model = LiteRTModel(sketch.write(path, [x], [y]))
         self._call = Call(self._model.graph().signature, {"x": values})
         self._expected = np.clip(values.astype(int) @ weights.T / OUTPUT_SCALE, -128, 127)

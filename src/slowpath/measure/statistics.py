@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from statistics import geometric_mean
 from typing import Literal
 
 import numpy as np
@@ -82,8 +83,8 @@ def gate_verdict(speedup: Speedup, percent: float) -> Literal["pass", "fail", "i
 
 def combine(repeats: Sequence[Speedup]) -> Speedup:
     """Races in separate pairs of processes. The interval covers all, so one lucky pair decides nothing."""
-    ratio = float(np.exp(np.mean([math.log(each.ratio) for each in repeats])))
-    before_ms = float(np.exp(np.mean([math.log(each.before_ms) for each in repeats])))
+    ratio = geometric_mean(each.ratio for each in repeats)
+    before_ms = geometric_mean(each.before_ms for each in repeats)
     lows = [each.low for each in repeats if each.low is not None]
     highs = [each.high for each in repeats if each.high is not None]
     low, high = (min(lows), max(highs)) if len(lows) == len(repeats) else (None, None)

@@ -10,8 +10,9 @@ from functools import partial, reduce
 from math import prod
 
 from slowpath.graph.builder import Builder, Lowering, Value
-from slowpath.graph.view import HALF_TYPES, Op, Shape, Tensor
-from slowpath.measure.outputs import EXACT, PRECISION_CHANGE
+from slowpath.graph.einsum import terms_of
+from slowpath.graph.view import Op, Shape, Tensor
+from slowpath.measure.outputs import tolerance_in
 from slowpath.results.errors import Refusal
 from slowpath.rewrites.rewrite import OpRewrite
 
@@ -22,15 +23,15 @@ Axis = tuple[Value, int]
 
 def as_matrix_products(ops: Iterable[Op]) -> OpRewrite:
     held = tuple(ops)
-    tolerance = PRECISION_CHANGE if any(op.dtype in HALF_TYPES for op in held) else EXACT
+    tolerance = tolerance_in(op.dtype for op in held)
     return OpRewrite("einsum-as-matmul", tolerance, held, forms, as_one_group=True)
 
 
 def forms(op: Op) -> list[Lowering]:
-    terms, _, result = op.attributes["equation"].replace(" ", "").partition("->")
+    terms, result = terms_of(op)
     if len(op.inputs) != 2:
         raise Refusal("It has one operand, so it is no matrix product.")
-    left, right = (_labels(term, tensor) for term, tensor in zip(terms.split(","), op.inputs, strict=True))
+    left, right = (_labels(term, tensor) for term, tensor in zip(terms, op.inputs, strict=True))
     spread = max(sum(isinstance(label, int) for label in each) for each in (left, right))
     output = _expanded(result, spread)
     if any(len(set(each)) < len(each) for each in (left, right, output)):

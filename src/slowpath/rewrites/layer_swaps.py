@@ -10,8 +10,7 @@ from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.keras.swaps import Swap
 from slowpath.formats.model import GetWorker, Model
 from slowpath.graph.layers import Layer
-from slowpath.graph.view import HALF_TYPES
-from slowpath.measure.outputs import EXACT, PRECISION_CHANGE
+from slowpath.measure.outputs import tolerance_in
 from slowpath.results.errors import Refusal
 from slowpath.rewrites.rewrite import ModelRewrite
 
@@ -25,7 +24,7 @@ def swap_layers(name: str, layers: Sequence[Layer], swap: Swap, in_source: str) 
             raise Refusal(f"The model's own code makes these layers. In its source: {in_source}")
         return model.with_layers(dict.fromkeys(stored, swap), path, get_worker)
 
-    tolerance = PRECISION_CHANGE if any(layer.compute_type in HALF_TYPES for layer in layers) else EXACT
+    tolerance = tolerance_in(layer.compute_type for layer in layers)
     names = tuple(stored or (layer.name for layer in layers))
     return ModelRewrite(name, tolerance, write, names, in_source=in_source)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from slowpath.formats.keras.model import Edit, KerasModel
 from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
-from slowpath.graph.view import HALF_TYPES, Op
-from slowpath.measure.outputs import EXACT, PRECISION_CHANGE
+from slowpath.graph.view import Op
+from slowpath.measure.outputs import tolerance_in
 from slowpath.results.errors import Refusal
 from slowpath.rewrites.rewrite import ModelRewrite
 
@@ -30,7 +30,7 @@ def leave_xla(ops: Iterable[Op], name: str = "leave-xla") -> ModelRewrite:
     # XLA keeps 16-bit intermediate values in float32, so there the rounding changes.
     return ModelRewrite(
         name,
-        PRECISION_CHANGE if any(op.dtype in HALF_TYPES for op in held) else EXACT,
+        tolerance_in(op.dtype for op in held),
         write,
         in_source="Pass jit_compile=False.",
         to_time=lambda model: model.used(jit_compile=False) if isinstance(model, KerasModel) else None,

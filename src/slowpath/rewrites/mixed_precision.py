@@ -7,13 +7,13 @@ and the products that work out angles or positions.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from slowpath.formats.tensorflow.narrow import narrowable
+from slowpath.graph.einsum import terms_of
 from slowpath.graph.view import Graph, Kind, Op, Tensor, downstream
 
 FLOAT16 = np.finfo(np.float16)
@@ -54,8 +54,8 @@ def _is_outer_product(op: Op) -> bool:
     if op.kind is not Kind.MATMUL or len(op.inputs) != 2:
         return False
     if "equation" in op.attributes:
-        left, right, result = re.split(",|->", op.attributes["equation"].replace("...", ""))
-        return not set(left) & set(right) - set(result)
+        (left, right), result = terms_of(op)
+        return not set(left) & set(right) - {*result, "."}
     shape = op.inputs[1].shape
     return bool(shape and len(shape) > 1 and shape[op.attributes["contracted_axis"]] == 1)
 

@@ -56,8 +56,9 @@ CONSEQUENCES = {
 
 def detect(evidence: Evidence) -> Diagnosis:
     diagnosis, prediction = Diagnosis(), evidence.prediction
-    for missing in (prediction.missing_kernels or ()) if prediction else ():
-        assert prediction is not None
+    if prediction is None:
+        return diagnosis
+    for missing in prediction.missing_kernels or ():
         ops = [evidence.graph.by_name[name] for name in missing.ops]
         fixable = any(map(can_rewrite, ops))
         message = _message(missing, f"TensorFlow {prediction.tensorflow}", fixable)

@@ -31,8 +31,9 @@ WORTH_A_CHANGE = 2.0
 
 def detect(evidence: Evidence) -> Diagnosis:
     diagnosis, script = Diagnosis(), evidence.script
-    for seen in script.predicts if script else ():
-        assert script is not None
+    if script is None:
+        return diagnosis
+    for seen in script.predicts:
         if not seen.direct_seconds or seen.call_seconds < WORTH_A_CHANGE * seen.direct_seconds:
             continue
         share = script.share(seen.calls * (seen.call_seconds - seen.direct_seconds))

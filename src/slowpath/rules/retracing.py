@@ -53,8 +53,9 @@ def _message(seen: Traces, share: float) -> str:
 
 def detect(evidence: Evidence) -> Diagnosis:
     diagnosis, script = Diagnosis(), evidence.script
-    for seen in script.functions if script else ():
-        assert script is not None
+    if script is None:
+        return diagnosis
+    for seen in script.functions:
         if seen.traces < FEWEST_TRACES:
             continue
         steady_each = seen.steady_seconds / max(1, seen.calls - seen.traces)

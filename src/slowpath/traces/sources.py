@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
-from slowpath.formats.recognise import HDF5, OTHER_FORMATS, SAVED_MODEL_FILES
+from slowpath.formats.recognise import HDF5, HEAD_BYTES, OTHER_FORMATS, head_of, is_litert, saved_model_in
 from slowpath.formats.tensorflow.frozen import looks_like_graph_def
 from slowpath.graph.view import Graph
 from slowpath.results.errors import SlowpathError, reading_from
@@ -25,7 +25,6 @@ from slowpath.traces.text.reader import read_text
 GetGraph = Callable[[], Graph]  # asked only for a capture, as a Keras model must be loaded for it
 
 STDIN = "-"
-HEAD_BYTES = 4096
 UNDERSTOOD = (
     "slowpath reads the output of TFLite's benchmark_model and ruy's profiler, kernel tables from nsys stats "
     "and nvprof, TensorFlow profiler captures (xplane.pb), TensorFlow's console "
@@ -55,24 +54,17 @@ def is_log(given: object) -> bool:
         if given == STDIN or (path.parts[:2] in (("/", "dev"), ("/", "proc")) and path.is_fifo()):
             return True  # a shell's <(command) is a pipe under /dev, and can be read only once
         if path.is_dir():
-            folders = [path, *(item for item in path.iterdir() if item.name.isdecimal())]
-            is_model = any((folder / name).exists() for folder in folders for name in SAVED_MODEL_FILES)
-            return not is_model and bool(captures_in(path))
+            return not saved_model_in(path) and bool(captures_in(path))
         if not path.is_file():
             return False
-        with path.open("rb") as file:
-            head = file.read(HEAD_BYTES)
     except (OSError, ValueError):
         return False
+    head = head_of(path)
     if _is_capture(path.name, head) or path.suffix.lower() in EXPORT_FIRST:
         return True
     if not head:
         return path.suffix.lower() in LOG_SUFFIXES
-    if (
-        path.suffix.lower() in MODEL_SUFFIXES
-        or head.startswith((HDF5, *OTHER_FORMATS))
-        or head[4:8] == b"TFL3"
-    ):
+    if path.suffix.lower() in MODEL_SUFFIXES or head.startswith((HDF5, *OTHER_FORMATS)) or is_litert(head):
         return False
     # A binary graph can pass for text, but no text has its tags. A log can start as a binary graph does.
     is_graph = looks_like_graph_def(path, head if b"\x12" in head else head.lstrip(b"\n"))

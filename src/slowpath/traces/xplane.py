@@ -45,7 +45,7 @@ def launches_in(space: Any) -> list[Launch]:
     origins = {(module, name.replace(".", "_")): origin for (module, name), origin in _xla_origins(space)}
     launches = []
     for plane in (each for each in space.planes if each.name.startswith(GPU)):
-        texts = {number: each.name for number, each in plane.stat_metadata.items()}
+        texts = _names(plane.stat_metadata)
         for event in (each for line in plane.lines if line.name.startswith(STREAM) for each in line.events):
             stats = {
                 texts.get(each.metadata_id): each.str_value or texts.get(each.ref_value, "")
@@ -77,9 +77,13 @@ def kernel_events(space: Any) -> Iterator[tuple[str, float]]:
     return _named_times(space, GPU, STREAM)
 
 
+def _names(metadata: Any) -> dict[int, str]:
+    return {number: each.name for number, each in metadata.items()}
+
+
 def _named_times(space: Any, plane_name: str, line_name: str) -> Iterator[tuple[str, float]]:
     for plane in space.planes:
-        names = {number: each.name for number, each in plane.event_metadata.items()}
+        names = _names(plane.event_metadata)
         for line in plane.lines:
             if plane.name.startswith(plane_name) and line.name.startswith(line_name):
                 for event in line.events:
@@ -87,8 +91,8 @@ def _named_times(space: Any, plane_name: str, line_name: str) -> Iterator[tuple[
 
 
 def _plane_events(plane: Any, origins: dict[tuple[str, str], tuple[str, str]]) -> Iterator[OpEvent]:
-    names = {number: each.name for number, each in plane.event_metadata.items()}
-    texts = {number: each.name for number, each in plane.stat_metadata.items()}
+    names = _names(plane.event_metadata)
+    texts = _names(plane.stat_metadata)
     for line in plane.lines:
         enclosing: list[tuple[int, OpEvent]] = []
         found = []

@@ -13,6 +13,7 @@ from .keras_library import (
     all_layers,
     dtype_name,
     has_call,
+    has_slots,
     inner_optimizer,
     is_keras_3,
     is_own,
@@ -88,18 +89,12 @@ def copy_values(sources: list[Any], targets: list[Any]) -> None:
 
 @contextmanager
 def _global_policy(keras: Any, name: str) -> Iterator[None]:
-    with kept_global_policy(keras):
-        keras.mixed_precision.set_global_policy(name)
-        yield
-
-
-@contextmanager
-def kept_global_policy(keras: Any) -> Iterator[None]:
     precision = keras.mixed_precision
     before = precision.global_policy()
     # Until one is set, Keras 2's policy follows floatx.
     follows_floatx = not is_keras_3(keras) and precision.global_policy() is not before
     try:
+        precision.set_global_policy(name)
         yield
     finally:
         precision.set_global_policy(None if follows_floatx else before)
@@ -170,7 +165,7 @@ def _compile_alike(keras: Any, model: Any, copy: Any, edit: dict[str, Any]) -> N
     if is_keras_3(keras):
         settings["auto_scale_loss"] = False
     copy.compile(**settings)
-    if len(optimizer_variables(inner_optimizer(old))) > 2 or steps_taken(inner_optimizer(old)):
+    if has_slots(old) or steps_taken(inner_optimizer(old)):
         _build(copy.optimizer, copy.trainable_variables)
         copy_values(optimizer_variables(old), optimizer_variables(new))
 

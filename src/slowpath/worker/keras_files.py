@@ -8,7 +8,7 @@ import re
 import traceback
 from typing import Any
 
-from .keras_library import custom_objects_in, import_keras
+from .keras_library import custom_objects_in, import_keras, innermost_cause
 
 UNKNOWN_OBJECT = re.compile(
     r"(?:Unknown [\w ]+:|Could not locate (?:class|function)|Could not interpret [\w ]+ identifier:)"
@@ -38,8 +38,7 @@ def load_file(file: dict[str, Any]) -> tuple[Any, str | None]:
         missing = missing or UNKNOWN_OBJECT.findall(str(error))[-1:]
         if missing:
             raise LookupError("custom objects missing: " + " ".join(missing)) from error
-        # The cause comes last, after the whole configuration of each enclosing layer.
-        raise ValueError(str(error).rpartition("Exception encountered: ")[2]) from error
+        raise ValueError(innermost_cause(error)) from error
 
 
 def _load(keras: Any, file: dict[str, Any], objects: dict[str, Any], with_compile: bool) -> Any:

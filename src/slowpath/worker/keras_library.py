@@ -113,6 +113,11 @@ def optimizer_variables(optimizer: Any) -> list[Any]:
     return list(variables if isinstance(variables, list) else variables())
 
 
+def has_slots(optimizer: Any) -> bool:
+    """Until it is built, an optimizer holds at most its step counter and its rate."""
+    return len(optimizer_variables(inner_optimizer(optimizer))) > 2
+
+
 def steps_taken(optimizer: Any) -> int:
     counter = vars(optimizer).get("_iterations", vars(optimizer).get("iterations"))
     return 0 if counter is None else int(raw_variable(counter).numpy())
@@ -133,6 +138,11 @@ def dtype_name(dtype: Any) -> str:
 def has_call(model: Any) -> bool:
     """A GAN or a VAE often has only a train_step."""
     return type(model).call is not keras_of(model).Model.call
+
+
+def innermost_cause(error: Exception) -> str:
+    """Keras puts it last, after the whole configuration of each enclosing layer."""
+    return str(error).rpartition("Exception encountered: ")[2]
 
 
 def names_in_code(function: Any) -> list[str]:

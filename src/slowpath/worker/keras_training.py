@@ -7,7 +7,7 @@ from typing import Any, Callable, Mapping
 import numpy as np
 import tensorflow as tf
 
-from .keras_library import inner_optimizer, is_own, optimizer_of, optimizer_variables, raw_variable
+from .keras_library import has_slots, is_own, optimizer_of, raw_variable
 from .keras_optimizers import fresh_optimizer
 
 Step = Callable[[Any], Any]
@@ -52,7 +52,7 @@ def stand_in_step(model: Any, labels: Any) -> Step:
 def spare_optimizer(model: Any) -> Any:
     """A first step builds the optimizer, so an unused one gets a double."""
     optimizer = optimizer_of(model)
-    if not hasattr(optimizer, "get_config") or len(optimizer_variables(inner_optimizer(optimizer))) > 2:
+    if not hasattr(optimizer, "get_config") or has_slots(optimizer):
         return optimizer
     return fresh_optimizer(optimizer, model.trainable_variables, model.trainable_variables)
 

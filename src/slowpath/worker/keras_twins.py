@@ -45,9 +45,8 @@ def twin_of(keras: Any, old: Any, policy: str, twins: dict[int, Any]) -> Any:
     for name in _own_attributes(old, new):
         setattr(new, name, _copied(vars(old)[name], twins, f"{old.name}.{name}"))
     vars(new).update({name: vars(old)[name] for name in SETTINGS if name in vars(old)})
-    if "dtype" in getattr(
-        vars(old).get("_auto_config"), "config", {}
-    ):  # or a saved copy would load with the old policy
+    # Or a saved copy would load with the old policy.
+    if "dtype" in getattr(vars(old).get("_auto_config"), "config", {}):
         vars(new)["_auto_config"] = type(old._auto_config)(**{**old._auto_config.config, "dtype": policy})
     if is_keras_3(keras):  # weights are saved, and an optimizer's slots are listed, in this order
         new._layers[:] = [twins[id(each)] for each in old._layers]

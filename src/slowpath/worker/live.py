@@ -17,7 +17,7 @@ from .batches import Layout, first_batches
 from .keras_configs import config_of
 from .keras_facts import describe_model
 from .keras_files import load_file
-from .keras_library import has_call, is_keras_3, keras_of, raw_variable
+from .keras_library import has_call, innermost_cause, is_keras_3, keras_of, raw_variable
 from .protocol import save_arrays
 
 _held: dict[str, Held] = {}
@@ -150,13 +150,9 @@ def _hold_function(function: Any, x: Any, y: Any) -> Held:
         specs = tuple(declared or getattr(function, "structured_input_signature", [()])[0])
         if not specs:
             raise ValueError("the function has no input_signature")
-        flat = tf.nest.flatten(specs)
-        return Held(
-            function,
-            Layout(
-                specs, [tf.TensorSpec(s.shape, s.dtype, s.name or f"x_{at}") for at, s in enumerate(flat)]
-            ),
-        )
+        flat = enumerate(tf.nest.flatten(specs))
+        named = [tf.TensorSpec(s.shape, s.dtype, s.name or f"x_{at}") for at, s in flat]
+        return Held(function, Layout(specs, named))
     arguments = [*(x if isinstance(x, tuple) else [x]), *([] if y is None else [y])]
     constants = {at: each for at, each in enumerate(arguments) if not _holds_arrays(each)}
     arrays = tf.nest.map_structure(np.asarray, [each for each in arguments if _holds_arrays(each)])
@@ -213,8 +209,8 @@ def restore() -> None:
 def build(origin: dict[str, Any]) -> None:
     try:
         held(origin)
-    except Exception as error:  # the cause comes last, after the whole configuration
-        raise ValueError(str(error).rpartition("Exception encountered: ")[2]) from error
+    except Exception as error:
+        raise ValueError(innermost_cause(error)) from error
 
 
 def fresh_copy(origin: dict[str, Any]) -> Any:

@@ -1,1 +1,1 @@
-"""One verb a file."""
+"""The verbs, and their steps."""

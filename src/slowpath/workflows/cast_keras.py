@@ -17,6 +17,7 @@ from slowpath.rewrites.float32 import NOTHING_TO_WIDEN, all_to_float32
 from slowpath.rewrites.mixed_policy import to_mixed_policy
 from slowpath.rules import half_precision_on_cpu
 from slowpath.workflows.job import Job
+from slowpath.workflows.on_the_cpu import does_not_load
 from slowpath.workflows.predict import aim
 from slowpath.workflows.shipping import hand_back_unchanged, note_batch_1, publish
 
@@ -80,8 +81,7 @@ def _verify(job: Job, original: Whole, result: Model, tolerance: float) -> tuple
     try:
         runner = Runner(original.bench, result)
     except CannotRun as error:
-        reason = f"the result does not load. {error.message.rstrip('.')}"
-        return result, Outputs("different", None, tolerance, reason)
+        return result, does_not_load(error, tolerance)
     outputs = reference.check(runner, tolerance)
     if outputs.verdict != "different" and not job.options.target:
         converted = Whole(runner, original.workload)

@@ -8,7 +8,7 @@ from slowpath.formats.model import Model
 from slowpath.measure.bench import Bench
 from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole, run_whole
-from slowpath.results.errors import Rejected
+from slowpath.results.errors import CannotRun, Rejected
 from slowpath.results.measurements import Outputs
 from slowpath.workflows.job import Job
 
@@ -37,8 +37,12 @@ def outputs_of(original: Whole, candidate: Model, tolerance: float) -> Outputs:
     try:
         runner = Runner(original.bench, candidate, shared=original.runner.worker)
     except Rejected as error:
-        return Outputs("different", None, tolerance, f"the result does not load. {error.message.rstrip('.')}")
+        return does_not_load(error, tolerance)
     try:
         return reference.check(runner, tolerance)
     finally:
         runner.close()
+
+
+def does_not_load(error: CannotRun, tolerance: float) -> Outputs:
+    return Outputs("different", None, tolerance, f"the result does not load. {error.message.rstrip('.')}")

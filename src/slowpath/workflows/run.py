@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
@@ -15,6 +14,7 @@ from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph
 from slowpath.measure.bench import open_bench, patience_for
 from slowpath.processes.interpreters import choose_interpreter
+from slowpath.processes.scratch import scratch_folder
 from slowpath.processes.watched import WatchedScript
 from slowpath.processes.worker import Settings
 from slowpath.results.errors import Failure, SlowpathError
@@ -50,17 +50,14 @@ def run(
     rules = rules_except(settled.ignore)
     if steps is not None and steps < 1:
         raise SlowpathError(f"--steps cannot be {steps}.", "Give a number above zero.")
-    if not os.path.isfile(name) or name.endswith(".ipynb"):
-        next_step = (
-            "In a notebook, call slowpath.check(model, x, y)."
-            if name.endswith(".ipynb")
-            else "Check the path."
+    if name.endswith(".ipynb"):
+        raise SlowpathError(
+            f"{name} is not a Python script.", "In a notebook, call slowpath.check(model, x, y)."
         )
-        raise SlowpathError(f"{name} is not a Python script.", next_step)
-    interpreter, patience = (
-        choose_interpreter(settled.python, "tensorflow"),
-        patience_for(replace(settled, train=True)),
-    )
+    if not os.path.isfile(name):
+        raise SlowpathError(f"{name} is not a Python script.", "Check the path.")
+    interpreter = choose_interpreter(settled.python, "tensorflow")
+    patience = patience_for(replace(settled, train=True))
     settings = Settings(interpreter, "tensorflow", patience=patience, verbose=settled.verbose, is_guest=True)
     if settled.device == "cpu":
         settings = replace(settings, environment=(("CUDA_VISIBLE_DEVICES", "-1"),))
@@ -76,11 +73,8 @@ def run(
     finally:
         process.close()
     report.script, environment = seen, report.environment
-    environment.slowpath, environment.format, environment.interpreter = (
-        version("slowpath"),
-        "script",
-        interpreter,
-    )
+    environment.slowpath, environment.format = version("slowpath"), "script"
+    environment.interpreter = interpreter
     for rule in rules:
         diagnosis = rule.detect(Evidence(Graph.empty(), "tensorflow", Shapes(), script=seen))
         report.findings += diagnosis.findings
@@ -111,11 +105,11 @@ def _script_run(seen: dict[str, Any]) -> ScriptRun:
 
 def _check_model(process: WatchedScript, first: FirstModel, options: Options, report: Report) -> Report:
     """A model that cannot be measured is no reason to lose what the script showed."""
-    with tempfile.TemporaryDirectory(prefix="slowpath-") as scratch:
+    with scratch_folder() as scratch:
         try:
             process.become_worker()
             process.job("script_hooks", "hold_first", "reading the model", name="first")
-            model = LiveModel(process, "first", Path(scratch), keeps_batch=False)
+            model = LiveModel(process, "first", scratch, keeps_batch=False)
             checked = check_job(Job("check", model, replace(options, train=first.is_training)))
         except SlowpathError as error:
             checked = error.report or report

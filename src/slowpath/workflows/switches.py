@@ -17,7 +17,7 @@ from slowpath.formats.model import Model
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.cost import share_of_flops
-from slowpath.graph.view import Graph, Op
+from slowpath.graph.view import HALF_TYPES, Graph, Op
 from slowpath.measure.bench import Bench
 from slowpath.measure.subject import Whole
 from slowpath.results.errors import Refusal, SlowpathError
@@ -197,7 +197,7 @@ SWITCHES = {
         f"mixed-{dtype}": SwitchKind(
             f"mixed_{dtype}", TENSORFLOW, partial(_mixed, dtype), partial(_mixed_engaged, dtype)
         )
-        for dtype in ("float16", "bfloat16")
+        for dtype in HALF_TYPES
     },
 }
 

@@ -1,4 +1,4 @@
-"""Small .tflite files written from nothing, with no converter: the ceiling probes and the demo."""
+"""Small .tflite files written from nothing, with no converter: the probes and the demo."""
 
 from __future__ import annotations
 
@@ -51,6 +51,9 @@ class Sketch:
         return self.op(
             name, inputs, output, options(schema.Padding.SAME, strideH=strides[0], strideW=strides[1])
         )
+
+    def int8_product(self, inputs: list[int], output: int) -> int:
+        return self.op("FULLY_CONNECTED", inputs, output, schema.FullyConnectedOptionsT(), version=4)
 
     def write(self, path: Path, inputs: list[int], outputs: list[int]) -> Path:
         self._subgraph.inputs, self._subgraph.outputs = inputs, outputs

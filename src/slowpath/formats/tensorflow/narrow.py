@@ -9,7 +9,7 @@ import csv
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from slowpath.formats.tensorflow.nodes import FLOAT, HALF, TYPE_CODES
@@ -25,7 +25,7 @@ Tap = Callable[[Scope, str, str, str], str]
 @cache
 def narrowable() -> dict[str, slice]:
     """The ops that are safe in 16 bits, each with those of its inputs that hold the data."""
-    rows = csv.reader(files(__package__).joinpath("narrowable.csv").read_text("utf-8").splitlines()[1:])
+    rows = csv.reader(Path(__file__).with_name("narrowable.csv").read_text("utf-8").splitlines()[1:])
     return {op: slice(int(first or 0), int(end) if end else None) for op, first, end in rows}
 
 

@@ -22,17 +22,13 @@ SECTION = r"(Primary graph|Subgraph \(index: \d{1,9}|Delegate internal)"
 TITLE = r"(Run Order|Top by Computation Time|Top by Memory Use|Summary by node type)"
 # A piece of each line that matters. Starting every one with a fixed character keeps the search quick.
 CUES = (
-    *(
-        START,
-        PHASE,
-        OVERALL,
-        delegates.CUE,
-        "Num threads|#threads|Profiling Info|Run Order|Top by|Primary graph",
-    ),
-    *(
-        r"Subgraph \(|Delegate internal|count=\d.{0,20} (?:first|curr)=|Inference \(avg",
-        "de type|de Type|DE TYPE|de_type",
-    ),
+    START,
+    PHASE,
+    OVERALL,
+    delegates.CUE,
+    "Num threads|#threads|Profiling Info|Run Order|Top by|Primary graph",
+    r"Subgraph \(|Delegate internal|count=\d.{0,20} (?:first|curr)=|Inference \(avg",
+    "de type|de Type|DE TYPE|de_type",
 )
 CUE = re.compile("|".join([BARE_ROW.pattern, *(cue.replace(" ", r"\s+") for cue in CUES)]))
 PATIENCE = 20  # lines from other sources that may come between two rows

@@ -116,6 +116,5 @@ class OpColumns:
                     times[at - 1 : at + 1] = [times[at - 1] + times[at]]
         if not any(cells[:start]) or len(times) not in ((self.before,) if self.before else (2, 3)):
             raise Unreadable("its cells do not fit the columns of an op table")
-        return (", " if self.layout.delimiter == "," else " ").join(cells[:start]).removeprefix(
-            "Delegate/"
-        ), times
+        kind = (", " if self.layout.delimiter == "," else " ").join(cells[:start])
+        return kind.removeprefix("Delegate/"), times
