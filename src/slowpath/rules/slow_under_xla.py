@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from collections import defaultdict
+
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.results.findings import Finding, Switch
 from slowpath.results.wording import count, percent
@@ -70,7 +72,9 @@ def detect(evidence: Evidence) -> Diagnosis:
         times = evidence.times_of(compiled)
         message = f"On {evidence.runtime_title}, here, the model is {trial} without XLA."
         if times:
-            by_type = {row.type: sum(each.share for each in times if each.type == row.type) for row in times}
+            by_type: dict[str, float] = defaultdict(float)
+            for row in times:
+                by_type[row.type] += row.share
             worst = max(by_type, key=lambda kind: by_type[kind])
             times = [row for row in times if row.type == worst]
             message += f" Under it, {worst} takes {percent(by_type[worst])} of the time."

@@ -58,7 +58,7 @@ def detect(evidence: Evidence) -> Diagnosis:
     prediction = evidence.prediction
     if prediction is None or (peaks := prediction.target.peaks) is None:
         return Diagnosis()
-    stuck = [op for op in prediction.ops if op.tf32_applies and op.tf32_helps is False]
+    stuck = list(filter(_is_stuck, prediction.ops))
     if not stuck:
         return Diagnosis()
     stuck.sort(key=lambda op: -roofline.seconds(op, peaks))
@@ -71,9 +71,13 @@ def detect(evidence: Evidence) -> Diagnosis:
     lines.append(_what_would_gain(stuck[0], evidence, prediction.target, peaks))
     part, whole = (sum(roofline.seconds(op, peaks) for op in ops) for ops in (stuck, prediction.ops))
     # An op of unknown size may take most of the time.
-    share = part / whole if all(op.flops or op in stuck for op in prediction.ops) else None
+    share = part / whole if all(op.flops or _is_stuck(op) for op in prediction.ops) else None
     finding = Finding(NAME, "predicted", tuple(op.name for op in stuck), "\n".join(lines), False, share)
     return Diagnosis().add(finding, (share or 0) >= MOST_OF_THE_TIME)
+
+
+def _is_stuck(op: HeavyOp) -> bool:
+    return op.tf32_applies and op.tf32_helps is False
 
 
 def _reason(ops: list[HeavyOp], target: Target, peaks: Peaks) -> str:

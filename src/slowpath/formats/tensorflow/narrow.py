@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import csv
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
 from pathlib import Path
@@ -41,10 +42,12 @@ def narrow_nodes(
     graph_def: Any, ops: Sequence[Op], dtype: str, protected: Collection[str], tap: Tap | None = None
 ) -> None:
     """`protected` names the top-level nodes that are fed or fetched, and so must still give float32."""
+    names: dict[str, list[str]] = defaultdict(list)
+    for function, name in dict.fromkeys(op.ref for op in ops):
+        names[function].append(name)
     for scope in scopes_of(graph_def).values():
-        names = dict.fromkeys(op.ref[1] for op in ops if op.ref[0] == scope.name)
-        if names:
-            _Narrowing(scope, dtype, tap).apply(list(names), () if scope.function else protected)
+        if scope.name in names:
+            _Narrowing(scope, dtype, tap).apply(names[scope.name], () if scope.function else protected)
 
 
 def watch_for_overflow(graph_def: Any, ops: Sequence[Op], protected: Collection[str]) -> None:
