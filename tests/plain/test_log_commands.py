@@ -60,6 +60,13 @@ def test_a_bug_report_is_read_whole(tmp_path):
         assert words in shown
 
 
+def test_time_in_the_flex_delegate_is_a_finding(tmp_path):
+    ops = [("CONV_2D", "[stem/conv]:0", 300.0), ("TfLiteFlexDelegate", "[head/erf]:1", 700.0)]
+    report = check_text(tmp_path, logs.benchmark_log(ops))
+    [finding] = [each for each in report.findings if each.rule == "flex-ops"]
+    assert (finding.basis, finding.share) == ("log", approx(0.7))
+
+
 def test_text_with_nothing_in_it_lists_what_is_understood():
     done = slowpath_command("check", "-", "--json", input="It takes 5s, 20% more than on 3/4.\n")
     assert done.returncode == 2

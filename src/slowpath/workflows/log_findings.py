@@ -12,6 +12,7 @@ from slowpath.results.logs import LoggedRun, Reading, exact_percent
 from slowpath.results.measurements import Profile
 from slowpath.results.report import Report
 from slowpath.rules import (
+    flex_ops,
     layout_conversions,
     no_tensor_cores,
     outside_xnnpack,
@@ -29,6 +30,7 @@ PROFILE_RULES = (
     no_tensor_cores.RULE,
     layout_conversions.RULE,
     slow_transposed_conv.RULE,
+    flex_ops.RULE,
     outside_xnnpack.RULE,
 )
 
