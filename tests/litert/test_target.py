@@ -1,5 +1,6 @@
 import pytest
 from support.command import QUICK, digest, json_report
+from support.quantized import one_layer
 
 import slowpath
 
@@ -9,6 +10,13 @@ def test_a_gpu_target_says_what_cannot_be_predicted(slow_tflite):
     assert (code, report["findings"], report["time"]) == (0, [], None)
     assert {each["name"]: each["engaged"] for each in report["switches"]} == {"amp": "no", "tf32": "no"}
     assert "GPU delegate" in " ".join(report["caveats"])
+
+
+def test_slow_cpu_kernels_are_not_held_against_a_gpu(tmp_path):
+    path = one_layer(tmp_path / "m.tflite", "dynamic", "DEPTHWISE_CONV_2D", inner=8)
+    on_cpu, on_gpu = (slowpath.check(path, target=target) for target in ("neon", "t4"))
+    assert "slow-quantized-op" in [each.rule for each in on_cpu.findings]
+    assert not on_gpu.findings
 
 
 def test_a_cpu_target_gets_what_the_file_shows(slow_tflite):

@@ -20,13 +20,14 @@ from slowpath.measure.dry_run import DryRun
 from slowpath.results.errors import Rejected
 from slowpath.results.prediction import Prediction, Target
 from slowpath.results.wording import count, release_of
+from slowpath.rules import conv3d_outside_xnnpack, outside_xnnpack, slow_quantized_op
 from slowpath.rules.predicted_switches import predicted_switches
 from slowpath.rules.rule import Evidence
 from slowpath.workflows.job import Job
 
 TF32_SINCE_TENSORFLOW = (2, 4)  # the first built with CUDA 11
 PASS_VARIABLES = "TF_AUTO_MIXED_PRECISION_GRAPH_REWRITE_"
-ON_THE_CPU_ONLY = ("outside-xnnpack",)
+ON_THE_CPU_ONLY = (outside_xnnpack.RULE, conv3d_outside_xnnpack.RULE, slow_quantized_op.RULE)
 
 
 def forecast(job: Job, bench: Bench, target: Target, model: TensorFlowModel, graph: Graph) -> Prediction:
@@ -48,7 +49,7 @@ def forecast(job: Job, bench: Bench, target: Target, model: TensorFlowModel, gra
 def forecast_litert(job: Job, target: Target) -> Prediction:
     _input_shapes(job)
     if target.device == "gpu":
-        job.rules = [rule for rule in job.rules if rule.name not in ON_THE_CPU_ONLY]
+        job.rules = [rule for rule in job.rules if rule not in ON_THE_CPU_ONLY]
         job.caveat(
             "What LiteRT's GPU delegate would take cannot be predicted. Check the SavedModel for this GPU."
         )
