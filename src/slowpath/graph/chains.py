@@ -11,6 +11,7 @@ from slowpath.graph.moves import stored_integers, verb
 from slowpath.graph.view import Convolution, Op, Pair, Tensor
 
 LONGEST = 16
+MOST_INPUTS = 5  # those of a batch normalization
 UNARY = {
     "relu",
     "relu6",
@@ -68,13 +69,14 @@ def lead_of(conv: Convolution, takes_pads: bool) -> Lead:
     while len(lead.ops) < LONGEST and (op := lead.source.producer) and op.ref is not None:
         if axes := axes_before(op, lead.axes):
             lead.axes = axes
-        elif not (takes_pads and _add_pads(lead, op)):
+        elif not (takes_pads and add_pads(lead, op)):
             break
         lead.source, lead.ops = op.inputs[0], [op, *lead.ops]
     return lead
 
 
-def _add_pads(lead: Lead, op: Op) -> bool:
+def add_pads(lead: Lead, op: Op) -> bool:
+    """False, and nothing added, unless the op pads only the height and the width, with zeros."""
     amounts = stored_integers(op.inputs[1]) if verb(op) == "pad" else None
     if not amounts or len(amounts) != 2 * len(lead.axes):
         return False
@@ -122,6 +124,8 @@ def fusable_tail(start: Tensor, axes: Axes, channels: int, outputs: Collection[T
 
 
 def _step(op: Op, tail: Tail, channels: int) -> Step | None:
+    if len(op.inputs) > MOST_INPUTS:  # every branch of a wide concatenation asks
+        return None
     name, position = verb(op), op.inputs.index(tail.end)
     operands = [tensor for tensor in op.inputs if tensor is not tail.end]
     if name in UNARY:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
@@ -59,6 +59,10 @@ def is_dynamic_range(conv: Convolution) -> bool:
 def output_size(size: int | None, taps: int, stride: int, dilation: int, padding: str) -> int | None:
     reach = 0 if padding == "SAME" else (taps - 1) * dilation
     return None if size is None else (size - reach - 1) // stride + 1
+
+
+def added(first: Iterable[Pair], second: Iterable[Pair]) -> list[Pair]:
+    return [(a + c, b + d) for (a, b), (c, d) in zip(first, second, strict=True)]
 
 
 def padded_for(

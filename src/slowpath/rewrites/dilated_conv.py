@@ -8,13 +8,24 @@ from functools import partial
 
 from slowpath.graph.axes import NHWC, Axes, rearranged
 from slowpath.graph.builder import Builder, Lowering, Sliding, Value
-from slowpath.graph.chains import Step, apply_steps, axes_of, fusable_tail, lead_of, only_reader, tail_of
+from slowpath.graph.chains import (
+    Lead,
+    Step,
+    add_pads,
+    apply_steps,
+    axes_of,
+    fusable_tail,
+    lead_of,
+    only_reader,
+    tail_of,
+)
 from slowpath.graph.moves import stored_integers, verb
 from slowpath.graph.symbolic import Arithmetic
 from slowpath.graph.view import Graph, Kind, Op, Pair, Tensor, region
 from slowpath.results.errors import Refusal
 from slowpath.rewrites.convolving import (
     Matches,
+    added,
     filter_sizes,
     is_dynamic_range,
     output_shape,
@@ -34,7 +45,7 @@ class Dilation:
     conv: Op
     shuffles: tuple[Op, Op]
     arithmetic: list[Op]
-    axes: Axes
+    before: Lead
     size: dict[str, int]
     rates: Pair
     pads: list[Pair] | None
@@ -75,13 +86,14 @@ def _match(op: Op, outputs: Collection[Tensor], runtime: str) -> tuple[Op, Dilat
     rates = dict(zip(names, block, strict=True))
     arithmetic = Arithmetic({spread.inputs[0]: len(axes)})
     pads = _net_pads(arithmetic, spread, gather, names)
+    before = _padding_before(spread, axes, {spread, *arithmetic.ops})
     after = fusable_tail(gather.outputs[0], axes, size["O"], outputs)
-    members = [*arithmetic.ops, spread, *lead.ops, op, *tail.ops, gather, *after.ops]
+    members = [*before.ops, *arithmetic.ops, spread, *lead.ops, op, *tail.ops, gather, *after.ops]
     found = Dilation(
         op,
         (spread, gather),
         arithmetic.ops,
-        axes,
+        before,
         size,
         (rates.get("H", 1), rates.get("W", 1)),
         pads,
@@ -89,6 +101,15 @@ def _match(op: Op, outputs: Collection[Tensor], runtime: str) -> tuple[Op, Dilat
         runtime,
     )
     return region(members, named_after=op), found
+
+
+def _padding_before(spread: Op, axes: Axes, inside: set[Op]) -> Lead:
+    """A causal layer's padding. The runtimes fuse it only if it comes right before the convolution."""
+    lead = Lead(spread.inputs[0], axes)
+    op = lead.source.producer
+    if op and inside.issuperset(lead.source.consumers) and add_pads(lead, op):
+        lead.source, lead.ops = op.inputs[0], [op]
+    return lead
 
 
 def _in_common(before: Axes, after: Axes) -> Axes | None:
@@ -119,7 +140,7 @@ def forms(found: Dilation) -> list[Lowering]:
         raise Refusal(
             "Its paddings and crops are computed in a way that slowpath cannot prove for every size."
         )
-    pads = found.pads
+    pads = added(found.pads, found.before.pads.values())
     if conv.padding == "SAME":
         pads = [
             (front + (size - 1) // 2 * rate, back + size // 2 * rate)
@@ -135,10 +156,10 @@ def forms(found: Dilation) -> list[Lowering]:
 
 
 def _lower(found: Dilation, pads: list[Pair], build: Builder, op: Op) -> Value:
-    conv, source = found.conv.conv, found.shuffles[0].inputs[0]
+    conv, source, axes = found.conv.conv, found.before.source, found.before.axes
     assert conv is not None and conv.filter.shape is not None
     taps, channels = (found.size["H"], found.size["W"]), found.size["O"]
-    x = rearranged(build, build.input(source, source.shape or (None,) * len(found.axes)), found.axes, NHWC)
+    x = rearranged(build, build.input(source, source.shape or (None,) * len(axes)), axes, NHWC)
     is_depthwise = found.conv.kind is Kind.DEPTHWISE_CONV
     how = Sliding(dilations=found.rates, activation=conv.activation, depthwise=is_depthwise)
     x, how = padded_for(build, x, pads, taps, how)
@@ -147,4 +168,4 @@ def _lower(found: Dilation, pads: list[Pair], build: Builder, op: Op) -> Value:
         conv.bias and build.input(conv.bias, (channels,)),
     )
     y = build.convolve(x, kernel, bias, how, found.conv, output_shape(x, taps, how, channels))
-    return rearranged(build, apply_steps(build, y, [found.steps], channels), NHWC, found.axes)
+    return rearranged(build, apply_steps(build, y, [found.steps], channels), NHWC, axes)

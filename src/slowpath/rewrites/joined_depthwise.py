@@ -15,6 +15,7 @@ from slowpath.graph.view import Graph, Op, region
 from slowpath.results.errors import Refusal
 from slowpath.rewrites.convolving import (
     Matches,
+    added,
     filter_sizes,
     is_dynamic_range,
     output_shape,
@@ -124,8 +125,7 @@ def _lower(found: Split, how: Sliding, build: Builder, op: Op) -> Value:
     first, count = found.branches[0], len(found.branches)
     convs = [branch.conv.conv for branch in found.branches if branch.conv.conv]
     taps, multiplier = (found.size["H"], found.size["W"]), found.size["O"]
-    own_pads = convs[0].explicit_padding or ((0, 0), (0, 0))
-    pads = [(a + c, b + d) for (a, b), (c, d) in zip(first.lead.pads.values(), own_pads, strict=True)]
+    pads = added(first.lead.pads.values(), convs[0].explicit_padding or [(0, 0)] * 2)
     x, how = padded_for(build, _channels_read(build, found), pads, taps, how)
     biases = [conv.bias for conv in convs if conv.bias]
     bias = build.per_channel(biases, multiplier) if biases else None

@@ -12,7 +12,8 @@ NAME = "conv3d-outside-xnnpack"
 PAGE = """\
 ## What it finds
 
-`CONV_3D` and `CONV_3D_TRANSPOSE` in a .tflite.
+`CONV_3D` and `CONV_3D_TRANSPOSE` in a .tflite. Also TensorFlow's `Conv3D` and `Conv3DBackpropInputV2`, when
+the rewrite is timed and wins, as it can with oneDNN off.
 
 ## Why it is slow
 
@@ -30,8 +31,6 @@ side as channels of one 2-D convolution, or adds up one convolution for each, wh
 transposed convolution becomes a plain one with a channel for each phase of its stride. These are the same
 sums in another order, so only rounding differs.
 
-`fix` also times this rewrite on TensorFlow's `Conv3D` and `Conv3DBackpropInputV2`, and keeps it if it wins.
-
 ## Fix the source
 
 ```python
@@ -40,7 +39,7 @@ frames = tf.concat([p[:, d : d + depth] for d in range(3)], -1)
 y = keras.layers.Conv2D(filters, 3, padding="same")(tf.reshape(frames, [-1, height, width, 3 * channels]))
 ```
 """
-REMEDY = "2-D convolutions can compute the same outputs inside it."
+REMEDY = "2-D convolutions can compute the same outputs."
 
 
 def propose(graph: Graph, runtime: str) -> list[Rewrite]:
@@ -49,7 +48,9 @@ def propose(graph: Graph, runtime: str) -> list[Rewrite]:
 
 
 def detect(evidence: Evidence) -> Diagnosis:
-    if evidence.runtime != "litert" or evidence.log:
+    """TensorFlow's kernels are slow on some builds only, so there the rewrite must have won."""
+    trial, is_litert = evidence.trials.get(NAME), evidence.runtime == "litert"
+    if evidence.log or not (is_litert or (trial and trial.effect == "faster")):
         return Diagnosis()
     matches = as_2d_convolutions(evidence.graph)
     ops = [each.op for each in matches.found.values()]
@@ -60,7 +61,8 @@ def detect(evidence: Evidence) -> Diagnosis:
         if evidence.profile
         else share_of_flops(ops, evidence.graph.ops, evidence.shapes)
     )
-    cause = f"XNNPACK has no kernel for {count(len(ops), '3-D convolution')}."
+    library = "XNNPACK" if is_litert else "This TensorFlow"
+    cause = f"{library} has no fast kernel for 3-D convolutions ({count(len(ops), 'op')})."
     refusals = [matches.refusal(op) for op in matches.found]
     return diagnosis(evidence, NAME, ops, cause, REMEDY, refusals, share, share or 0)
 

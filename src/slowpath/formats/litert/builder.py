@@ -61,6 +61,7 @@ class LiteRTBuilder(Builder):
         self._output = index_of(op.outputs[0])
         self.operators: list[Any] = []
         self._writers: dict[int, Any] = {}  # of the new tensors
+        self._convs: dict[int, Any] = {}  # whose bias adds to each of these tensors
         self._packed: dict[int, int] = {}  # what DEQUANTIZE unpacks, by its output
 
     def finish(self, result: Value) -> None:
@@ -128,13 +129,21 @@ class LiteRTBuilder(Builder):
             options.depthMultiplier = channels // (x.shape[-1] or channels)
         name = "DEPTHWISE_CONV_2D" if how.depthwise else "CONV_2D"
         inputs = [x, kernel, bias or self._zero_bias(x, kernel, channels)]
-        return self._operator(name, options, inputs, shape, *self._output_type(like))
+        result = self._operator(name, options, inputs, shape, *self._output_type(like))
+        self._convs[result.ref] = self.operators[-1]
+        return result
 
     def repeat(self, op: Op, inputs: Sequence[Value], shape: Shape) -> Value:
         for x in inputs:
-            writer, others = self._writers.get(x.ref), [each.ref for each in inputs if each is not x]
-            is_conv = writer and hasattr(writer.builtinOptions, "dilationHFactor")
-            if is_conv and fuse(writer, op, others, self._floats, lambda values: self._constant(values).ref):
+            conv, others = self._convs.get(x.ref), [each.ref for each in inputs if each is not x]
+            if conv and fuse(
+                conv,
+                self._writers[x.ref],
+                op,
+                others,
+                self._floats,
+                lambda values: self._constant(values).ref,
+            ):
                 return x
         result, operator = self._tensor(shape, *self._output_type(op)), copy.copy(op.stored)
         operator.inputs, operator.outputs = [each.ref for each in inputs], [result.ref]
@@ -161,7 +170,11 @@ class LiteRTBuilder(Builder):
         if name == "SHAPE":
             return self._operator(name, options, inputs, shape, "int32", None)
         first = self._tensors[inputs[0].ref]
-        return self._operator(name, options, inputs, shape, TYPE_NAMES[first.type], first.quantization)
+        result = self._operator(name, options, inputs, shape, TYPE_NAMES[first.type], first.quantization)
+        term = self._convs.get(inputs[-1].ref) if operation == "plus" else None
+        if term and not term.builtinOptions.fusedActivationFunction:
+            self._convs[result.ref] = term
+        return result
 
     def _output_type(self, op: Op) -> tuple[str, Any]:
         output = self._tensors[self._index_of(op.outputs[0])]

@@ -14,13 +14,19 @@ FUSED_ACTIVATIONS = ("RELU", "RELU6", "RELU_N1_TO_1")
 
 
 def fuse(
-    conv: Any, op: Op, operands: list[int], read: Callable[[int], Array | None], store: Callable[[Array], int]
+    conv: Any,
+    last: Any,
+    op: Op,
+    operands: list[int],
+    read: Callable[[int], Array | None],
+    store: Callable[[Array], int],
 ) -> bool:
-    """Make `conv` do what `op` does to its output with `operands`, which hold one value a channel.
+    """Make `last` do what `op` does to its output with `operands`, which hold one value a channel.
 
-    `read` gives the values of a stored float tensor, and `store` adds one. False if nothing changed.
+    `last` is `conv`, or an ADD of which `conv` is a term. `read` gives the values of a stored float tensor,
+    and `store` adds one. False if nothing changed.
     """
-    options, activation = conv.builtinOptions, op.options.get("activation", "NONE")
+    options, activation = last.builtinOptions, op.options.get("activation", "NONE")
     if (
         options.fusedActivationFunction
         or op.dtype != "float32"
@@ -29,7 +35,7 @@ def fuse(
         return False
     if op.type in FUSED_ACTIVATIONS:
         activation = op.type
-    elif op.type in ("ADD", "MUL"):
+    elif op.type == "ADD" or (op.type == "MUL" and last is conv):
         values, kernel, bias = read(operands[0]), read(conv.inputs[1]), read(conv.inputs[2])
         if values is None or bias is None:
             return False
