@@ -70,7 +70,8 @@ class Runtime:
         model = InSession(self, source)
         for name, feeds in tensorflow_warm_up.read(warm_up) if warm_up else ():
             model.bind(name, feeds)()
-        call, times = model.bind(signature, load_arrays(inputs)), []
+        call = model.bind(signature, load_arrays(inputs))
+        times: list[float] = []
         while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < 200):
             wall, processor = time.perf_counter(), time.process_time()
             call()

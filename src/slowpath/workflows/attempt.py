@@ -100,7 +100,8 @@ class Attempt:
         if mismatch := interface_mismatch(current.model, candidate.model):
             return self._dropped(f"Its outputs are different: {mismatch}.")
         gains = {choice.op.name: choice.speedup for choice in candidate.choices if choice.speedup}
-        untouched_ms = sum(row.ms for row in current.profile.ops if row.name not in gains)
+        timed = {*gains, *(part.name for each in candidate.choices if each.speedup for part in each.op.parts)}
+        untouched_ms = sum(row.ms for row in current.profile.ops if row.name not in timed)
         speedup = total_speedup(list(gains.values()), untouched_ms)
         return self._decide(
             candidate, speedup, self._proof_alone(candidate), current.rewritten_as(candidate.model)
