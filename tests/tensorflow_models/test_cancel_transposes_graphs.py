@@ -248,3 +248,20 @@ def test_a_trial_overrules_the_estimate_unless_it_is_inconclusive(tmp_path, effe
     found = RULE.detect(Evidence(read_model(path).graph(), "tensorflow", Shapes(), trials=trials))
     [finding] = found.findings if is_major else found.notes
     assert finding.basis == ("predicted" if effect == "unknown" else "measured")
+
+
+def test_a_pair_beside_a_loop_or_a_flattened_product_is_only_a_note(tmp_path):
+    def swapped_twice(x):
+        return tf.transpose(tf.tanh(tf.transpose(x, (1, 0, 2))), (1, 0, 2))
+
+    def looped(x):
+        weights, start = noise(32, 32), (0, swapped_twice(x))
+        return tf.while_loop(lambda at, y: at < 50, lambda at, y: (at + 1, y @ weights), start)[1]
+
+    def flattened(x):
+        return tf.matmul(tf.reshape(swapped_twice(x), (-1, 32)), noise(32, 1024))
+
+    for model in (looped, flattened):
+        graph = read_model(save(model, spec(None, None, 32), tmp_path / model.__name__)).graph()
+        found = RULE.detect(Evidence(graph, "tensorflow", Shapes()))
+        assert (len(found.findings), len(found.notes)) == (0, 1)

@@ -55,6 +55,8 @@ From ONNX, use a converter that changes the layout of the whole graph, such as o
 """
 # Roughly what a convolution gets done in the time that one element takes.
 FLOPS_TO_TRANSPOSE, FLOPS_TO_COMPUTE = 30, 8
+LOOP_STEPS = 32  # a guess
+RECURRENT = ("LSTM", "RNN", "GRU")
 WORTH_A_NOTE = 0.01
 
 
@@ -90,10 +92,20 @@ def _estimate(graph: Graph) -> Waste | None:
             return FLOPS_TO_TRANSPOSE * elements_moved(sizes[op.inputs[0]], (), orders[op])
         if cost := cost_of(op, shapes):
             return cost.flops
+        if op.outputs and any(name in op.type for name in RECURRENT):
+            weights = sum(prod(sizes[each]) for each in op.inputs if each.is_constant and each in sizes)
+            return 2 * weights * prod(sizes.get(op.outputs[0], ())[:-1])
         is_free = op.kind in (Kind.CONSTANT, Kind.CONTROL, Kind.CAST) or "same_shape" in op.attributes
         return 0 if is_free else FLOPS_TO_COMPUTE * sum(prod(sizes.get(each, ())) for each in op.outputs)
 
-    share = FLOPS_TO_TRANSPOSE * sum(plan.elements_saved for plan in plans) / sum(map(effort, graph.ops))
+    loops = {op.ref[0] for op in graph.ops if op.attributes.get("in_loop")}
+    loops.update(op.options["body_subgraph_index"] for op in graph.ops if op.type == "WHILE")
+
+    def runs(op: Op) -> int:
+        return LOOP_STEPS if op.ref[0] in loops else 1
+
+    saved = sum(plan.elements_saved * runs(plan.network.ops[0]) for plan in plans)
+    share = FLOPS_TO_TRANSPOSE * saved / sum(effort(op) * runs(op) for op in graph.ops)
     ops = sorted((op for plan in plans for op in plan.gone), key=effort, reverse=True)
     return Waste(tuple(ops), share) if share >= WORTH_A_NOTE else None
 

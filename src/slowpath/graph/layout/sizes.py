@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from itertools import zip_longest
+from math import prod
 
 from slowpath.graph.layout import op_types as types
 from slowpath.graph.layout.movable import (
@@ -14,7 +15,7 @@ from slowpath.graph.layout.movable import (
     transpose_order,
 )
 from slowpath.graph.shapes import Sizes, fill_free_sizes
-from slowpath.graph.view import Kind, Op, Tensor
+from slowpath.graph.view import Kind, Op, Shape, Tensor
 
 FREE_BATCH, FREE_SIZE = 2, 64  # neither is 1, which would make an axis free to move
 POOLS = ("MaxPool", "AvgPool")
@@ -28,15 +29,31 @@ def estimate_sizes(ops: Iterable[Op]) -> dict[Tensor, Sizes]:
     """Frozen graphs often store no shapes but those of their inputs and constants."""
     sizes: dict[Tensor, Sizes] = {}
     for op in ops:
-        for tensor in (*op.inputs, *op.outputs):
+        for tensor in op.inputs:
             if tensor.shape is not None and tensor not in sizes:
                 sizes[tensor] = fill_free_sizes(tensor.shape, FREE_BATCH, FREE_SIZE)
         if (order := transpose_order(op)) is not None:
             sizes.setdefault(op.inputs[0], (FREE_SIZE,) * len(order))
-        unknown = [tensor for tensor in op.outputs if tensor not in sizes]
-        if unknown and op.inputs and (implied := _implied(op, sizes)) is not None:
-            sizes.update(dict.fromkeys(unknown if op.type in types.SPLITS else op.outputs[:1], implied))
+        is_open = op.inputs and any(tensor.fixed_shape is None for tensor in op.outputs)
+        implied = _implied(op, sizes) if is_open else None
+        for at, tensor in enumerate(op.outputs):
+            guess = implied if at == 0 or op.type in types.SPLITS else None
+            if tensor.shape is not None:
+                sizes[tensor] = _filled(op, tensor.shape, guess, sizes)
+            elif guess is not None:
+                sizes[tensor] = guess
     return sizes
+
+
+def _filled(op: Op, shape: Shape, guess: Sizes | None, sizes: Mapping[Tensor, Sizes]) -> Sizes:
+    """Free sizes follow from those of the op's inputs, so that all the guesses agree."""
+    filled = list(fill_free_sizes(shape, FREE_BATCH, FREE_SIZE))
+    if None in shape and op.type.lower() == "reshape" and op.inputs[0] in sizes:
+        first = shape.index(None)
+        filled[first] = max(1, prod(sizes[op.inputs[0]]) * filled[first] // max(1, prod(filled)))
+    elif guess is not None and len(guess) == len(shape):
+        filled = [guessed if size is None else size for size, guessed in zip(shape, guess, strict=True)]
+    return tuple(filled)
 
 
 def _implied(op: Op, sizes: Mapping[Tensor, Sizes]) -> Sizes | None:
