@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.command import digest, noise
-from support.tensorflow_models import call, save, spec
+from support.tensorflow_models import call, call_in_session, save, spec
 
 import slowpath
 from slowpath.formats.recognise import read_model
@@ -69,7 +69,8 @@ def test_compiling_a_signature(tmp_path):
     )
     assert "each new input shape" in compiled(path, tmp_path / "out").gives_up
     assert read_model(tmp_path / "out").graph().compiled_ops
-    np.testing.assert_allclose(call(tmp_path / "out", x), call(path, x), atol=1e-5)
+    for run in (call, call_in_session):
+        np.testing.assert_allclose(run(tmp_path / "out", x), call(path, x), atol=1e-5)
 
 
 @pytest.mark.parametrize(

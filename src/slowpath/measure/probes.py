@@ -41,8 +41,9 @@ class Probes:
         return self.whole.steady.ms
 
     @property
-    def first_ms(self) -> float:
-        return self.whole.workload.first_ms
+    def first_ms(self) -> float | None:
+        """None under XLA: a rewritten model shares the workload, and so the first call, of its original."""
+        return None if self.whole.graph.compiled_ops else self.whole.workload.first_ms
 
     @cached_property
     def lagging_batch_1(self) -> Probes | None:

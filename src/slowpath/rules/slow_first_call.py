@@ -44,7 +44,9 @@ RATIO, EXTRA_MS = 3, 50
 
 def slow_request(probes: Probes) -> FirstRequest | None:
     """The first call that was made anyway, which includes TensorFlow's own start, rules most models out."""
-    request = probes.first_request if probes.first_ms >= EXTRA_MS / 2 else None
+    if probes.first_ms is not None and probes.first_ms < EXTRA_MS / 2:
+        return None
+    request = probes.first_request
     if request and request.first_ms >= max(RATIO * request.later_ms, request.later_ms + EXTRA_MS):
         return request
     return None

@@ -10,6 +10,7 @@ from typing import Any
 
 from slowpath.formats.model import CutOut, GetWorker, Model
 from slowpath.formats.tensorflow import editor, reader
+from slowpath.formats.tensorflow.control_flow import keep_control_flow_whole
 from slowpath.formats.tensorflow.narrow import narrow_nodes, watch_for_overflow
 from slowpath.formats.tensorflow.proto_files import damaged, write_proto
 from slowpath.formats.tensorflow.raw_ops import RawCall, raw_call
@@ -117,7 +118,11 @@ class TensorFlowModel(Model):
         return str(nodes[0].attr["f"].func.name) if len(nodes) == 1 and nodes[0].op in reader.CALLS else None
 
     def write_with_xla(self, function: str, path: Path) -> None:
-        self.write_edited(path, lambda graph_def, _: enter_xla(graph_def, [function]))
+        def edit(graph_def: Any, _: Any) -> None:
+            enter_xla(graph_def, [function])
+            keep_control_flow_whole(graph_def, function)
+
+        self.write_edited(path, edit)
 
     def write_narrowed(self, ops: Sequence[Op], dtype: str, path: Path) -> None:
         protected = self.nodes_named_outside()

@@ -98,7 +98,7 @@ class _Uses:
         held = _passed_along(nodes, given, scope)
         for node in nodes:
             arguments = tuple(held.get(_tensor(edge)) for edge in node.input if not is_control(edge))
-            functions = [name for name in _functions_of(node) if name in self._scopes]
+            functions = [name for name in functions_of(node) if name in self._scopes]
             if node.op == READ or _reads_a_reference(node, scope):
                 self.sources[scope.name, node.name].add(arguments[0])
                 if role is Role.SERVES:
@@ -143,7 +143,7 @@ def _passed_along(
     return held
 
 
-def _functions_of(node: Any) -> Iterator[str]:
+def functions_of(node: Any) -> Iterator[str]:
     yield node.op
     for value in node.attr.values():
         yield from filter(None, (value.func.name, *(each.name for each in value.list.func)))
