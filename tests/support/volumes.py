@@ -18,6 +18,7 @@ def conv3d(
     activation="NONE",
     transposed=False,
     extra=(0, 0, 0),
+    then=None,
 ):
     """`shape` has None for free sizes. `extra` picks among the sizes that a transposed output may have."""
     sketch, channels = Sketch(), kernel[3 if transposed else 4]
@@ -40,7 +41,7 @@ def conv3d(
     inputs += [sketch.constant(noise(channels, seed=5))] if bias else []
     y = sketch.tensor("y", (shape[0], *lengths, channels))
     sketch.op("CONV_3D_TRANSPOSE" if transposed else "CONV_3D", inputs, y, options)
-    return sketch.write(path, [x], [y])
+    return sketch.write(path, [x], [then(sketch, y) if then else y])
 
 
 def _output_shape(sketch, x, shape, factors, added):

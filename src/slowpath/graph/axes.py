@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from slowpath.graph.builder import Builder, Value
 from slowpath.graph.moves import axis_of, index_of, stored_integers, verb
@@ -83,9 +84,10 @@ def selection_of(op: Op, rank: int, units: Collection[int] = ()) -> Selection | 
     index = index_of(op) if verb(op) in ("slice", "stridedslice") else None
     if index is None:
         return None
-    shape, items = op.inputs[0].shape, [*index] if ... in index else [*index, ...]
+    shape = op.inputs[0].shape
+    items: list[Any] = [*index] if ... in index else [*index, ...]
     spare, gap = rank - sum(item is not None and item is not ... for item in items), items.index(...)
-    if spare < 0 or (shape is not None and len(shape) != rank):
+    if spare < 0 or items.count(...) > 1 or (shape is not None and len(shape) != rank):
         return None
     items[gap : gap + 1] = [slice(None)] * spare
     found, axes = Selection([], {}), iter(range(rank))

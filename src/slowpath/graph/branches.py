@@ -45,12 +45,10 @@ class Branches:
         assert op.conv is not None
         lead = lead_of(op.conv, takes_pads=True)
         pick = self._pick(lead.source, _without_channels(lead.axes))
-        return pick and Branch(
-            pick,
-            lead,
-            op,
-            tail_of(op.outputs[0], _as_output(axes_of(op.conv), multiplier), multiplier, self._outputs),
-        )
+        if pick is None:
+            return None
+        axes = _without_channels(axes_of(op.conv)) if multiplier == 1 else axes_of(op.conv)
+        return Branch(pick, lead, op, tail_of(op.outputs[0], axes, multiplier, self._outputs))
 
     def _pick(self, piece: Tensor, axes: Axes) -> Pick | None:
         op = piece.producer
@@ -76,9 +74,8 @@ class Branches:
             if selection and len(selection.sources) == len(axes) and len(selection.picks) == 1:
                 [(axis, channel)] = selection.picks.items()
                 whole = with_channels(named_by(selection.sources, axes, rank), axis, is_new=False)
-                return (
-                    whole and Pick(op, source, whole, channel, source.shape[axis] if source.shape else None)
-                ) or None
+                count = source.shape[axis] if source.shape else None
+                return Pick(op, source, whole, channel, count) if whole else None
         return None
 
 
@@ -97,10 +94,6 @@ def _channels_of(split: Op) -> dict[Tensor, int]:
 
 def _without_channels(axes: Axes) -> Axes:
     return tuple(None if name == "C" else name for name in axes)
-
-
-def _as_output(axes: Axes, multiplier: int) -> Axes:
-    return _without_channels(axes) if multiplier == 1 else axes
 
 
 def with_channels(axes: Axes, axis: int | None, is_new: bool) -> Axes | None:

@@ -48,6 +48,9 @@ def index_of(op: Op) -> Index | None:
             slice(begin, None if size < 0 else begin + size) for begin, size in zip(*bounds, strict=True)
         )
 
+    if 0 in bounds[-1]:  # a step that no runtime takes
+        return None
+
     def item(position: int, begin: int, end: int, step: int) -> Any:
         def has(mask: str) -> bool:
             return bool(op.options.get(f"{mask}_mask", 0) >> position & 1)

@@ -44,7 +44,8 @@ def forms(found: Conv3D) -> list[Lowering]:
     if sizes is None or len(sizes) != 5:
         raise Refusal("The shape of its filter is only known at run time.")
     weights = filter(None, (volume.filter, volume.bias))
-    if found.op.type.isupper() and not all(each.is_constant for each in weights):
+    is_litert = found.op.type.isupper()
+    if is_litert and not all(each.is_constant for each in weights):
         raise Refusal("Its weights are computed at run time, so they cannot be rearranged.")
     if (volume.data.shape or (None,))[-1] not in (None, sizes[4 if volume.output_shape else 3]):
         raise Refusal("It is grouped.")
@@ -64,7 +65,7 @@ def _lower(found: Conv3D, is_summed: bool, build: Builder, op: Op) -> Value:
     x = build.input(volume.data, (*(volume.data.shape or (None,) * 5)[:4], sizes[3]))
     batch, frames, *plane, _ = sizes_of(build, x)
     depth = _depth(build, volume, sizes[0], frames)
-    bias = volume.bias and build.per_channel([volume.bias], sizes[4])
+    bias = build.per_channel([volume.bias], sizes[4]) if volume.bias else None
     kernel = Filter(sizes, lambda arrange: build.weights(volume.filter, arrange, 1), bias)
     (_, down, across), (_, *rates) = volume.strides, volume.dilations
     how = Sliding((down, across), (rates[0], rates[1]), volume.padding, volume.activation)

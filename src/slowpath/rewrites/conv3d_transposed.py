@@ -99,7 +99,7 @@ def _lower(
         lambda then: build.weights(
             volume.filter, lambda ops, values: then(ops, _phase_filter(ops, values, plan)), 1
         ),
-        volume.bias and build.per_channel([volume.bias] * phases, channels),
+        build.per_channel([volume.bias] * phases, channels) if volume.bias else None,
     )
     depth = Depth(plan[0].axis.taps, 1, 1, (Size(build, pads[0][0]), Size(build, pads[0][1])))
     y = convolve_frames(build, x, kernel, depth, Sliding(activation=volume.activation), pads[1:], conv, False)

@@ -165,7 +165,7 @@ def _lower(found: Dilation, pads: list[Pair], build: Builder, op: Op) -> Value:
     x, how = padded_for(build, x, pads, taps, how)
     kernel, bias = (
         build.input(conv.filter, conv.filter.shape),
-        conv.bias and build.input(conv.bias, (channels,)),
+        build.input(conv.bias, (channels,)) if conv.bias else None,
     )
     y = build.convolve(x, kernel, bias, how, found.conv, output_shape(x, taps, how, channels))
     return rearranged(build, apply_steps(build, y, [found.steps], channels), NHWC, axes)

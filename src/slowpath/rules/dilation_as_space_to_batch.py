@@ -21,6 +21,9 @@ when all sizes are fixed, and so not with the usual free batch size.
 The two extra ops copy all the data, and they keep the bias and the activation from being fused into the
 convolution. XNNPACK has no kernel for them, so in a .tflite each layer also leaves the delegate twice.
 
+In TensorFlow the gain comes with free lengths, where the paddings are computed at each call. With fixed
+lengths it is small or none, and `--static` gives only a note.
+
 ## Fix the file
 
 ```
@@ -43,6 +46,7 @@ For TensorFlow, `tf.nn.conv2d(x, w, 1, "SAME", dilations=2)` keeps the dilation 
 """
 REMEDY = "A dilated convolution needs neither."
 ROUNDS_OTHERWISE = "Its dynamic-range rounding would change, unless --tolerance 0.02 accepts that."
+KEPT_IN_TENSORFLOW = 0.5  # of the copies' time: its dilated kernels are slower than its plain ones
 FLOPS_A_COPY = 15  # what a processor computes in the time that these ops take to move one number
 
 
@@ -62,8 +66,11 @@ def detect(evidence: Evidence) -> Diagnosis:
         each for op, each in matches.found.items() if evidence.runtime == "litert" or not matches.refusal(op)
     ]
     share, saving = _share(evidence, found), _share(evidence, avoidable)
+    if saving and evidence.runtime == "tensorflow":
+        saving *= KEPT_IN_TENSORFLOW if evidence.profile or any(each.arithmetic for each in avoidable) else 0
     cause = f"SpaceToBatchND and BatchToSpaceND copy the data around {count(len(found), 'convolution')}."
-    refusals = [_refusal(matches, op) for op in matches.found]
+    rewritten = set(evidence.tried.get(NAME, ()))
+    refusals = [None if op.name in rewritten else _refusal(matches, op) for op in matches.found]
     ops = [*shuffles, *(each.conv for each in found), *(op for each in found for op in each.arithmetic)]
     return diagnosis(evidence, NAME, ops, cause, REMEDY, refusals, share, saving or 0)
 

@@ -65,6 +65,8 @@ def _lower(
     if has_flex and sizes and not sizes.is_constant:
         # Made static, the graph would let an old XNNPACK in beside Flex, and that pair cannot be resized.
         result = builder.reshape(result, result.shape, builder.input(sizes, (len(result.shape),)))
+    elif has_flex and any(member.kind is Kind.SHAPE for member in op.members):
+        result = builder.reshape(result, result.shape, builder.shape_of(result))
     builder.finish(result)
     return builder.operators
 

@@ -150,7 +150,7 @@ def _op(model: Any, stored: Any, ref: tuple[int, int], tensors: list[Tensor]) ->
 
 
 def _options(stored: Any) -> dict[str, Any]:
-    options = {
+    options: dict[str, Any] = {
         _snake_case(name): tuple(items(value)) if isinstance(value, np.ndarray | list) else value
         for name, value in (vars(stored) if stored else {}).items()
         if value is not None

@@ -14,6 +14,7 @@ Release = tuple[int, ...]
 # The first release to run each version of an op, from version 1 up.
 FIRST_RELEASES = {
     "ADD": ["1.5.0"],
+    "BATCH_MATMUL": ["2.3.0"],
     "CONCATENATION": ["1.5.0", "1.14.0", "2.3.0"],
     "CONV_2D": ["1.5.0", "1.14.0", "1.14.0", "2.3.0", "2.4.0", "2.9.0"],
     "CONV_3D": ["2.5.0"],
@@ -22,7 +23,9 @@ FIRST_RELEASES = {
     "DEQUANTIZE": ["1.13.1", "1.14.0", "1.15.0", "2.2.0", "2.7.0"],
     "DIV": ["1.6.0"],
     "EXPAND_DIMS": ["1.10.0"],
+    "FULLY_CONNECTED": ["1.5.0", "1.10.0", "1.14.0", "1.14.0", "2.0.0"],
     "GATHER": ["1.6.0", "1.14.0", "1.15.0", "2.4.0"],
+    "LEAKY_RELU": ["1.13.1"],
     "MUL": ["1.5.0"],
     "PACK": ["1.11.0"],
     "PAD": ["1.5.0", "1.14.0", "2.4.0", "2.6.0"],
@@ -32,7 +35,7 @@ FIRST_RELEASES = {
     "SQUEEZE": ["1.6.0"],
     "STRIDED_SLICE": ["1.6.0", "1.14.0", "2.1.0", "2.2.0", "2.5.0", "2.6.0"],
     "SUB": ["1.6.0"],
-    "TRANSPOSE": ["1.6.0", "1.14.0", "1.15.0", "2.3.0", "2.4.0"],
+    "TRANSPOSE": ["1.6.0", "1.14.0", "1.15.0", "2.3.0", "2.4.0", "2.12.0"],
     "TRANSPOSE_CONV": ["1.9.0", "2.2.0", "2.3.0"],
 }
 DILATED_DEPTHWISE, SLICE_OF_RANK_5 = 2, 4  # op versions

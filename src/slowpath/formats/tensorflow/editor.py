@@ -55,7 +55,8 @@ def isolate(original: Any, op: Op, shapes: Shapes, lowering: Lowering | None) ->
         raise Refusal("Only convolutions and matrix products are cut out of a TensorFlow graph.")
     graph_def = message("GraphDef")()
     graph_def.versions.producer = 134  # TensorFlow 1.15; before 22 an empty shape meant an unknown one
-    scope, edges, nodes = Scope(graph_def), {}, []
+    scope, edges = Scope(graph_def), {}
+    nodes: list[Any] = []
     for index, tensor in enumerate(dict.fromkeys(op.inputs)):
         values = value_when_cut(op, tensor, shapes)
         if values is None:
