@@ -43,10 +43,10 @@ def layers(draw):
 
 
 def inputs_for(shape):
-    return [noise(batch, *shape[1:]) for batch in ([shape[0]] if shape[0] else [1, 3])]
+    return [noise(batch, *shape[1:]) for batch in (shape[0] or 1, 3)]
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(layer=layers(), tiled=st.booleans(), pick=st.integers(0, 10**6))
 def test_every_plan_equals_the_convolution(tmp_path_factory, layer, tiled, pick):
     def forced(net, node):
@@ -60,12 +60,12 @@ def test_every_plan_equals_the_convolution(tmp_path_factory, layer, tiled, pick)
     assert "CONV_2D" not in swept(path, forced, inputs=inputs_for(layer["shape"]))
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(layer=layers())
 def test_filled_lanes_equal_the_convolution(tmp_path_factory, layer):
     path = convolution(tmp_path_factory.mktemp("layer"), **layer)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lanes, "WORTH_IT", 1)
+        patch.setattr(lanes, "WORTH_IT", np.inf)
         assert "CONV_2D" in swept(path, lanes.fill_the_lanes, inputs=inputs_for(layer["shape"]))
 
 

@@ -19,7 +19,6 @@ from slowpath.graph.view import Array, Pair, Shape
 OPTIONS = {
     "ADD": "Add",
     "BATCH_MATMUL": "BatchMatMul",
-    "CONCATENATION": "Concatenation",
     "CONV_2D": "Conv2D",
     "FULLY_CONNECTED": "FullyConnected",
     "GATHER": "Gather",
@@ -30,12 +29,12 @@ OPTIONS = {
     "RELU6": None,
     "RELU_N1_TO_1": None,
     "RESHAPE": None,
-    "SLICE": "Slice",
     "SQUARE": "Square",
+    "STRIDED_SLICE": "StridedSlice",
     "TRANSPOSE": "Transpose",
 }
 PURE = {*OPTIONS, "ABS", "DEQUANTIZE", "DIV", "MAXIMUM", "MEAN", "MINIMUM", "MUL", "NEG", "PACK"}
-PURE |= {"REDUCE_PROD", "SHAPE", "SQUARED_DIFFERENCE", "SUB"}
+PURE |= {"CONCATENATION", "REDUCE_PROD", "SHAPE", "SQUARED_DIFFERENCE", "SUB"}
 VALID = schema.Padding.VALID
 
 
@@ -150,8 +149,10 @@ class Netlist:
         return node.output
 
     def reshape(self, x: Wire, *shape: int | None) -> Wire:
-        sizes = [-1 if size is None else size for size in shape]
-        return x if x.shape == shape else self.add("RESHAPE", [x, self.constant(sizes, "int32")], shape)
+        """The first size is left to the runtime even if it is fixed, as callers resize such batches too."""
+        if x.shape == shape:
+            return x
+        return self.add("RESHAPE", [x, self.constant([-1, *shape[1:]], "int32")], shape)
 
     def transpose(self, x: Wire, *order: int) -> Wire:
         if list(order) == sorted(order):
@@ -169,8 +170,9 @@ class Netlist:
         """The start of every axis but the first, which is kept whole."""
         if x.shape[1:] == shape[1:]:
             return x
-        bounds = [self.constant(each, "int32") for each in ([0] * len(shape), [-1, *shape[1:]])]
-        return self.add("SLICE", [x, *bounds], shape)
+        begin, end, strides = [0] * len(shape), [0, *shape[1:]], [1] * len(shape)
+        bounds = [self.constant(each, "int32") for each in (begin, end, strides)]
+        return self.add("STRIDED_SLICE", [x, *bounds], shape, beginMask=1, endMask=1)
 
     def brought_forward(self, node: Node) -> Wire:
         """The output of an op whose inputs are ready, moved ahead of the op being replaced."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slowpath.formats.litert.netlist import VALID, Netlist, Node, Wire
-from slowpath.rewrites.patterns.conv_plans import LANES, MOVE_VALUE
+from slowpath.rewrites.patterns.conv_plans import LANES, MOVE_VALUE, START_OPS
 from slowpath.rewrites.patterns.convs import Conv, read_conv
 from slowpath.rewrites.patterns.winograd import Axis
 
@@ -72,7 +72,7 @@ def fill_the_lanes(net: Netlist, node: Node) -> Wire | None:
         if outputs * along.stride % inputs == 0
     ]
     plain, *costs = (way.cost(across.kernel, channels, filters) for way in [ways[0], *ways])
-    if min(costs) > WORTH_IT * plain:
+    if min(costs) + START_OPS / across.outputs > WORTH_IT * plain:
         return None
     return _lower(net, conv, Widening(across, 1, 1), ways[costs.index(min(costs))], is_column)
 
