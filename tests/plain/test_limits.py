@@ -206,12 +206,10 @@ def places_in(value):
         yield from places_in(value[key])
 
 
-@given(st.data(), st.sampled_from([None, -1, 0, 1.5, "", "x", [], [None], [[]], {}, {"class_name": 1}]))
-def test_a_keras_configuration_with_any_value_anywhere_is_read_or_refused(tmp_path_factory, data, value):
+@pytest.mark.parametrize("value", [None, -1, 0, 1.5, "x", [], [None], [[]], {}, {"class_name": 1}], ids=repr)
+def test_a_keras_configuration_with_any_value_anywhere_is_read_or_refused(tmp_path, value):
     config = json.loads(stored.keras_config())
-    places = list(places_in(config))
-    holder, key = places[data.draw(st.integers(0, len(places) - 1))]
-    holder[key] = value
-    assert is_read_or_refused(
-        stored.keras_archive(tmp_path_factory.getbasetemp() / "any.keras", json.dumps(config))
-    )
+    for holder, key in list(places_in(config)):
+        holder[key], original = value, holder[key]
+        assert is_read_or_refused(stored.keras_archive(tmp_path / "m.keras", json.dumps(config)))
+        holder[key] = original

@@ -12,6 +12,7 @@ from slowpath.formats.keras.config import (
     custom_classes,
     inputs_of,
     members_of,
+    settings_of,
     stored_code,
     stored_layers,
 )
@@ -26,10 +27,19 @@ def damaged(path: Path) -> SlowpathError:
     return SlowpathError(f"{path} is not a whole Keras model.", "Save or download it again.")
 
 
-def _check_size(config: Config, path: Path) -> None:
+def _is_sound(entry: Config) -> bool:
+    """As far as the rules read it. A layer of the user's own may keep anything under these names."""
+    counts = [settings_of(entry).get(name, 1) for name in ("filters", "groups")]
+    is_convolution = entry["class_name"] in ("Conv1D", "Conv2D", "Conv3D")
+    return isinstance(entry["class_name"], str) and (
+        not is_convolution or all(isinstance(n, int) for n in counts)
+    )
+
+
+def _check_layers(config: Config, path: Path) -> None:
     level, layers, depth = [config], 0, 0
     while level := [member for entry in level for member in members_of(entry)]:
-        if not all(isinstance(entry["class_name"], str) for entry in level):
+        if not all(map(_is_sound, level)):
             raise damaged(path)
         layers, depth = layers + len(level), depth + 1
         limits.NODES.check(layers, path)
@@ -48,7 +58,7 @@ class KerasFile(KerasModel):
         if not (isinstance(config, dict) and isinstance(config.get("class_name"), str)):
             raise damaged(path)
         try:
-            _check_size(config, path)
+            _check_layers(config, path)
             super().__init__(path, stored_layers(config), inputs_of(config), jit_compile)
             self._code, self._custom = stored_code([config, stored]), custom_classes(config)
         except (LookupError, TypeError, AttributeError, ValueError):
