@@ -47,6 +47,7 @@ For TensorFlow, `tf.nn.conv2d(x, w, 1, "SAME", dilations=2)` keeps the dilation 
 REMEDY = "A dilated convolution needs neither."
 ROUNDS_OTHERWISE = "Its dynamic-range rounding would change, unless --tolerance 0.02 accepts that."
 KEPT_IN_TENSORFLOW = 0.5  # of the copies' time: its dilated kernels are slower than its plain ones
+GAINED_IN_LITERT = 2  # times that: pads and biases fuse too, and the delegate is no longer left
 FLOPS_A_COPY = 15  # what a processor computes in the time that these ops take to move one number
 
 
@@ -68,6 +69,8 @@ def detect(evidence: Evidence) -> Diagnosis:
     share, saving = _share(evidence, found), _share(evidence, avoidable)
     if saving and evidence.runtime == "tensorflow":
         saving *= KEPT_IN_TENSORFLOW if evidence.profile or any(each.arithmetic for each in avoidable) else 0
+    elif saving and evidence.profile:
+        saving *= GAINED_IN_LITERT
     cause = f"SpaceToBatchND and BatchToSpaceND copy the data around {count(len(found), 'convolution')}."
     rewritten = set(evidence.tried.get(NAME, ()))
     refusals = [None if op.name in rewritten else _refusal(matches, op) for op in matches.found]
