@@ -73,16 +73,19 @@ def growth(kind, blocks):
 
 def main():
     parts, blocks = sys.argv[1:2] or [*CHAINS, "memory"], sys.argv[2:]
-    with ProcessPoolExecutor(2) as pool, tempfile.TemporaryDirectory() as folder:
-        results = [pool.submit(growth, kind, blocks) for kind in parts if kind in CHAINS]
+    with ProcessPoolExecutor(1) as pool, tempfile.TemporaryDirectory() as folder:
+        # It takes as long as all the rest, so it gets a core to itself.
+        litert = pool.submit(growth, "tflite", blocks) if "tflite" in parts else None
+        rows = [
+            cells for kind in parts if kind in CHAINS and kind != "tflite" for cells in growth(kind, blocks)
+        ]
         if "memory" in parts:
             cast_memory(Path(folder), MEGABYTES)
-        if results:
-            table(
-                "CPU time by graph size", "Format", "Step", f"{SMALL:,} nodes", f"{LARGE:,} nodes", "Growth"
-            )
-        for cells in (cells for result in results for cells in result.result()):
-            row(*cells)
+        rows += litert.result() if litert else []
+    if rows:
+        table("CPU time by graph size", "Format", "Step", f"{SMALL:,} nodes", f"{LARGE:,} nodes", "Growth")
+    for cells in rows:
+        row(*cells)
 
 
 if __name__ == "__main__":
