@@ -67,7 +67,7 @@ def test_a_side_that_crashes_is_a_result(tmp_path, monkeypatch):
     done = slowpath_command("compare", path, "--switch", "xla", "--runs", 2)
     assert done.returncode == 1
     assert "crashes with XLA off" in done.stdout
-    report = slowpath.fix(path, output=tmp_path / "out", keep_slower=True, runs=2)
+    report = slowpath.fix(path, output=tmp_path / "out", keep_slower=True, runs=2, ignore="slow-first-call")
     assert [(each.name, each.kept) for each in report.rewrites] == [
         ("leave-xla", False),
         ("depthwise-as-sums", True),
@@ -116,7 +116,9 @@ def test_static_findings(compiled, tmp_path):
 
 
 def test_fix_keeps_one_of_the_two_rewrites(compiled, tmp_path):
-    report = slowpath.fix(compiled, output=tmp_path / "out", keep_slower=True, runs=2)
+    report = slowpath.fix(
+        compiled, output=tmp_path / "out", keep_slower=True, runs=2, ignore="slow-first-call"
+    )
     assert [(each.name, each.outputs.verdict) for each in report.rewrites] == [
         ("leave-xla", "equal"),
         ("depthwise-as-sums", "equal"),

@@ -16,11 +16,10 @@ from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Subject, Whole
 from slowpath.measure.verify import Reference
 from slowpath.results.errors import CannotRun, Refusal
-from slowpath.results.measurements import Outputs
 from slowpath.rewrites import freeze
 from slowpath.rewrites.float32 import to_float32
 from slowpath.workflows.job import SERVING_CAVEAT, Job
-from slowpath.workflows.warm_up import WARM_UP, with_warm_up
+from slowpath.workflows.warm_up import COPIED, WARM_UP, with_warm_up
 
 
 def note_batch_1(job: Job, original: Whole, result: Whole) -> None:
@@ -56,9 +55,7 @@ def publish(
     if result is job.model and finished == result.path:
         job.caveat("The output is an unchanged copy.")
     elif result is job.model:
-        job.report.outputs = Outputs(
-            "equal", 0.0, EXACT, "the graph and the weights are copied byte for byte"
-        )
+        job.report.outputs = COPIED
     if any(outcome.kept and outcome.name == freeze.NAME for outcome in job.report.rewrites):
         job.caveat(freeze.CAVEAT)
     if (

@@ -7,15 +7,17 @@ from pathlib import Path
 from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.formats.tensorflow.warm_up import EXTRA, REQUESTS, add_warm_up, is_dense
 from slowpath.measure.first_request import time_first_request, write_warm_up
+from slowpath.measure.outputs import EXACT
 from slowpath.measure.subject import Whole
 from slowpath.results.errors import CannotRun, Refusal, Rejected
 from slowpath.results.findings import RewriteOutcome
-from slowpath.results.measurements import FirstRequest
+from slowpath.results.measurements import FirstRequest, Outputs
 from slowpath.results.wording import milliseconds
 from slowpath.rules import slow_first_call
 from slowpath.workflows.job import Job
 
 WARM_UP = "warm-up-file"
+COPIED = Outputs("equal", 0.0, EXACT, "the graph and the weights are copied byte for byte")
 ENOUGH = 2  # times faster, for the first request
 
 
@@ -39,7 +41,7 @@ def with_warm_up(job: Job, whole: Whole) -> Path:
         f"The first request takes {milliseconds(warm.first_ms)} ms after replaying {EXTRA}/{REQUESTS}, and "
         f"{milliseconds(cold.first_ms)} ms without. Later calls are as they were."
     )
-    job.report.rewrites.append(RewriteOutcome(WARM_UP, rule, is_kept, reason))
+    job.report.rewrites.append(RewriteOutcome(WARM_UP, rule, is_kept, reason, outputs=COPIED))
     if not is_kept:
         return whole.model.path
     job.caveat(
