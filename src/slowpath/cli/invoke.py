@@ -67,7 +67,7 @@ def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:
         page = Page(html, inputs, arguments) if html else None
     except SlowpathError as error:
         for path in inputs if as_json else inputs[:1]:
-            show(Report(verb, path, error=Failure(error.message, error.next_step)))
+            show(Report(verb, path, error=error.failure))
         return 2
     reports: list[Report] = []
     for path in inputs:
@@ -80,7 +80,7 @@ def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:
         if page:
             page.write(reports, _repeated(arguments))
     except SlowpathError as error:
-        print_failure(Failure(error.message, error.next_step), err)
+        print_failure(error.failure, err)
         return 2
     return max(_exit_code(report, exit_zero) for report in reports)
 
@@ -96,7 +96,7 @@ def _call(verb: str, path: str, arguments: dict[str, Any]) -> Report:
             arguments["shape"] = dict(map(parse_shape, arguments["shape"])) or None
         report: Report = getattr(slowpath, verb)(*([] if verb == "env" else [path]), **arguments)
     except SlowpathError as error:
-        return error.report or Report(verb, path, error=Failure(error.message, error.next_step))
+        return error.report or Report(verb, path, error=error.failure)
     except MemoryError:
         return Report(
             verb, path, error=Failure("slowpath ran out of memory.", "Give a smaller --shape, or free some.")

@@ -15,7 +15,7 @@ from slowpath.formats.folders import is_keras_folder, models_in
 from slowpath.formats.recognise import GIVE_A_MODEL, Located, head_of
 from slowpath.processes.scratch import no_room, scratch_folder
 from slowpath.results import limits
-from slowpath.results.errors import Failure, SlowpathError, reading_from
+from slowpath.results.errors import SlowpathError, reading_from
 from slowpath.results.options import PathLike
 from slowpath.results.wording import listed
 
@@ -40,7 +40,7 @@ def located(given: PathLike) -> Iterator[PathLike]:
         except SlowpathError as error:  # the user knows the archive, and not the working folder
             error.message = re.sub(rf"{re.escape(str(scratch))}.\d", lambda _: str(path), error.message)
             if error.report:
-                error.report.error = Failure(error.message, error.next_step)
+                error.report.error = error.failure
             raise
 
 

@@ -138,9 +138,7 @@ class InPieces:
         self.bench, self.model, self.graph, self.cause = bench, model, graph, cause
         self.facts: dict[str, Any] = bench.spare_worker().facts
         self._request = request
-        given = request.shapes or {
-            name: array.shape for feeds in request.samples[:1] for name, array in feeds.items()
-        }
+        given = request.given_shapes
         batch, size = input_shapes.free_sizes_in(graph, given)
         self.shapes = Shapes(assumed_batch=batch or 1, assumed_size=size or DEFAULT_SIZE)
 

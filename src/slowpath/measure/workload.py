@@ -31,6 +31,10 @@ class Request:
     shapes: dict[str, Sizes] = field(default_factory=dict)
     samples: list[Arrays] = field(default_factory=list)
 
+    @property
+    def given_shapes(self) -> dict[str, Sizes]:
+        return self.shapes or {name: each.shape for feeds in self.samples[:1] for name, each in feeds.items()}
+
     @classmethod
     def read(cls, graph: Graph, options: Options) -> Request:
         if options.inputs is None:

@@ -33,6 +33,10 @@ class SlowpathError(Exception):
         self.next_step = next_step
         self.report: Report | None = None
 
+    @property
+    def failure(self) -> Failure:
+        return Failure(self.message, self.next_step)
+
     def __str__(self) -> str:
         return f"{self.message} {self.next_step}".rstrip()
 

@@ -38,6 +38,11 @@ class Speedup:
     before_ms: float
     after_ms: float
 
+    @property
+    def saved(self) -> float:
+        """The share of the time before that is gone after."""
+        return max(0.0, 1 - 1 / self.ratio)
+
     def reversed(self) -> Speedup:
         """The same race with the sides swapped."""
         effects: dict[Effect, Effect] = {"faster": "slower", "slower": "faster"}

@@ -7,8 +7,8 @@ from pathlib import Path
 from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
-from slowpath.graph.view import HALF_TYPES, Graph
-from slowpath.measure.outputs import EXACT, PRECISION_CHANGE
+from slowpath.graph.view import Graph
+from slowpath.measure.outputs import tolerance_in
 from slowpath.results.errors import Refusal
 from slowpath.results.wording import listed
 from slowpath.rewrites.rewrite import ModelRewrite
@@ -33,7 +33,7 @@ def compile_signature(graph: Graph) -> ModelRewrite:
     is_free = any(tensor.fixed_shape is None for tensor in graph.inputs.values())
     return ModelRewrite(
         "compile-with-xla",
-        PRECISION_CHANGE if any(op.dtype in HALF_TYPES for op in graph.ops) else EXACT,
+        tolerance_in(op.dtype for op in graph.ops),
         write,
         gives_up="it is compiled again for each new input shape" if is_free else None,
         to_time=lambda model: model.used(jit_compile=True) if isinstance(model, KerasModel) else None,

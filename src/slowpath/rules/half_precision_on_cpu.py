@@ -75,7 +75,7 @@ def detect(evidence: Evidence) -> Diagnosis:
     what = f"It computes in {listed(dtypes)} ({count(len(ops), 'op')})"
     fixable = evidence.runtime == "tensorflow"
     basis: Basis = "measured" if trial else "predicted"
-    saved = max(0.0, 1 - 1 / trial.ratio) if trial else None
+    saved = trial.saved if trial else None
 
     if evidence.prediction:
         return _predict(

@@ -111,7 +111,7 @@ def detect(evidence: Evidence) -> Diagnosis:
     message += f" With the weights frozen the model is {trial}{' there' if where else ''}." if trial else ""
     message += " TF_ENABLE_ONEDNN_OPTS=0 also avoids it."
     names, fixable = tuple(row.name for row in rows), not evidence.graph.network
-    is_backed = trial is None or (trial.effect == "faster" and 1 - 1 / trial.ratio >= FINDING_SHARE)
+    is_backed = trial is None or (trial.effect == "faster" and trial.saved >= FINDING_SHARE)
     return Diagnosis().add(Finding(NAME, "measured", names, message, fixable, share), is_backed)
 
 

@@ -154,7 +154,7 @@ def _measure(evidence: Evidence, candidates: list[Op], fault: Fault) -> Diagnosi
     ]
     gain = evidence.trials.get(NAME)
     if gain and gain.effect == "faster":
-        share, cost = 1 - 1 / gain.ratio, f"With ruy on its best path, the model is {gain}."
+        share, cost = gain.saved, f"With ruy on its best path, the model is {gain}."
         return Diagnosis().add(_finding(fault, "measured", ops, cost, share), share >= FINDING_SHARE)
     # Builds with no better path to race give uint8 to gemmlowp.
     ops = [op for op in ops if gain or op.dtype != "uint8"]

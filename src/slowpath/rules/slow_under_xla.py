@@ -78,7 +78,7 @@ def detect(evidence: Evidence) -> Diagnosis:
             worst = max(by_type, key=lambda kind: by_type[kind])
             times = [row for row in times if row.type == worst]
             message += f" Under it, {worst} takes {percent(by_type[worst])} of the time."
-        saved = 1 - 1 / trial.ratio
+        saved = trial.saved
         finding = Finding(NAME, "measured", tuple(row.name for row in times), message, True, saved)
         return diagnosis.add(finding, saved >= FINDING_SHARE)
     if not depthwise or evidence.device == "gpu":

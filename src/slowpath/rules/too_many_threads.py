@@ -53,7 +53,7 @@ def detect(evidence: Evidence) -> Diagnosis:
             NAME, "predicted", (), f"{cause} What that costs was not measured. {setting}", False
         )
         return Diagnosis().add(finding, threads.is_chosen and (is_litert or threads.used >= 2 * usable))
-    saved = max(0.0, 1 - 1 / gain.ratio)
+    saved = gain.saved
     is_major = gain.effect == "faster" and saved >= FINDING_SHARE
     message = f"{cause} On {count(usable, 'thread')} the model is {gain}." + (
         f" {setting}" if is_major else ""

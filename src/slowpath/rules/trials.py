@@ -23,7 +23,7 @@ def by_trial(
     if trial is None:
         message = f"{cause} What that costs was not measured."
         return Diagnosis().add(Finding(rule, "predicted", ops, message, fixable, None, gives_up), is_likely)
-    saved = max(0.0, 1 - 1 / trial.ratio)
+    saved = trial.saved
     message = f"{cause} On {evidence.runtime_title}, here, the model is {trial} {remedy}."
     finding = Finding(rule, "measured", ops, message, fixable, saved, gives_up)
     return Diagnosis().add(finding, trial.effect == "faster" and saved >= FINDING_SHARE)

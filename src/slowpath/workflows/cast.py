@@ -21,6 +21,7 @@ from slowpath.workflows.cast_keras import cast_keras
 from slowpath.workflows.cast_mixed import cast_to_mixed
 from slowpath.workflows.job import Job
 from slowpath.workflows.live import taken_in
+from slowpath.workflows.on_the_cpu import does_not_load
 from slowpath.workflows.predict import aim
 from slowpath.workflows.shipping import note_batch_1, note_unverified_signatures, publish
 
@@ -115,7 +116,7 @@ def _verify(job: Job, bench: Bench, result: Model, tolerance: float, cast_io: bo
     try:
         runner = Runner(original.bench, result)
     except CannotRun as error:
-        return Outputs("different", None, tolerance, f"the result does not load. {error.message.rstrip('.')}")
+        return does_not_load(error, tolerance)
     outputs = reference.check(runner, tolerance, types_may_change=cast_io)
     note_unverified_signatures(job, reference)
     if outputs.verdict != "different" and not job.options.target:
@@ -135,9 +136,7 @@ def _without_reference(job: Job, bench: Bench, result: Model, tolerance: float, 
         fate = "The result does run"
     except CannotLoad as error:
         if not isinstance(cause, CannotLoad):
-            return Outputs(
-                "different", None, tolerance, f"the result does not load. {error.message.rstrip('.')}"
-            )
+            return does_not_load(error, tolerance)
         if not error.lacks_an_op:  # damaged files would only be passed on
             raise cause from None
         fate = "Nor does the result"

@@ -9,6 +9,7 @@ from slowpath.results.errors import SlowpathError
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.rules.rule import Trials
+from slowpath.traces.sources import is_log
 from slowpath.workflows import logs
 from slowpath.workflows.env import (
     add_environment_findings,
@@ -17,6 +18,7 @@ from slowpath.workflows.env import (
 )
 from slowpath.workflows.job import Job
 from slowpath.workflows.live import taken_in
+from slowpath.workflows.phone import note_phone_profile
 from slowpath.workflows.predict import check_for_target
 from slowpath.workflows.reproduce import reproduce_finding
 from slowpath.workflows.trials import rewrites_to_try, run_trials
@@ -38,9 +40,9 @@ def check(
     is measured. `repro` is a folder for a script and a report that show the slowest op alone.
     `options` are the fields of `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
     """
-    if repro and (trace or logs.is_log(model)):
+    if repro and (trace or is_log(model)):
         raise SlowpathError("--repro runs a model, and a log is only read.", "Give the model alone.")
-    if logs.is_log(model):
+    if is_log(model):
         if trace:
             raise SlowpathError(f"{model} is a log, not a model.", "Write `check MODEL --trace LOG`.")
         return logs.check_log(model, Options(**options))
@@ -48,7 +50,7 @@ def check(
         job = Job("check", subject, settled)
         if trace:
             return logs.check_with_trace(job, trace)
-        logs.note_phone_profile(job)
+        note_phone_profile(job)
         if job.options.target:
             check_for_target(job, repro, static)
             add_variable_findings(job)

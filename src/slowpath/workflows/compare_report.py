@@ -11,7 +11,8 @@ from slowpath.measure.timing import Pair
 from slowpath.results.comparison import Comparison, Gate, Side
 from slowpath.results.findings import Switch
 from slowpath.workflows.contest import Entrant
-from slowpath.workflows.job import PHONE_CAVEAT, SERVING_CAVEAT, Job
+from slowpath.workflows.describe import PHONE_CAVEAT
+from slowpath.workflows.job import SERVING_CAVEAT, Job
 from slowpath.workflows.switches import SWITCHES
 
 

@@ -82,9 +82,7 @@ def _diagnose(job: Job, prediction: Prediction, graph: Graph, shapes: Shapes) ->
 def _input_shapes(job: Job) -> dict[str, Sizes]:
     """Those asked for, with the usual sizes for what is left free. An input of unknown rank is left out."""
     graph, request = job.graph, job.request
-    given = request.shapes or {
-        name: array.shape for feeds in request.samples[:1] for name, array in feeds.items()
-    }
+    given = request.given_shapes
     batch, size = input_shapes.free_sizes_in(graph, given)
     shapes = dict(given)
     for name, tensor in graph.inputs.items():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import platform
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,13 +16,12 @@ from slowpath.formats.output import Destination
 from slowpath.formats.recognise import read_model
 from slowpath.graph.dataflow import compiled_with_free_shapes
 from slowpath.graph.view import Graph
-from slowpath.hardware.processor import this_processor
 from slowpath.measure.bench import Bench, open_bench
 from slowpath.measure.probes import Probes
-from slowpath.measure.subject import InPieces, Subject, Whole
+from slowpath.measure.subject import Subject, Whole
 from slowpath.measure.workload import Request
 from slowpath.processes.scratch import no_room
-from slowpath.results.errors import CannotRun, Failure, SlowpathError
+from slowpath.results.errors import CannotRun, SlowpathError
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.results.wording import listed, release_of
@@ -31,20 +29,13 @@ from slowpath.rewrites.rewrite import ModelRewrite, Rewrite
 from slowpath.rules import find_rule, rules_except
 from slowpath.rules.rule import Diagnosis, Evidence, Rule, Trials
 from slowpath.traces.sources import refuse_log
+from slowpath.workflows.describe import describe_run
 from slowpath.workflows.evidence import diagnoses_of, measured_evidence, static_evidence
 from slowpath.workflows.keras_setup import caveats_of, loss_in_words, make_ready, with_options
 from slowpath.workflows.on_the_gpu import add_gpu_findings
 
-SPEED_VARIABLES = (
-    "TF_ENABLE_ONEDNN_OPTS",
-    "TF_NUM_INTRAOP_THREADS",
-    "TF_XLA_FLAGS",
-    "XLA_FLAGS",
-    "RUY_PATHS",
-)
 SUFFIXES = {".keras": {".keras"}, ".h5": {".h5", ".hdf5"}}  # Keras picks its loader by them
 SERVING_CAVEAT = "With XLA in the model, TF Serving on a CPU needs --xla_cpu_compilation_enabled."
-PHONE_CAVEAT = "A verdict from this processor tells little about a phone: time the file there too."
 
 
 def _read(path: PathLike) -> Model:
@@ -169,7 +160,7 @@ class Job:
                 )
             if self.report.time is None:
                 self.diagnose(self.static_evidence())
-            self.report.error = Failure(error.message, error.next_step)
+            self.report.error = error.failure
             error.report = self.report
             raise
 
@@ -241,48 +232,5 @@ class Job:
             add_gpu_findings(self.report, subject, self.rules)
 
     def describe(self, subject: Subject, mention_version: bool = True) -> None:
-        """Where and on what the model is measured."""
-        environment, facts, processor = self.report.environment, subject.facts, this_processor()
-        environment.runtime, environment.runtime_version = facts["runtime"], facts["version"]
-        environment.python, environment.interpreter = facts["python"], subject.bench.settings.interpreter
-        environment.device, environment.threads = facts["device"], facts["threads"]
-        environment.gpu = facts.get("gpu")
-        environment.processor, environment.instruction_set = processor.name, processor.instruction_set
-        environment.platform = f"{platform.system()} {platform.machine()}"
-        environment.variables = {name: os.environ[name] for name in SPEED_VARIABLES if name in os.environ}
-        environment.variables |= subject.bench.settings.variables
-        if isinstance(subject, InPieces):
-            environment.inputs = "generated"
-            self.caveat(
-                f"The whole model cannot run here: {subject.cause}. "
-                "Its heavy ops were run cut out alone, and times and shares cover only those."
-            )
-        else:
-            environment.inputs = os.fspath(
-                self.options.inputs or ("given" if subject.workload.given else "generated")
-            )
-            environment.shapes = {name: list(shape) for name, shape in subject.workload.shapes.items()}
-            environment.dtypes = {name: tensor.dtype for name, tensor in subject.graph.inputs.items()}
-            for sentence in subject.workload.caveats:
-                self.caveat(sentence)
-        if self.model.host:
-            environment.in_process = True
-            self.caveat("It was measured inside the running process, with that process's settings.")
-            if facts.get("tf32") and self.report.command in ("fix", "cast", "compare"):
-                self.caveat(
-                    "TF32 is on here, and can make equal models differ: turn it off for a close check."
-                )
-        saved_by = self.model.saved_by
-        is_tensorflow = subject.model.runtime == "tensorflow"
-        if (
-            mention_version
-            and is_tensorflow
-            and saved_by
-            and release_of(saved_by) != release_of(facts["version"])
-        ):
-            self.caveat(
-                f"TensorFlow {saved_by} saved this model, and {facts['version']} measured it. "
-                "A slowdown belongs to a version: --python measures on yours."
-            )
-        if self.model.runtime == "litert":
-            self.caveat(PHONE_CAVEAT)
+        for sentence in describe_run(self.report, self.model, subject, mention_version):
+            self.caveat(sentence)

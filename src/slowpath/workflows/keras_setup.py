@@ -69,9 +69,7 @@ def make_ready(bench: Bench, model: KerasModel) -> Ready:
     if not is_training:
         return Ready(called, request, caveats)
 
-    given = request.shapes or {
-        name: each.shape for feeds in request.samples[:1] for name, each in feeds.items()
-    }
+    given = request.given_shapes
     shapes = input_shapes.complete(graph, given, rows or 1, DEFAULT_SIZE)
     if not given and input_shapes.has_free_size(graph):
         caveats.append(f"A free size was set to {DEFAULT_SIZE}; --shape sets the one that you use.")
@@ -91,8 +89,7 @@ def _request(model: KerasModel, graph: Graph, options: Options) -> Request:
 
 
 def _rows(request: Request, graph: Graph) -> int | None:
-    shapes = {name: each.shape for feeds in request.samples[:1] for name, each in feeds.items()}
-    return input_shapes.free_sizes_in(graph, shapes or request.shapes)[0]
+    return input_shapes.free_sizes_in(graph, request.given_shapes)[0]
 
 
 def _affordable(graph: Graph, request: Request, options: Options, is_training: bool, at_most: int) -> int:

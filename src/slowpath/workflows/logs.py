@@ -13,13 +13,10 @@ from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.rules import rules_except
 from slowpath.traces.join import join
-from slowpath.traces.sources import is_log, title_of
+from slowpath.traces.sources import title_of
 from slowpath.workflows.job import Job
 from slowpath.workflows.log_findings import PROFILE_RULES, diagnose_reading, with_shares
 from slowpath.workflows.log_report import add_comparison, describe, new_report, read_with_progress
-from slowpath.workflows.phone import note_phone_profile
-
-__all__ = ["check_log", "check_with_trace", "is_log", "note_phone_profile"]
 
 MOST_COMPARISONS = 3
 

@@ -19,9 +19,11 @@ def note_phone_profile(job: Job) -> None:
     remote = f"{FOLDER}/{re.sub(r'[^A-Za-z0-9_.-]', '_', job.model.path.name)}"
     flags = [f"--graph={remote}", "--enable_op_profiling=true"]
     flags += [f"--num_threads={job.options.threads}"] if job.options.threads else []
-    model = shlex.quote(job.report.input)
+    model, is_packed = shlex.quote(job.report.input), job.model.stored_in != job.model.path
+    file = shlex.quote(job.model.path.name if is_packed else str(job.model.path))
+    first = ", once it is unpacked" if is_packed else ""
     job.caveat(
-        f"To profile it on a phone that has TFLite's {tool} in {FOLDER}:\n"
-        f"  adb push {model} {remote}\n"
+        f"To profile it on a phone that has TFLite's {tool} in {FOLDER}{first}:\n"
+        f"  adb push {file} {remote}\n"
         f"  adb shell {FOLDER}/{tool} {' '.join(flags)} 2>&1 | slowpath check {model} --trace -"
     )

@@ -32,7 +32,7 @@ Saved = tuple[int, tuple[int, ...], Path]  # a variable's type, its shape, and t
 
 
 def write_frozen(model: SavedModel, path: Path, get_worker: GetWorker) -> None:
-    meta_graph = model._meta_graph
+    meta_graph = model.meta_graph
     restore = node_name(meta_graph.saver_def.restore_op_name)
     initializers = [name for name in model._run_on_loading() if name != restore]
     scopes = scopes_of(meta_graph.graph_def)

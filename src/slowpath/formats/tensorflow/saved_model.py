@@ -34,15 +34,15 @@ class SavedModel(TensorFlowModel):
             raise damaged("SavedModel", proto_path)
         tags = [list(each.meta_info_def.tags) for each in meta_graphs]
         self._index = min(range(len(tags)), key=lambda at: ("serve" not in tags[at], len(tags[at])))
-        self._meta_graph = meta_graphs[self._index]
-        super().__init__(proto_path.parent, self._meta_graph.graph_def, _op_defs(self._meta_graph))
-        self.saved_by = self._meta_graph.meta_info_def.tensorflow_version or None
-        self.has_only_callables = bool(self._meta_graph.object_graph_def.nodes) and all(
-            name.startswith("__saved_model_") for name in self._meta_graph.signature_def
+        self.meta_graph = meta_graphs[self._index]
+        super().__init__(proto_path.parent, self.meta_graph.graph_def, _op_defs(self.meta_graph))
+        self.saved_by = self.meta_graph.meta_info_def.tensorflow_version or None
+        self.has_only_callables = bool(self.meta_graph.object_graph_def.nodes) and all(
+            name.startswith("__saved_model_") for name in self.meta_graph.signature_def
         )
         if self.has_only_callables:
             try:
-                callables.add_signatures(self._meta_graph)
+                callables.add_signatures(self.meta_graph)
             except (LookupError, ValueError, AttributeError):
                 raise damaged("SavedModel", proto_path) from None
             self.remarks = (
@@ -61,7 +61,7 @@ class SavedModel(TensorFlowModel):
                 for part, info in _dense_parts(key, infos[key]).items()
             }
 
-        signatures = self._meta_graph.signature_def
+        signatures = self.meta_graph.signature_def
         return {
             name: Entry(ports(signatures[name].inputs), ports(signatures[name].outputs))
             for name in sorted(signatures, key=lambda name: (name != "__call__", name))
@@ -69,7 +69,7 @@ class SavedModel(TensorFlowModel):
         }
 
     def _run_on_loading(self) -> list[str]:
-        meta_graph = self._meta_graph
+        meta_graph = self.meta_graph
         edges = [meta_graph.saver_def.restore_op_name]
         if INIT_SIGNATURE in meta_graph.signature_def:
             edges += [info.name for info in meta_graph.signature_def[INIT_SIGNATURE].outputs.values()]
@@ -101,8 +101,8 @@ class SavedModel(TensorFlowModel):
             self._write_runnable(path)
         return {
             "path": str(path),
-            "tags": list(self._meta_graph.meta_info_def.tags),
-            "has_objects": self._meta_graph.HasField("object_graph_def"),
+            "tags": list(self.meta_graph.meta_info_def.tags),
+            "has_objects": self.meta_graph.HasField("object_graph_def"),
             "signatures": self._described_entries(),
         }
 
@@ -114,7 +114,7 @@ class SavedModel(TensorFlowModel):
         write_proto(proto, path / self._proto_path.name.lower(), self._as_text)
 
     def nodes_named_outside(self) -> set[str]:
-        meta_graph = self._meta_graph
+        meta_graph = self.meta_graph
         edges = [info.name for side in ("inputs", "outputs") for info in _signature_infos(meta_graph, side)]
         edges += [edge for each in meta_graph.collection_def.values() for edge in each.node_list.value]
         edges += [node.constant.operation for node in meta_graph.object_graph_def.nodes]
@@ -152,7 +152,7 @@ class SavedModel(TensorFlowModel):
         """Empty unless Keras 2 can rebuild a model from this folder."""
         if (self.path / KERAS_METADATA).is_file():
             return list(read_proto("SavedMetadata", self.path / KERAS_METADATA, as_text=False).nodes)
-        return _inline_keras_metadata(self._meta_graph)
+        return _inline_keras_metadata(self.meta_graph)
 
     def renew_fingerprint(self, rewritten: Path, get_worker: GetWorker) -> bool:
         if not (self.path / FINGERPRINT).is_file():

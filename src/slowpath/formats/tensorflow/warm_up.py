@@ -17,7 +17,7 @@ def has_warm_up(folder: Path) -> bool:
 
 
 def is_dense(model: SavedModel, signature: str) -> bool:
-    layout = model._meta_graph.signature_def[signature]
+    layout = model.meta_graph.signature_def[signature]
     return all(info.name for info in (*layout.inputs.values(), *layout.outputs.values()))
 
 
