@@ -144,6 +144,12 @@ def test_every_subgraph_is_swept_and_keeps_its_outputs(tmp_path):
     assert list(after.outputs) == list(before.outputs)
 
 
+def test_ops_that_the_files_metadata_counts_on_stay_in_place(tmp_path):
+    net = Net(1, 6, 4)
+    net.tree.metadata = [schema.MetadataT("model_control_dependencies", 0)]
+    assert swept(net.save(tmp_path, by_abs(net, net.x, SLOPES)), as_one_activation) is None
+
+
 def test_only_what_may_apply_is_offered_and_the_rest_refuses(tmp_path):
     model = read_model(convolution(tmp_path, (1, 256, 1, 64), (64, 15, 1, 64)))
     assert streamlining(model.graph(), "tensorflow") == []

@@ -1,5 +1,6 @@
 import json
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from slowpath.formats.recognise import read_model
 from slowpath.results.errors import CannotRun
 from slowpath.results.measurements import Speedup
 from slowpath.rewrites.rewrite import ModelRewrite
-from slowpath.workflows.tuning import final, rewriting
+from slowpath.rewrites.streamline import WINOGRAD
+from slowpath.workflows.tuning import final, race, rewriting
 
 QUICK = {"budget": 20, "threads": 1}
 
@@ -47,11 +49,13 @@ def test_a_wrong_a_crashing_and_an_unproven_candidate_are_rows(tmp_path, monkeyp
         raise CannotRun("The worker crashed.", "")
 
     offered = [ModelRewrite("scrambled", 1e-4, scrambled), ModelRewrite("crashing", 1e-4, crashing)]
+    offered.append(ModelRewrite("raising", 1e-4, lambda *_: [][0]))
     monkeypatch.setattr(rewriting, "streamlining", lambda graph, runtime: offered)
     model = plain_convolution(tmp_path / "plain.tflite")
     found = rows(slowpath.tune(model, tmp_path / "a", **QUICK))
     assert found["scrambled"].status == found["crashing"].status == "failed"
     assert "different" in found["scrambled"].reason and "crashed" in found["crashing"].reason
+    assert found["raising"].status == "failed" and "IndexError" in found["raising"].reason
     assert digest(tmp_path / "a/model.tflite") == digest(model)
 
     flat = upsampler(tmp_path / "flat.tflite", then=times_zero)
@@ -65,6 +69,7 @@ def test_a_lead_that_does_not_hold_in_new_processes_is_not_shipped(slow_tflite, 
     monkeypatch.setattr(final, "confirmed_race", lambda *_: ([], [level]))
     report = slowpath.tune(slow_tflite, tmp_path / "tuned", **QUICK)
     assert report.tuning.ranking[0].name == "original" and report.speedup is None
+    assert report.outputs.verdict == "equal"
     assert digest(tmp_path / "tuned/model.tflite") == digest(slow_tflite)
 
 
@@ -82,6 +87,38 @@ def test_quantized_candidates_need_a_tolerance_and_real_inputs(tmp_path, toleran
         assert entry.status == "failed" or entry.size_bytes < model.stat().st_size / 2
     written = read_model(tmp_path / "tuned/model.tflite").graph()
     assert [each.dtype for each in (*written.inputs.values(), *written.outputs.values())] == ["float32"] * 2
+
+
+def test_winograd_tiles_are_not_quantized(tmp_path, monkeypatch):
+    copied = ModelRewrite(WINOGRAD, 1e-4, lambda model, path, _: model.edited_copy(id, path))
+    monkeypatch.setattr(rewriting, "streamlining", lambda graph, runtime: [copied])
+    monkeypatch.setattr(rewriting, "time_sides", lambda *_: ([], [Speedup(2, 2, 2, "faster", 2, 1)]))
+    np.save(tmp_path / "x.npy", noise(4, 32, 32, 32))
+    model = plain_convolution(tmp_path / "plain.tflite")
+    report = slowpath.tune(model, tmp_path / "tuned", tolerance=0.1, inputs=tmp_path / "x.npy", **QUICK)
+    assert {WINOGRAD, "int8", "int8-weights"} <= set(rows(report))
+
+
+def test_a_distant_second_wins_if_the_leader_fails(slow_tflite, tmp_path, monkeypatch):
+    admit = race.Race.admit
+
+    def with_xnnpack_off_far_ahead(self, recipe, whole):
+        candidate = admit(self, recipe, whole)
+        candidate.speedup = replace(candidate.speedup, ratio=100.0 if recipe.changes else 10.0)
+        return candidate
+
+    def crashing_without_xnnpack(sides, *_):
+        if sides[1][0].bench.settings.xnnpack is False:
+            raise CannotRun("The worker crashed.", "")
+        return [], [Speedup(2, 2, 2, "faster", 2, 1)]
+
+    copied = ModelRewrite("copied", 1e-4, lambda model, path, _: model.edited_copy(id, path))
+    monkeypatch.setattr(rewriting, "streamlining", lambda graph, runtime: [copied])
+    monkeypatch.setattr(rewriting, "time_sides", lambda *_: ([], [Speedup(2, 2, 2, "faster", 2, 1)]))
+    monkeypatch.setattr(race.Race, "admit", with_xnnpack_off_far_ahead)
+    monkeypatch.setattr(final, "confirmed_race", crashing_without_xnnpack)
+    found = rows(slowpath.tune(slow_tflite, tmp_path / "tuned", ignore=["slow-transposed-conv"], **QUICK))
+    assert found["copied"].status == "winner" and found["copied, XNNPACK off"].status == "failed"
 
 
 def test_a_spent_budget_leaves_rows_that_say_so(slow_tflite, tmp_path):

@@ -1,12 +1,25 @@
 import json
+import runpy
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
 from support.command import digest, json_report, noise, relative_error
 from support.tensorflow_models import call, call_frozen, freeze, save, spec, v1
 
+import slowpath
+from slowpath.workflows.tuning import settings
+from slowpath.workflows.tuning.race import Race
+
+CUSTOM_LAYER = """
+import tensorflow as tf
+
+class Doubled(tf.keras.layers.Layer):
+    def call(self, x):
+        return 2 * x
+"""
 USE_THE_LOADER = """
 import runpy, sys, numpy as np
 [y] = runpy.run_path(sys.argv[1] + "/load.py")["predict"]({sys.argv[2]: np.load(sys.argv[3])}).values()
@@ -70,11 +83,48 @@ def test_a_model_with_only_a_callable_gets_a_signature_for_its_loader(tmp_path):
     assert relative_error(np.tanh(x) * 2, through_the_loader(tmp_path / "tuned", "x", x)) < 1e-5
 
 
-def test_a_frozen_graph_gets_a_loader_with_a_session(tmp_path):
+def test_a_keras_loader_keeps_names_nesting_and_custom_layers(tmp_path, monkeypatch):
+    (tmp_path / "layers.py").write_text(CUSTOM_LAYER)
+    inputs = {name: tf.keras.Input((4,), name=name) for name in ("b", "a")}
+    doubled = runpy.run_path(str(tmp_path / "layers.py"))["Doubled"](name="second")(inputs["a"])
+    difference = tf.keras.layers.Subtract(name="first")([inputs["a"], inputs["b"]])
+    tf.keras.Model(inputs, [doubled, difference]).save(tmp_path / "net.keras")
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+    flags = "--custom-objects", tmp_path / "layers.py", "--budget", 0.01
+    assert json_report("tune", tmp_path / "net.keras", "-o", tmp_path / "tuned", *flags)[0] == 0
+
+    written = json.loads((tmp_path / "tuned/settings.json").read_text())
+    assert written["model"] == "model.keras" and written["variables"] == {"TF_ENABLE_ONEDNN_OPTS": "0"}
+    a, b = noise(3, 4), noise(3, 4, seed=1)
+    outputs = runpy.run_path(str(tmp_path / "tuned/load.py"))["predict"]({"a": a, "b": b})
+    np.testing.assert_allclose(outputs["second"], 2 * a)
+    np.testing.assert_allclose(outputs["first"], a - b)
+
+
+def test_onednn_is_raced_on_a_candidate_whose_worker_was_closed(tmp_path, monkeypatch):
+    admit = Race.admit
+
+    def ahead_and_closed(self, recipe, whole):
+        candidate = admit(self, recipe, whole)
+        candidate.speedup = replace(candidate.speedup, ratio=2.0)
+        whole.runner.close()
+        return candidate
+
+    monkeypatch.setattr(Race, "admit", ahead_and_closed)
+    monkeypatch.setattr(settings, "_with_xla", lambda *_: None)
+    monkeypatch.setattr(settings, "_under", lambda race, base, recipe: tried.append(recipe.name))
+    monkeypatch.setattr("slowpath.workflows.tune.find_winner", lambda race, effort: race.original)
+    tried, options = [], {"runtime": "tensorflow", "threads": 1, "runs": 5, "ignore": ["slow-first-call"]}
+    slowpath.tune(dense(tmp_path / "dense"), tmp_path / "tuned", **options)
+    assert tried[0].startswith("freeze-weights, oneDNN")
+
+
+def test_a_frozen_graph_in_text_gets_a_loader_with_a_session(tmp_path):
     def build():
         tf.tanh(v1.placeholder("float32", (None, 8), "x") @ noise(8, 4), name="y")
 
     model = freeze(build, tmp_path / "graph.pb")
-    tuned(model, tmp_path / "tuned", "--runtime", "tensorflow", "--budget", 0.01)
+    (tmp_path / "graph.pbtxt").write_text(str(v1.GraphDef.FromString(model.read_bytes())))
+    tuned(tmp_path / "graph.pbtxt", tmp_path / "tuned", "--runtime", "tensorflow", "--budget", 0.01)
     x = noise(3, 8)
     assert relative_error(call_frozen(model, x), through_the_loader(tmp_path / "tuned", "x", x)) < 1e-5

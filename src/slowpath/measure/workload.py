@@ -63,6 +63,12 @@ class Workload:
     def generated(self, shapes: Mapping[str, Sizes], seed: int) -> Call:
         return Call(self.graph.signature, generate(self.graph, shapes, seed, self.positive))
 
+    def rows(self, rows: slice) -> Call:
+        """Part of the call's batch. An input with no free batch stays whole."""
+        batched = {name for name, each in self.graph.inputs.items() if each.shape and each.shape[0] is None}
+        feeds = {name: array[rows] if name in batched else array for name, array in self.call.feeds.items()}
+        return Call(self.graph.signature, feeds)
+
     def at_batch_1(self) -> Call | None:
         """Some slowdowns hide at batch 1 and others show only there."""
         if self.chosen_batch in (None, 1):

@@ -16,6 +16,10 @@ from slowpath.rewrites.patterns import activations, conv_products, lanes, moment
 from slowpath.rewrites.patterns.conv_plans import CACHED_VALUES, LANES
 from slowpath.rewrites.rewrite import ModelRewrite
 
+WINOGRAD, READ_ONCE = "winograd-convolutions", "weights-read-once"
+# Their products have no kernel for int8 weights, and a Winograd tile magnifies int8's rounding.
+UNFIT_TO_QUANTIZE = frozenset({WINOGRAD, READ_ONCE})
+
 
 @dataclass(frozen=True)
 class Step:
@@ -74,12 +78,12 @@ STEPS = (
     Step("one-op-activations", _may_end_an_activation, (activations.as_one_activation,)),
     Step("filled-lanes", _with_filter(lambda o, h, w, i: o < LANES or i < 4), (lanes.fill_the_lanes,)),
     Step(
-        "winograd-convolutions",
+        WINOGRAD,
         _with_filter(lambda o, h, w, i: h * w > 1 and min(o, i) >= LANES),
         (conv_products.with_fewer_multiplications,),
     ),
     Step(
-        "weights-read-once",
+        READ_ONCE,
         _with_filter(lambda o, h, w, i: o * h * w * i > CACHED_VALUES // 4),
         (conv_products.with_weights_read_once,),
     ),

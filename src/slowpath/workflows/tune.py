@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
-from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.measure.bench import Bench
 from slowpath.measure.input_shapes import has_free_batch
 from slowpath.measure.subject import Whole, open_subject
@@ -19,6 +17,7 @@ from slowpath.results.report import Report
 from slowpath.results.tuning import Entry, Tuning
 from slowpath.results.wording import listed
 from slowpath.rewrites import freeze
+from slowpath.rewrites.streamline import UNFIT_TO_QUANTIZE
 from slowpath.rules import debug_ops
 from slowpath.workflows.job import SERVING_CAVEAT, Job
 from slowpath.workflows.live import is_path, taken_in
@@ -26,10 +25,10 @@ from slowpath.workflows.shipping import note_batch_1, note_unverified_signatures
 from slowpath.workflows.tuning import converting, settings
 from slowpath.workflows.tuning.candidate import Candidate
 from slowpath.workflows.tuning.final import find_winner
-from slowpath.workflows.tuning.folder import destination_for, write_folder
+from slowpath.workflows.tuning.folder import destination_for, files_of, write_folder
 from slowpath.workflows.tuning.race import OUT_OF_TIME, Race
 from slowpath.workflows.tuning.rewriting import streamlined, with_the_rules
-from slowpath.workflows.warm_up import with_warm_up
+from slowpath.workflows.warm_up import COPIED
 
 DEFAULT_BUDGET = 100.0
 RUNTIMES = ("tensorflow", "litert")
@@ -83,13 +82,10 @@ def _tune(job: Job, bench: Bench, runtime: str | None, destination: Destination)
             "`slowpath fix` can rewrite its heavy ops without running it.",
         )
     job.report.time = original.timing
-    if original.profile:
-        job.report.ops, job.report.environment.ceilings = (
-            list(original.profile.ops),
-            original.profile.ceilings,
-        )
     race = Race(job, original, job.options.budget, may_win)
     _run_the_heats(race, runtime)
+    if profile := original.profile:  # after the heats, as a small budget is better spent on them
+        job.report.ops, job.report.environment.ceilings = list(profile.ops), profile.ceilings
     effort = full_effort(original.runner)
     winner = find_winner(race, replace(effort, seconds=2 * effort.seconds))
     if winner is None:
@@ -125,10 +121,12 @@ def _revived(race: Race, base: Candidate) -> Candidate:
 
 
 def _race_in_litert(race: Race, base: Candidate) -> None:
-    best = streamlined(race, with_the_rules(race, base))
+    mended = with_the_rules(race, base)
+    best = streamlined(race, mended)
     options = race.job.options
     if options.tolerance is not None and options.inputs is not None:
-        best = max([best, *converting.as_quantized(race, best)], key=lambda each: each.ratio)
+        source = best if UNFIT_TO_QUANTIZE.isdisjoint(best.recipe.steps) else mended
+        best = max([best, *converting.as_quantized(race, source)], key=lambda each: each.ratio)
     elif options.tolerance is not None:
         race.job.caveat("Quantized candidates need real data as well as --tolerance: add --inputs.")
     settings.cross_litert(race, best)
@@ -156,19 +154,13 @@ def _ship(race: Race, winner: Candidate, destination: Destination) -> None:
         job.caveat("fingerprint.pb was left out: it named the original, and this TensorFlow cannot renew it.")
     original.bench.say("Writing the result")
     ranking, folder = _ranking(race), original.bench.new_path("tuned")
-    loader = write_folder(job, winner, _files_of(job, winner.whole), ranking[0].settings, folder)
+    files = files_of(job, winner.whole)
+    if files == job.model.path:
+        report.outputs = report.outputs or COPIED
+    loader = write_folder(job, winner, files, ranking[0].settings, folder)
     destination.publish(folder)
     report.output = destination.name
     report.tuning = Tuning(ranking, tuple(sorted(item.name for item in folder.iterdir())), loader)
-
-
-def _files_of(job: Job, winner: Whole) -> Path:
-    if not isinstance(winner.model, SavedModel):
-        return winner.model.path
-    if winner.model.has_only_callables:
-        job.caveat("The result has a signature for each function that was called, as load.py needs one.")
-        return Path(winner.runner.source["path"])
-    return with_warm_up(job, winner)
 
 
 def _add_caveats(race: Race, winner: Candidate) -> None:
@@ -182,6 +174,8 @@ def _add_caveats(race: Race, winner: Candidate) -> None:
         job.caveat(SERVING_CAVEAT)
     if winner.is_compiled and has_free_batch(winner.whole.graph):
         job.caveat("XLA compiles it again for each new batch size.")
+    if converting.INT8 in winner.recipe.steps:
+        job.caveat("Int8 clips values outside the ranges that --inputs showed, so give data like the real.")
     if freeze.NAME in winner.recipe.steps:
         job.caveat(freeze.CAVEAT)
     if winner.model.runtime != job.model.runtime and debug_ops.propose(original.graph, job.model.runtime):

@@ -101,7 +101,8 @@ def project_the_table(net: Netlist, node: Node) -> Wire | None:
 
 def _order(net: Netlist, transpose: Node) -> list[int]:
     values = net.values(transpose.inputs[1])
-    return [] if values is None or len(values) < 2 else (values % len(values)).tolist()
+    rank = len(transpose.inputs[0].shape)  # 0 if the file does not know it
+    return [] if values is None or rank < 2 or values.shape != (rank,) else (values % rank).tolist()
 
 
 def _last_two_swapped(order: list[int]) -> list[int]:

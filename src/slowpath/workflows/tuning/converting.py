@@ -7,7 +7,6 @@ from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import Model
 from slowpath.measure.input_shapes import free_sizes_in
 from slowpath.measure.runner import Arrays
-from slowpath.measure.verify import _rows as rows_of
 from slowpath.measure.workload import Workload
 from slowpath.rewrites.float32 import to_float32
 from slowpath.rewrites.leave_xla import leave_xla
@@ -16,6 +15,8 @@ from slowpath.worker.protocol import save_arrays
 from slowpath.workflows.conversion import exported, to_litert
 from slowpath.workflows.tuning.candidate import Candidate
 from slowpath.workflows.tuning.race import Race
+
+INT8 = "int8"
 
 
 def as_saved_model(race: Race, source: Candidate) -> Candidate | None:
@@ -60,7 +61,7 @@ def as_quantized(race: Race, source: Candidate) -> list[Candidate]:
 
     entered = (
         race.enter(source.recipe.then(name), make)
-        for name, make in (("int8-weights", int8_weights), ("int8", int8))
+        for name, make in (("int8-weights", int8_weights), (INT8, int8))
     )
     return [each for each in entered if each]
 
@@ -70,4 +71,4 @@ def _for_calibration(workload: Workload) -> list[Arrays]:
     if len(workload.given) > 1:
         return workload.given[:-1]
     batch, _ = free_sizes_in(workload.graph, workload.shapes)
-    return [rows_of(workload, slice(0, batch // 2)).feeds] if batch and batch > 1 else workload.given
+    return [workload.rows(slice(0, batch // 2)).feeds] if batch and batch > 1 else workload.given

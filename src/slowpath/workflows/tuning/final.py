@@ -20,10 +20,12 @@ TIE = SAME_WITHIN**0.5
 def find_winner(race: Race, effort: Effort) -> Candidate | None:
     """None if no candidate is in a format that the user can take."""
     race.drop_the_losers()
-    finalists = [each for each in race.finalists if each.ratio * CONTENDS_WITHIN >= race.finalists[0].ratio]
+    best = race.finalists
+    finalists = [each for each in best if each.ratio * CONTENDS_WITHIN >= best[0].ratio]
     for each in finalists:
         each.status = "finalist"
-    order = _in_finishing_order(race, finalists, effort)
+    # Those far behind are reserves: a leader that fails must not leave the user with the original.
+    order = [*_in_finishing_order(race, finalists, effort), *best[len(finalists) :]]
     may_stay = race.may_win(race.original.model)
     for candidate in order:
         if candidate is race.original or _is_confirmed(race, candidate, effort, must_gain=may_stay):

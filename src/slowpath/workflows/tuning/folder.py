@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from slowpath.formats.output import Destination, copy_contents
+from slowpath.formats.tensorflow.frozen import FrozenGraph
+from slowpath.formats.tensorflow.saved_model import SavedModel
+from slowpath.measure.subject import Whole
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import PathLike
 from slowpath.results.tuning import RunSettings
@@ -15,9 +18,11 @@ from slowpath.results.wording import listed
 from slowpath.workflows.job import Job
 from slowpath.workflows.tuning.candidate import Candidate
 from slowpath.workflows.tuning.loader import loader_for
+from slowpath.workflows.warm_up import with_warm_up
 
 SETTINGS, LOADER = "settings.json", "load.py"
 OWN_STEMS = ("model", "settings", "load", "__pycache__")
+INHERITED = ("TF_ENABLE_ONEDNN_OPTS", "TF_XLA_FLAGS", "XLA_FLAGS")  # from the shell, by every worker
 
 
 def destination_for(job: Job, output: PathLike) -> Destination:
@@ -32,10 +37,27 @@ def destination_for(job: Job, output: PathLike) -> Destination:
     return job.destination(output, is_folder=True)
 
 
+def files_of(job: Job, winner: Whole) -> Path:
+    """The model in the form that load.py reads."""
+    model = winner.model
+    if isinstance(model, FrozenGraph) and not model.graph_bytes:
+        job.caveat("The result is a binary GraphDef, where the original is text.")
+        return Path(winner.runner.source["path"])
+    if not isinstance(model, SavedModel):
+        return model.path
+    if not model.has_only_callables:
+        return with_warm_up(job, winner)
+    job.caveat("The result has a signature for each function that was called, as load.py needs one.")
+    return Path(winner.runner.source["path"])
+
+
 def write_folder(job: Job, winner: Candidate, files: Path, settings: RunSettings, folder: Path) -> str:
     """Returns the loader's text."""
     whole, environment = winner.whole, job.report.environment
     name = f"model{winner.model.suffix}"
+    if winner.model.runtime == "tensorflow":
+        inherited = {key: os.environ[key] for key in INHERITED if key in os.environ}
+        settings = replace(settings, variables=inherited | settings.variables)
     folder.mkdir()
     try:
         (folder / name).symlink_to(files.absolute(), files.is_dir())

@@ -25,7 +25,7 @@ def loader_for(whole: Whole, name: str, settings: RunSettings) -> str:
     if whole.model.runtime == "litert":
         imports, body = _for_litert(whole, settings)
     else:
-        imports, body = ["import tensorflow as tf"], _for_tensorflow(whole, settings.threads)
+        imports, body = ["import tensorflow as tf"], _for_tensorflow(whole)
     lines = [
         "import os",
         *(
@@ -63,11 +63,16 @@ def _for_litert(whole: Whole, settings: RunSettings) -> tuple[list[str], list[st
     inputs = {name: spec["tensor"] for name, spec in layout["inputs"].items()}
     return imports, [
         *body,
+        "allocated = {}",
         f"INPUTS, OUTPUTS = {inputs!r}, {layout['outputs']!r}",
         *PREDICT,
-        "    for name, index in INPUTS.items():",
-        "        interpreter.resize_tensor_input(index, inputs[name].shape)",
-        "    interpreter.allocate_tensors()",
+        "    shapes = {index: inputs[name].shape for name, index in INPUTS.items()}",
+        "    if shapes != allocated:  # allocating takes time, and can reset a model's state",
+        "        allocated.clear()",
+        "        for index, shape in shapes.items():",
+        "            interpreter.resize_tensor_input(index, shape)",
+        "        interpreter.allocate_tensors()",
+        "        allocated.update(shapes)",
         "    for name, index in INPUTS.items():",
         "        interpreter.set_tensor(index, inputs[name])",
         "    interpreter.invoke()",
@@ -75,15 +80,19 @@ def _for_litert(whole: Whole, settings: RunSettings) -> tuple[list[str], list[st
     ]
 
 
-def _for_tensorflow(whole: Whole, threads: int | None) -> list[str]:
+def _for_tensorflow(whole: Whole) -> list[str]:
+    """Threads are set only if they were: TensorFlow refuses the setting once it has run anything."""
+    given = whole.bench.settings
+    threads = given.threads
+    lines = ["tf.config.experimental.set_visible_devices([], 'GPU')"] if given.device == "cpu" else []
     if whole.runner.loader == "Session":
-        return _in_a_session(whole, threads)
+        return [*lines, *_in_a_session(whole, threads)]
     pools = [
         f"tf.config.threading.set_{pool}_op_parallelism_threads({threads})" for pool in ("intra", "inter")
     ]
-    lines = pools if threads else []
+    lines += pools if threads else []
     if isinstance(whole.model, KerasModel):
-        return [*lines, *_with_keras(whole)]
+        return [*lines, *_with_keras(whole, whole.model)]
     return [
         *lines,
         f"model = tf.saved_model.load(path, {whole.runner.source['tags']!r})",
@@ -94,18 +103,43 @@ def _for_tensorflow(whole: Whole, threads: int | None) -> list[str]:
     ]
 
 
-def _with_keras(whole: Whole) -> list[str]:
-    graph = whole.graph
+def _with_keras(whole: Whole, model: KerasModel) -> list[str]:
+    graph, use = whole.graph, model.use
     assert graph.network is not None
-    values = [f"inputs[{name!r}]" for name in graph.inputs]
-    arguments = values[0] if len(values) == 1 else f"[{', '.join(values)}]"
+    lines, options = [], ""
+    if use.custom_objects:
+        lines = [
+            "import runpy",
+            f"found = runpy.run_path({use.custom_objects!r})  # ship this file too",
+            "objects = {name: each for name, each in found.items() if callable(each)}",
+            "objects.update(found.get('custom_objects') or found.get('CUSTOM_OBJECTS') or {})",
+        ]
+        options = ", custom_objects=objects"
+    if use.trust and release_of(whole.facts["version"]) >= (2, 13):
+        options += ", safe_mode=False"
+    values = ", ".join(f"inputs[{name!r}]" for name in graph.inputs)
+    flat = None if len(graph.inputs) == 1 else [None] * len(graph.inputs)
+    compiled = ", jit_compile=True" if graph.network.jit_compile else ""
     return [
-        "model = tf.keras.models.load_model(path, compile=False)  # add custom_objects, if it has any",
-        f"call = tf.function(lambda x: model(x, training=False), jit_compile={graph.network.jit_compile})",
+        *lines,
+        f"model = tf.keras.models.load_model(path, compile=False{options})",
+        f"nesting = getattr(model, '_inputs_struct', getattr(model, '_nested_inputs', {flat}))",
+        f"call = tf.function(lambda x: model(x, training=False){compiled})",
         *PREDICT,
-        f"    outputs = tf.nest.flatten(call({arguments}))",
-        f"    return dict(zip({list(graph.outputs)!r}, (each.numpy() for each in outputs)))",
+        f"    outputs = call(tf.nest.pack_sequence_as(nesting, [{values}]))",
+        f"    names = {_in_keras_order(list(graph.outputs))}",
+        "    return {name: each.numpy() for name, each in zip(names, tf.nest.flatten(outputs))}",
     ]
+
+
+def _in_keras_order(names: list[str]) -> str:
+    """An expression for the names, which the graph has sorted, in the order that the model answers."""
+    numbered = [f"y_{at}" for at in range(len(names))]
+    if len(names) == 1:
+        return repr(names)
+    if set(names) == set(numbered):
+        return repr(numbered)
+    return "sorted(outputs) if isinstance(outputs, dict) else model.output_names"
 
 
 def _in_a_session(whole: Whole, threads: int | None) -> list[str]:

@@ -73,6 +73,9 @@ class Race:
             if not self.original.whole.runner.worker.alive:
                 raise
             self.others.append(recipe.entry("failed", error.message))
+        except (ArithmeticError, LookupError, MemoryError, ValueError) as error:
+            reason = f"slowpath could not make it ({type(error).__name__}: {error})."
+            self.others.append(recipe.entry("failed", reason))
 
     def load(self, recipe: Recipe, model: Model) -> Whole:
         workload = self.original.whole.workload

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from slowpath.measure.subject import Whole
 from slowpath.measure.timing import race as time_sides
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Refusal, SlowpathError
 from slowpath.results.findings import RewriteOutcome
 from slowpath.rewrites.rewrite import ModelRewrite, Rewrite
 from slowpath.rewrites.streamline import streamlining
@@ -80,11 +80,14 @@ def _unless_it_loses(race: Race, current: Candidate, rewrite: ModelRewrite) -> C
     except Refusal:  # it found nothing to change
         return None
     candidate = Candidate(recipe, race.load(recipe, model))
-    outputs = race.verify(candidate)
-    if doubt := race.doubt(recipe, outputs):
+    try:
+        outputs = race.verify(candidate)
+        if doubt := race.doubt(recipe, outputs):
+            raise Refusal(doubt)
+        _, [gain] = time_sides([current.whole.side, candidate.whole.side], [(0, 1)], HEAT)
+    except (Refusal, SlowpathError):
         candidate.whole.runner.close()
-        raise Refusal(doubt)
-    _, [gain] = time_sides([current.whole.side, candidate.whole.side], [(0, 1)], HEAT)
+        raise
     if gain.effect == "slower" or (gain.high or gain.ratio) < 1:
         candidate.whole.runner.close()
         race.others.append(recipe.entry("dropped", f"With {rewrite.name} it is {gain}."))

@@ -81,7 +81,8 @@ def _frozen(race: Race, base: Candidate) -> None:
 def _with_onednn_flipped(race: Race, base: Candidate) -> None:
     if base.whole.facts["device"] != "cpu" or base.recipe.bench.settings.onednn is not None:
         return
-    is_on = bool(base.whole.runner.worker.job("tensorflow_build", "uses_onednn", "asking about oneDNN"))
+    worker = race.original.whole.runner.worker  # the one that is never closed for losing
+    is_on = bool(worker.job("tensorflow_build", "uses_onednn", "asking about oneDNN"))
     recipe = base.recipe.with_switch("onednn", "oneDNN", not is_on)
     if _is_within_reach(race, base, recipe):
         _under(race, base, recipe)
