@@ -5,6 +5,7 @@ from support.command import QUICK, digest, json_report, noise, relative_error
 from support.litert import op_types, run
 from support.quantized import MODES, Quantized, one_layer
 
+import slowpath
 from slowpath.formats.litert.unquantize import InFloat
 from slowpath.formats.recognise import read_model
 from slowpath.graph.shapes import Shapes
@@ -168,3 +169,11 @@ def test_fix_needs_allow_and_reports_the_growth(tmp_path):
     [kept] = [each for each in report["rewrites"] if each["kept"]]
     assert "grows from" in kept["reason"] and report["outputs"]["verdict"] == "equal"
     assert steps(tmp_path / "out.tflite") == ["CONV_2D float32"]
+
+
+@pytest.mark.parametrize(
+    ("ignore", "rule"), [([], "slow-quantized-op"), (["slow-quantized-op"], "outside-xnnpack")]
+)
+def test_outside_xnnpack_gives_way(tmp_path, ignore, rule):
+    report = slowpath.check(one_layer(tmp_path / "a.tflite", "16x8"), static=True, ignore=ignore)
+    assert [finding.rule for finding in report.findings] == [rule]

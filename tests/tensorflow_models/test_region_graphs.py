@@ -74,6 +74,13 @@ def atrous(x):
     return tf.nn.depthwise_conv2d(x, FILTERS, (1, 1, 1, 1), "VALID", dilations=(2, 2))
 
 
+def in_one_pair(padding, x):
+    y = tf.space_to_batch(x, [2, 2], [[4, 5], [3, 4]])
+    y = tf.tanh(tf.nn.conv2d(y, noise(3, 2, 4, 4), 1, padding) + BIASES[:, 0])
+    y = tf.nn.depthwise_conv2d(y, FILTERS, (1, 1, 1, 1), padding)
+    return tf.batch_to_space(tf.nn.conv2d(y, noise(1, 1, 8, 4), 1, "SAME"), [2, 2], [[0, 1], [2, 0]])
+
+
 def down_and_up(x):
     small = tf.nn.relu(tf.nn.conv3d(x, noise(3, 3, 3, 2, 3), (1, 2, 2, 1, 1), "SAME") + BIASES[:3, 0])
     return tf.nn.conv3d_transpose(small, noise(3, 4, 2, 2, 3), tf.shape(x), (1, 2, 2, 1, 1), "SAME")
@@ -90,6 +97,8 @@ LAYERS = [
     (DILATION, atrous, (None, None, None, 4)),
     (CONV3D, down_and_up, (None, 5, 6, 4, 2)),
     (CONV3D, down_and_up, (None, None, None, None, 2)),
+    (DILATION, lambda x: in_one_pair("VALID", x), (None, 9, 9, 4)),
+    (DILATION, lambda x: in_one_pair("SAME", x), (None, 9, 9, 4)),
 ]
 
 
@@ -185,6 +194,23 @@ def test_a_region_in_a_tf1_loop(tmp_path):
     finally:
         v1.enable_control_flow_v2()
     assert_rewritten(SPLIT, original, (2, 9, 9, 4), call_frozen)
+
+
+def test_a_region_that_another_signature_feeds_is_refused(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder("float32", (1, 9, 9, 4))
+        pieces = [tf.identity(piece) for piece in tf.split(x, 4, 3)]
+        y = tf.concat([one(piece, at) for at, piece in enumerate(pieces)], 3)
+        define = v1.saved_model.predict_signature_def
+        signatures = {
+            "serving_default": define({"x": x}, {"y": y}),
+            "patched": define({"x": x, "piece": pieces[2]}, {"y": y}),
+        }
+        builder = v1.saved_model.Builder(str(tmp_path / "saved"))
+        builder.add_meta_graph_and_variables(session, ["serve"], signatures)
+        builder.save()
+    with pytest.raises(Refusal, match="Another signature feeds"):
+        rewritten(SPLIT, tmp_path / "saved")
 
 
 def padded_by_its_length(x):

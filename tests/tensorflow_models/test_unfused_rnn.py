@@ -10,6 +10,7 @@ from support.litert import run
 from slowpath.formats.recognise import read_model
 from slowpath.graph.shapes import Shapes
 from slowpath.results.measurements import OpTime, Profile
+from slowpath.rules import outside_xnnpack
 from slowpath.rules.rule import Evidence
 from slowpath.rules.unfused_rnn import detect
 
@@ -37,6 +38,13 @@ def test_a_copying_loop_is_found_and_the_source_fix_removes_it(tmp_path):
 
     cheap = Profile((OpTime(finding.ops[1], "CONCATENATION", 1, 0.04),), "profiler")
     assert [len(diagnose(graph, cheap).findings), len(diagnose(graph, cheap).notes)] == [0, 1]
+
+    for name, is_blamed in ((finding.ops[2], False), (graph.heavy_ops[0].name, True)):
+        slow = Profile((OpTime(name, graph.by_name[name].type, 1, 0.9, backend="builtin"),), "profiler")
+        assert (
+            bool(outside_xnnpack.detect(Evidence(graph, "litert", Shapes(), profile=slow)).findings)
+            == is_blamed
+        )
 
     twin.set_weights(model.get_weights())
     fused = diagnose(converted(twin, tmp_path / "fused.tflite"))

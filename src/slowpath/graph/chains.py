@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from slowpath.graph.axes import Axes, axes_after, axes_before
 from slowpath.graph.builder import Builder, Value
 from slowpath.graph.moves import stored_integers, verb
-from slowpath.graph.view import Convolution, Op, Pair, Tensor
+from slowpath.graph.view import Convolution, Kind, Op, Pair, Tensor
 
 LONGEST = 16
 MOST_INPUTS = 5  # those of a batch normalization
@@ -62,6 +62,15 @@ class Tail:
 
 def axes_of(conv: Convolution) -> Axes:
     return tuple("NCHW" if conv.channels_first else "NHWC")
+
+
+def filter_sizes(op: Op) -> dict[str, int] | None:
+    """By the letters H, W, I and O. For a depthwise convolution too, O counts all output channels."""
+    shape = op.conv.filter.fixed_shape if op.conv and op.kind in (Kind.CONV, Kind.DEPTHWISE_CONV) else None
+    if op.conv is None or shape is None or len(shape) != 4:
+        return None
+    size = dict(zip(op.conv.filter_layout, shape, strict=True))
+    return size | {"O": size["I"] * size["O"]} if op.kind is Kind.DEPTHWISE_CONV else size
 
 
 def lead_of(conv: Convolution, takes_pads: bool) -> Lead:

@@ -13,7 +13,6 @@ from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.tensorflow import relayout as tensorflow
 from slowpath.formats.tensorflow.model import TensorFlowModel
-from slowpath.formats.tensorflow.scope import node_name
 from slowpath.measure.outputs import EXACT
 from slowpath.results.errors import Refusal
 from slowpath.rewrites.rewrite import ModelRewrite
@@ -43,7 +42,7 @@ def _write_litert(model: LiteRTModel, signature: str, path: Path) -> None:
 
 
 def _write_tensorflow(model: TensorFlowModel, signature: str, path: Path) -> None:
-    fed = {node_name(port.edge) for entry in model.entries.values() for port in entry.inputs.values()}
+    fed = model.nodes_fed()
 
     def edit(graph_def: Any, objects: Any) -> None:
         graph, named = model.graph(signature), model.nodes_named_outside()

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Generic, TypeVar
 
 from slowpath.graph.builder import Builder, Lowering, Sliding, Value
-from slowpath.graph.view import HALF_TYPES, Convolution, Kind, Op, Pair, Shape
+from slowpath.graph.view import HALF_TYPES, Convolution, Op, Pair, Shape
 from slowpath.measure.outputs import EXACT
 from slowpath.results.errors import Refusal
 from slowpath.rewrites.rewrite import OpRewrite
@@ -36,15 +36,6 @@ class Matches(Generic[Match]):
         except Refusal as refusal:
             return str(refusal)
         return None
-
-
-def filter_sizes(op: Op) -> dict[str, int] | None:
-    """By the letters H, W, I and O. For a depthwise convolution too, O counts all output channels."""
-    shape = op.conv.filter.fixed_shape if op.conv and op.kind in (Kind.CONV, Kind.DEPTHWISE_CONV) else None
-    if op.conv is None or shape is None or len(shape) != 4:
-        return None
-    size = dict(zip(op.conv.filter_layout, shape, strict=True))
-    return size | {"O": size["I"] * size["O"]} if op.kind is Kind.DEPTHWISE_CONV else size
 
 
 def refuse_16_bits(op: Op) -> None:

@@ -9,14 +9,13 @@ from functools import partial
 from slowpath.graph.axes import NHWC, Axes, rearranged
 from slowpath.graph.branches import Branch, Branches, with_channels
 from slowpath.graph.builder import Builder, Lowering, Sliding, Value
-from slowpath.graph.chains import Step, apply_steps, fusable_tail, only_reader
+from slowpath.graph.chains import Step, apply_steps, filter_sizes, fusable_tail, only_reader
 from slowpath.graph.moves import axis_of, verb
 from slowpath.graph.view import Graph, Op, region
 from slowpath.results.errors import Refusal
 from slowpath.rewrites.convolving import (
     Matches,
     added,
-    filter_sizes,
     is_dynamic_range,
     output_shape,
     padded_for,

@@ -1,9 +1,10 @@
 from __future__ import annotations
 
+from slowpath.graph.dilation import Dilation
 from slowpath.graph.view import Graph, Op
 from slowpath.results.wording import count
-from slowpath.rewrites.convolving import Matches, is_dynamic_range
-from slowpath.rewrites.dilated_conv import Dilation, as_dilated_convolutions
+from slowpath.rewrites.convolving import Matches
+from slowpath.rewrites.dilated_conv import as_dilated_convolutions, rounds_its_input
 from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.regional import diagnosis, flops_of, items_written, measured_share
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
@@ -30,9 +31,10 @@ lengths it is small or none, and `--static` gives only a note.
 slowpath fix MODEL -o OUT
 ```
 
-`fix` writes one dilated convolution with the same weights. Free sizes stay free. With dynamic-range weights
-the input is then rounded in other groups, which moves the outputs by about 1%: `--tolerance 0.02` accepts
-that. A Keras file is not rewritten: export a SavedModel or a .tflite, and fix that.
+`fix` writes one dilated convolution with the same weights, or several if a chain of them shares the two ops.
+Free sizes stay free. With dynamic-range weights the input is then rounded in other groups, which moves the
+outputs by about 1%: `--tolerance 0.02` accepts that.
+A Keras file is not rewritten: export a SavedModel or a .tflite, and fix that.
 
 ## Fix the source
 
@@ -71,16 +73,16 @@ def detect(evidence: Evidence) -> Diagnosis:
         saving *= KEPT_IN_TENSORFLOW if evidence.profile or any(each.arithmetic for each in avoidable) else 0
     elif saving and evidence.profile:
         saving *= GAINED_IN_LITERT
-    cause = f"SpaceToBatchND and BatchToSpaceND copy the data around {count(len(found), 'convolution')}."
+    convs = [stage.op for each in found for stage in each.stages]
+    cause = f"SpaceToBatchND and BatchToSpaceND copy the data around {count(len(convs), 'convolution')}."
     rewritten = set(evidence.tried.get(NAME, ()))
     refusals = [None if op.name in rewritten else _refusal(matches, op) for op in matches.found]
-    ops = [*shuffles, *(each.conv for each in found), *(op for each in found for op in each.arithmetic)]
+    ops = [*shuffles, *convs, *(op for each in found for op in each.arithmetic)]
     return diagnosis(evidence, NAME, ops, cause, REMEDY, refusals, share, saving or 0)
 
 
 def _refusal(matches: Matches[Dilation], op: Op) -> str | None:
-    conv = matches.found[op].conv.conv
-    return matches.refusal(op) or (ROUNDS_OTHERWISE if conv and is_dynamic_range(conv) else None)
+    return matches.refusal(op) or (ROUNDS_OTHERWISE if rounds_its_input(matches.found[op]) else None)
 
 
 def _share(evidence: Evidence, found: list[Dilation]) -> float | None:

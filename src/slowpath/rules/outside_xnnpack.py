@@ -4,11 +4,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from slowpath.graph.cost import share_of_flops
+from slowpath.graph.recurrence import recurrent_loops
 from slowpath.graph.view import Op
 from slowpath.results.findings import Basis, Finding, Switch
 from slowpath.results.logs import LoggedRun, exact_percent
 from slowpath.results.wording import count, milliseconds, percent
-from slowpath.rules import conv3d_outside_xnnpack, dilation_as_space_to_batch, split_depthwise_conv
+from slowpath.rules import (
+    conv3d_outside_xnnpack,
+    dilation_as_space_to_batch,
+    slow_quantized_op,
+    split_depthwise_conv,
+)
 from slowpath.rules.logged import in_excerpt, layer_lines, logged_run, ops_behind, row_names, xnnpack_switch
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 from slowpath.rules.slow_transposed_conv import can_rewrite
@@ -28,8 +34,8 @@ several times slower. The number of such ops says little, so they are ranked by 
 ## Fix the file
 
 `slowpath fix` brings refused transposed convolutions in, by writing them as plain ones. 3-D convolutions,
-`SPACE_TO_BATCH_ND` around a convolution and split depthwise layers have rules of their own, to which this one
-gives way. The other causes need a new conversion.
+`SPACE_TO_BATCH_ND` around a convolution, split depthwise layers, slow quantized ops and recurrent loops have
+rules of their own, to which this one gives way. The other causes need a new conversion.
 
 ## Fix the source
 
@@ -43,7 +49,12 @@ gives way. The other causes need a new conversion.
 """
 RESOLUTION_MS = 0.004  # below this, most of an op's time is that of measuring it
 MOST_REASONS, WORTH_A_REASON = 4, 0.01
-MORE_SPECIFIC = (conv3d_outside_xnnpack.NAME, dilation_as_space_to_batch.NAME, split_depthwise_conv.NAME)
+MORE_SPECIFIC = (
+    conv3d_outside_xnnpack.NAME,
+    dilation_as_space_to_batch.NAME,
+    slow_quantized_op.NAME,
+    split_depthwise_conv.NAME,
+)
 
 
 def detect(evidence: Evidence) -> Diagnosis:
@@ -55,7 +66,10 @@ def detect(evidence: Evidence) -> Diagnosis:
 
 
 def _explained(evidence: Evidence) -> set[str]:
-    return {name for finding in evidence.explained if finding.rule in MORE_SPECIFIC for name in finding.ops}
+    """What steps a recurrent loop never runs in XNNPACK. `unfused-rnn` judges whether that costs much."""
+    names = {name for finding in evidence.explained if finding.rule in MORE_SPECIFIC for name in finding.ops}
+    looping = (op for loop in recurrent_loops(evidence.graph) for op in (loop.op, *loop.body))
+    return names | {op.name for op in looping if not op.is_heavy and not op.custom}
 
 
 def _measure(evidence: Evidence) -> Diagnosis:

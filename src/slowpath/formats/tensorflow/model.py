@@ -20,6 +20,7 @@ from slowpath.formats.tensorflow.xla import enter_xla, leave_xla
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op
+from slowpath.results.errors import Refusal
 
 STATE_CHANGES = (
     "Assign",
@@ -105,6 +106,9 @@ class TensorFlowModel(Model):
         return raw_call(self.node_of(op), self._op_defs.get(op.type))
 
     def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+        fed = {("", name) for name in self.nodes_fed()}
+        if cut := [part.name for op in lowerings for part in op.members[:-1] if part.ref in fed]:
+            raise Refusal(f"Another signature feeds {cut[0]}, which lies among the ops to be replaced.")
         protected = self.nodes_named_outside()
         self.write_edited(path, lambda graph_def, _: editor.replace_nodes(graph_def, lowerings, protected))
         return None
@@ -139,6 +143,10 @@ class TensorFlowModel(Model):
 
     def write_with_tf32_rounding(self, ops: Sequence[Op], path: Path) -> None:
         self.write_edited(path, lambda graph_def, _: round_operands_to_tf32(graph_def, ops))
+
+    def nodes_fed(self) -> set[str]:
+        """By any signature. In TensorFlow 1 that may be a node in the middle of the graph."""
+        return {node_name(port.edge) for entry in self.entries.values() for port in entry.inputs.values()}
 
     def nodes_named_outside(self) -> set[str]:
         ports = [
