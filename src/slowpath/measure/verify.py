@@ -201,7 +201,7 @@ def _further_inputs(workload: Workload) -> Iterator[tuple[list[Call], str]]:
         yield [Call(graph.signature, feeds) for feeds in workload.given[1:]], "given"
     if workload.given and batch and batch > 1:
         half = batch // 2
-        yield [_rows(workload, slice(0, half)), _rows(workload, slice(half, 2 * half))], "given"
+        yield [workload.rows(slice(0, half)), workload.rows(slice(half, 2 * half))], "given"
     other_batch = 2 if batch == 3 else 3
     inputs = "given and generated" if workload.given else "generated"
     # Odd sizes catch the most, but a network that halves its input several times may refuse them.
@@ -209,9 +209,3 @@ def _further_inputs(workload: Workload) -> Iterator[tuple[list[Call], str]]:
         others = input_shapes.resized(graph, shapes, other_batch, scale)
         yield [workload.generated(others, seed) for seed in (1, 2)], inputs
     yield [workload.generated(shapes, seed) for seed in (1, 2)], inputs
-
-
-def _rows(workload: Workload, rows: slice) -> Call:
-    batched = {name for name, each in workload.graph.inputs.items() if each.shape and each.shape[0] is None}
-    feeds = {name: array[rows] if name in batched else array for name, array in workload.call.feeds.items()}
-    return Call(workload.graph.signature, feeds)
