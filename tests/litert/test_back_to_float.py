@@ -171,9 +171,6 @@ def test_fix_needs_allow_and_reports_the_growth(tmp_path):
     assert steps(tmp_path / "out.tflite") == ["CONV_2D float32"]
 
 
-@pytest.mark.parametrize(
-    ("ignore", "rule"), [([], "slow-quantized-op"), (["slow-quantized-op"], "outside-xnnpack")]
-)
-def test_outside_xnnpack_gives_way(tmp_path, ignore, rule):
-    report = slowpath.check(one_layer(tmp_path / "a.tflite", "16x8"), static=True, ignore=ignore)
-    assert [finding.rule for finding in report.findings] == [rule]
+def test_the_static_check_also_says_why_xnnpack_refuses_it(tmp_path):
+    report = slowpath.check(one_layer(tmp_path / "a.tflite", "16x8"), static=True)
+    assert {finding.rule for finding in report.findings} == {"slow-quantized-op", "outside-xnnpack"}

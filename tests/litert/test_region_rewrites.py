@@ -137,14 +137,14 @@ CASES = {
 
 
 @pytest.mark.parametrize("rule", CASES)
-def test_the_rule_names_the_ops_and_outside_xnnpack_gives_way(tmp_path, rule):
+def test_the_rule_names_the_ops(tmp_path, rule):
     build, name = CASES[rule]
-    [finding] = slowpath.check(build(tmp_path / "a.tflite"), static=True).findings
+    [finding] = slowpath.check(build(tmp_path / "a.tflite"), static=True, ignore="outside-xnnpack").findings
     assert (finding.rule, finding.basis, finding.fixable) == (rule, "predicted", True)
     assert name in finding.ops
 
 
-def test_outside_xnnpack_speaks_when_the_specific_rule_is_ignored(tmp_path):
+def test_outside_xnnpack_names_a_3d_convolution_too(tmp_path):
     report = slowpath.check(CASES[CONV3D][0](tmp_path / "a.tflite"), static=True, ignore=[CONV3D])
     assert [finding.rule for finding in report.findings] == ["outside-xnnpack"]
 

@@ -147,7 +147,8 @@ def test_every_subgraph_is_swept_and_keeps_its_outputs(tmp_path):
 def test_ops_that_the_files_metadata_counts_on_stay_in_place(tmp_path):
     net = Net(1, 6, 4)
     net.tree.metadata = [schema.MetadataT("model_control_dependencies", 0)]
-    assert swept(net.save(tmp_path, by_abs(net, net.x, SLOPES)), as_one_activation) is None
+    with pytest.raises(Refusal, match="model_control_dependencies"):
+        swept(net.save(tmp_path, by_abs(net, net.x, SLOPES)), as_one_activation)
 
 
 def test_only_what_may_apply_is_offered_and_the_rest_refuses(tmp_path):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-import tempfile
 from pathlib import Path
 
 from slowpath.cli.invoke import invoke
+from slowpath.processes.scratch import scratch_folder
 from slowpath.workflows.demo import write_demo_model
 
 SLOW, FAST = "vocoder.tflite", "vocoder-fast.tflite"
@@ -18,7 +18,7 @@ def run_demo(as_json: bool, verbose: bool) -> int:
         print(line, file=sys.stderr if as_json else sys.stdout, flush=True)
 
     flags, start = {"json": as_json, "verbose": verbose, "exit_zero": True}, os.getcwd()
-    with tempfile.TemporaryDirectory(prefix="slowpath-demo-") as folder:
+    with scratch_folder() as folder:
         os.chdir(folder)  # so that the reports show short names
         try:
             write_demo_model(Path(SLOW))

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.markdown import Markdown
 
 from slowpath.report.terminal import print_failure
-from slowpath.results.errors import Failure, SlowpathError
+from slowpath.results.errors import SlowpathError
 from slowpath.rules import RULES, find_rule
 from slowpath.rules.rule import Rule
 
@@ -20,7 +20,7 @@ def run_explain(name: str | None) -> int:
     try:
         rule = find_rule(name)
     except SlowpathError as error:
-        print_failure(Failure(error.message, error.next_step), Console(stderr=True))
+        print_failure(error.failure, Console(stderr=True))
         return 2
     page, console = full_page(rule), Console()
     if console.is_terminal:

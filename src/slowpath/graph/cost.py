@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from math import prod
 
+from slowpath.graph.einsum import terms_of
 from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Kind, Op, Tensor
 
@@ -70,7 +71,7 @@ def widths_of(op: Op, shapes: Shapes) -> tuple[int, int] | None:
             if op.attributes["contracted_axis"] == -1
             else (weights[-2], weights[-1])
         )
-    left, right, result = re.split(",|->", op.attributes["equation"].replace(" ", ""))
+    (left, right), result = terms_of(op)
     sizes = _sizes_by_letter(right, weights)
     inner = prod(size for letter, size in sizes.items() if letter in left and letter not in result)
     return inner, prod(size for letter, size in sizes.items() if letter in result and letter not in left)
@@ -96,14 +97,14 @@ def _multiplies(op: Op, data: Sizes, weights: Sizes, output: Sizes) -> float | N
     if op.volume:  # the filter's last axis is the channels of the side that has one position for each window
         return prod(data if op.volume.output_shape else output) * prod(weights[:-1])
     if "equation" in op.attributes:
-        return prod(output) * _contracted_size(op.attributes["equation"], data)
+        return prod(output) * _contracted_size(op, data)
     axis = op.attributes["contracted_axis"]
     return prod(output) * weights[axis] if len(weights) >= 2 else None
 
 
-def _contracted_size(equation: str, left: Sizes) -> int:
-    terms, _, result = equation.replace(" ", "").partition("->")
-    sizes = _sizes_by_letter(terms.split(",")[0], left)
+def _contracted_size(op: Op, left: Sizes) -> int:
+    (term, *_), result = terms_of(op)
+    sizes = _sizes_by_letter(term, left)
     return prod(size for letter, size in sizes.items() if letter not in result)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.table import Table
 
-from slowpath.report.pieces import indented, op_names, outputs_line, plain
+from slowpath.report.pieces import indented, interval_of, op_names, outputs_line, plain
 from slowpath.results.comparison import Comparison, Side
 from slowpath.results.report import Report
 from slowpath.results.wording import count, milliseconds, percent
@@ -43,10 +43,7 @@ def gate_sentence(report: Report) -> str:
 def _time(side: Side) -> str:
     if side.time is None:
         return "crashes"
-    low, high = side.time.low, side.time.high
-    return f"{milliseconds(side.time.ms)} ms" + (
-        f" ({milliseconds(low)} to {milliseconds(high)})" if low and high else ""
-    )
+    return f"{milliseconds(side.time.ms)} ms{interval_of(side.time)}"
 
 
 def stack_of(side: Side) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from slowpath.processes.scratch import locked_folder
 from slowpath.report.page.details import detail_sections, environment_section
 from slowpath.report.page.findings import cards
 from slowpath.report.page.timings import timing_sections
@@ -25,8 +25,8 @@ def write_page(reports: Sequence[Report], path: Path, flags: Sequence[str] = ())
     page = render_page(reports, flags)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".slowpath-", dir=path.parent) as staging:
-            staged = Path(staging, "page.html")
+        with locked_folder(path.parent, ".slowpath-") as staging:
+            staged = staging / "page.html"
             staged.write_text(page, encoding="utf-8")
             os.replace(staged, path)
     except OSError as error:

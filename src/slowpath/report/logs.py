@@ -9,7 +9,7 @@ from rich.bar import Bar
 from rich.console import RenderableType
 from rich.table import Table
 
-from slowpath.report.pieces import LONGEST_NAME, indented, kernel_name, plain
+from slowpath.report.pieces import LONGEST_NAME, indented, interval_of, kernel_name, plain
 from slowpath.results.logs import UNLISTED, Delegate, LoggedRun, Message, Reading, RuyProfile, exact_percent
 from slowpath.results.report import Report
 from slowpath.results.wording import count, listed, milliseconds
@@ -55,7 +55,7 @@ def _run(run: LoggedRun, where: str, rows: int) -> Iterator[RenderableType]:
 def run_facts(run: LoggedRun) -> list[str]:
     facts = []
     if time := run.time:
-        spread = f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
+        spread = interval_of(time)
         facts.append(f"{milliseconds(time.ms)} ms {run.per_unit}{spread}")
         if run.kind == "training" and run.steps:
             facts.append(

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from slowpath.results.measurements import Outputs, Speedup
+from slowpath.results.measurements import Outputs, Speedup, Timing
 from slowpath.results.wording import listed, milliseconds, printable
 
 LONGEST_NAME = 40
@@ -60,3 +60,8 @@ def outputs_line(outputs: Outputs) -> Text:
 def speed_line(speedup: Speedup) -> Text:
     times = f"{milliseconds(speedup.before_ms)} ms before, {milliseconds(speedup.after_ms)} ms after"
     return plain("Speed:    ") + plain(str(speedup), "bold") + plain(f": {times}")
+
+
+def interval_of(time: Timing) -> str:
+    """To follow the time itself. Empty when there were too few calls for one."""
+    return f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""

@@ -16,7 +16,16 @@ from rich.text import Text
 from slowpath.report.comparison import comparison_sections
 from slowpath.report.logs import log_header, log_sections
 from slowpath.report.machine import machine_sections
-from slowpath.report.pieces import indented, one_line, op_names, outputs_line, plain, speed_line, unbroken
+from slowpath.report.pieces import (
+    indented,
+    interval_of,
+    one_line,
+    op_names,
+    outputs_line,
+    plain,
+    speed_line,
+    unbroken,
+)
 from slowpath.report.prediction import prediction_sections
 from slowpath.report.script import script_section
 from slowpath.report.tuning import tuning_sections
@@ -102,7 +111,7 @@ def time_sentence(report: Report) -> str:
     time, call = report.time, "step" if report.environment.loss else "call"
     assert time is not None
     line = f"{milliseconds(time.ms)} ms a {call}"
-    line += f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
+    line += interval_of(time)
     line += f"; first {call} {milliseconds(time.first_ms)} ms" if time.first_ms else ""
     return line + (f"; {milliseconds(time.batch_1_ms)} ms at batch 1" if time.batch_1_ms else "")
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from slowpath.formats.litert import flatbuffer
 from slowpath.formats.litert import relayout as litert
+from slowpath.formats.litert.editor import require_movable_ops
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.tensorflow import relayout as tensorflow
@@ -36,6 +37,7 @@ def _write(signature: str, model: Model, path: Path, get_worker: GetWorker) -> N
 
 def _write_litert(model: LiteRTModel, signature: str, path: Path) -> None:
     tree = flatbuffer.parse(model.path)
+    require_movable_ops(tree)
     if not litert.cancel_transposes(tree, model.graph(signature)):
         raise Refusal(NOTHING_CANCELS)
     flatbuffer.write(tree, path, attachments_from=model.path)

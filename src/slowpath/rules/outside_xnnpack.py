@@ -9,12 +9,6 @@ from slowpath.graph.view import Op
 from slowpath.results.findings import Basis, Finding, Switch
 from slowpath.results.logs import LoggedRun, exact_percent
 from slowpath.results.wording import count, milliseconds, percent
-from slowpath.rules import (
-    conv3d_outside_xnnpack,
-    dilation_as_space_to_batch,
-    slow_quantized_op,
-    split_depthwise_conv,
-)
 from slowpath.rules.logged import in_excerpt, layer_lines, logged_run, ops_behind, row_names, xnnpack_switch
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 from slowpath.rules.slow_transposed_conv import can_rewrite
@@ -35,7 +29,7 @@ several times slower. The number of such ops says little, so they are ranked by 
 
 `slowpath fix` brings refused transposed convolutions in, by writing them as plain ones. 3-D convolutions,
 `SPACE_TO_BATCH_ND` around a convolution, split depthwise layers, slow quantized ops and recurrent loops have
-rules of their own, to which this one gives way. The other causes need a new conversion.
+rules of their own, which say what to do. The other causes need a new conversion.
 
 ## Fix the source
 
@@ -49,12 +43,6 @@ rules of their own, to which this one gives way. The other causes need a new con
 """
 RESOLUTION_MS = 0.004  # below this, most of an op's time is that of measuring it
 MOST_REASONS, WORTH_A_REASON = 4, 0.01
-MORE_SPECIFIC = (
-    conv3d_outside_xnnpack.NAME,
-    dilation_as_space_to_batch.NAME,
-    slow_quantized_op.NAME,
-    split_depthwise_conv.NAME,
-)
 
 
 def detect(evidence: Evidence) -> Diagnosis:
@@ -65,11 +53,10 @@ def detect(evidence: Evidence) -> Diagnosis:
     return _predict(evidence) if evidence.profile is None else _measure(evidence)
 
 
-def _explained(evidence: Evidence) -> set[str]:
+def _loop_steps(evidence: Evidence) -> set[str]:
     """What steps a recurrent loop never runs in XNNPACK. `unfused-rnn` judges whether that costs much."""
-    names = {name for finding in evidence.explained if finding.rule in MORE_SPECIFIC for name in finding.ops}
     looping = (op for loop in recurrent_loops(evidence.graph) for op in (loop.op, *loop.body))
-    return names | {op.name for op in looping if not op.is_heavy and not op.custom}
+    return {op.name for op in looping if not op.is_heavy and not op.custom}
 
 
 def _measure(evidence: Evidence) -> Diagnosis:
@@ -77,7 +64,7 @@ def _measure(evidence: Evidence) -> Diagnosis:
     rows = [row for row in evidence.profile.ops if row.backend]
     if not rows:
         return Diagnosis()
-    explained, builtin = _explained(evidence), [row for row in rows if row.backend == "builtin"]
+    explained, builtin = _loop_steps(evidence), [row for row in rows if row.backend == "builtin"]
     outside = [row for row in builtin if row.name not in explained]
     share = sum(row.share for row in outside)
     engaged, reason = evidence.profile.engagement("xnnpack")
@@ -108,7 +95,7 @@ def _measure(evidence: Evidence) -> Diagnosis:
 
 
 def _predict(evidence: Evidence) -> Diagnosis:
-    explained = _explained(evidence)
+    explained = _loop_steps(evidence)
     ops = [op for op in evidence.graph.ops if certain_refusal(op) and op.name not in explained]
     if not ops:
         return Diagnosis()
@@ -154,4 +141,4 @@ def _by_reason(ops: Iterable[Op], explain: Callable[[Op], str]) -> dict[tuple[st
     return groups
 
 
-RULE = Rule(NAME, "Ops that XNNPACK refused run on slower kernels.", PAGE, detect, gives_way=True)
+RULE = Rule(NAME, "Ops that XNNPACK refused run on slower kernels.", PAGE, detect)

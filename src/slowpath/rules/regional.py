@@ -43,7 +43,7 @@ def diagnosis(
     """
     is_measured = evidence.profile is not None
     trial = evidence.trials.get(rule)
-    is_backed = trial is not None and trial.effect == "faster" and 1 - 1 / trial.ratio >= FINDING_SHARE
+    is_backed = trial is not None and trial.effect == "faster" and trial.saved >= FINDING_SHARE
     is_refuted = trial.effect != "unknown" if trial else evidence.tried.get(rule) == ()
     if not is_backed and share is not None and share < WORTH_A_NOTE:
         return Diagnosis()

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from slowpath.formats.cutting import value_when_cut
 from slowpath.formats.litert.builder import LiteRTBuilder
-from slowpath.formats.litert.flatbuffer import items, op_type
+from slowpath.formats.litert.flatbuffer import items, op_type, text
 from slowpath.formats.model import shape_or_refuse
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
@@ -31,6 +31,15 @@ PURE_HELPERS = {
     "SHAPE",
     "STRIDED_SLICE",
 }
+
+
+# Metadata that the runtime obeys, and that counts on the places of the ops or the lifetimes of the tensors.
+PINS_THE_OPS = {"model_control_dependencies", "OfflineMemoryAllocation"}
+
+
+def require_movable_ops(model: Any) -> None:
+    if pins := sorted({text(entry.name) for entry in items(model.metadata)} & PINS_THE_OPS):
+        raise Refusal(f"Its {pins[0]} metadata holds only while the ops stay as they are.")
 
 
 def replace_ops(model: Any, lowerings: Mapping[Op, Lowering]) -> None:

@@ -52,6 +52,7 @@ class LiteRTModel(Model):
 
     def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
         tree = flatbuffer.parse(self.path, self._mapped)
+        editor.require_movable_ops(tree)
         before = versions.needed_release(tree)
         in_float = _in_float(lowerings.values())
         if in_float:

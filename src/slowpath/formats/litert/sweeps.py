@@ -8,15 +8,11 @@ from pathlib import Path
 from slowpath.formats.litert import editor, flatbuffer, versions
 from slowpath.formats.litert.netlist import Netlist, Pattern
 
-# Metadata that the runtime obeys, and that counts on the places of the ops or the lifetimes of the tensors.
-PINS_THE_OPS = {b"model_control_dependencies", b"OfflineMemoryAllocation"}
-
 
 def write_swept(source: Path, patterns: Sequence[Pattern], path: Path) -> bool:
-    """False, and nothing written, if no pattern matched or the ops may not move."""
+    """False, and nothing written, if no pattern matched."""
     tree, replaced = flatbuffer.parse(source), 0
-    if any(entry.name in PINS_THE_OPS for entry in flatbuffer.items(tree.metadata)):
-        return False
+    editor.require_movable_ops(tree)
     before = versions.needed_release(tree)
     for number, subgraph in enumerate(tree.subgraphs):
         netlist = Netlist(tree, number)

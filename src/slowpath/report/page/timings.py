@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from slowpath.report.page.charts import FLAGGED, GOOD, PLAIN, Bar, bar_chart
 from slowpath.report.page.section import Section, Table
-from slowpath.report.pieces import short_name
+from slowpath.report.pieces import interval_of, short_name
 from slowpath.report.tuning import FIGURES, figures
 from slowpath.results.logs import exact_percent
 from slowpath.results.measurements import OpTime, Speedup, Timing
@@ -71,7 +71,7 @@ def _before_and_after(report: Report) -> Iterator[Section]:
 
 
 def _time_bar(label: str, time: Timing) -> Bar:
-    interval = f" ({milliseconds(time.low)} to {milliseconds(time.high)})" if time.low and time.high else ""
+    interval = interval_of(time)
     return Bar(label, time.ms, f"{milliseconds(time.ms)} ms{interval}", (time.low, time.high))
 
 
