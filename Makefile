@@ -14,7 +14,7 @@ demo: .venv/.base
 
 test: .venv/.full $(KERAS2)/.tried
 	$(BIN)/pytest -n 2 --dist worksteal
-	test ! -x $(KERAS2)/bin/pytest || $(KERAS2)/bin/pytest tests/keras_models
+	test ! -x $(KERAS2)/bin/pytest || $(KERAS2)/bin/pytest -n 2 --dist worksteal tests/keras_models
 
 test-quick: .venv/.full
 	$(BIN)/pytest tests/plain tests/litert/test_transposed_conv_rewrite.py
@@ -75,7 +75,7 @@ $(KERAS2)/.tried: $(OLD)/.tried pyproject.toml
 	if test -x $(OLD)/bin/python && $(OLD)/bin/python -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then \
 		$(OLD)/bin/python -m venv $(KERAS2) && \
 		$(OLD)/bin/python $(SITE) > "$$($(KERAS2)/bin/python $(SITE))/tensorflow.pth" && \
-		$(KERAS2)/bin/python -m pip install --quiet -c constraints-keras2.txt -e . hypothesis pytest; \
+		$(KERAS2)/bin/python -m pip install --quiet -c constraints-keras2.txt -e . hypothesis pytest pytest-xdist; \
 	fi
 	touch $@
 

@@ -51,14 +51,14 @@ def slow_row(case, scratch):
 
 
 def healthy_row(model, case, scratch):
-    """Returns whether it got a finding that no kept rewrite backs."""
+    """Returns whether it got a finding that no rewrite backs."""
     report, output = fixed(model, case, scratch)
-    ms = time_apart([model, output], case / "x.npy") if kept(report) else None
-    gain = f"{ms[model] / ms[output]:.2f}x" if ms else "unchanged"
+    is_rewritten = any(each["rule"] != "slow-first-call" for each in kept(report))
+    ms = time_apart([model, output], case / "x.npy") if is_rewritten else None
+    gain = f"{ms[model] / ms[output]:.2f}x" if ms else "same graph"
     row(f"`{case.name}/{model.stem}`", names(report["findings"], "rule"), names(kept(report), "name"), gain)
-    backed = {
-        each["rule"] for each in report["rewrites"] if (each["speedup"] or {}).get("effect") == "faster"
-    }
+    gains = [each for each in report["rewrites"] if (each["speedup"] or {}).get("effect") == "faster"]
+    backed = {each["rule"] for each in [*gains, *kept(report)]}
     return any(each["rule"] not in backed for each in report["findings"])
 
 

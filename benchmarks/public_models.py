@@ -1,4 +1,7 @@
-"""`fix` and `tune` on each model in a folder, with no flags: python public_models.py FOLDER [NAME...]"""
+"""`fix` and `tune` on each model in a folder: python public_models.py FOLDER [NAME...]
+
+They get no flags, but for a --shape where an input's rank is unknown.
+"""
 
 import json
 import subprocess
@@ -12,10 +15,13 @@ from harness import SLOWPATH, row, table
 NOT_MODELS = (".md", ".tsv", ".txt", ".json")
 
 
-def report_of(verb, model, output):
+def report_of(verb, model, output, *flags):
     start = time.monotonic()
-    done = subprocess.run([*SLOWPATH, verb, model, "-o", output, "--json"], capture_output=True, text=True)
-    return json.loads(done.stdout), time.monotonic() - start
+    done = subprocess.run([*SLOWPATH, verb, model, "-o", output, "--json", *flags], capture_output=True)
+    report = json.loads(done.stdout)
+    if not flags and "rank" in (report["error"] or {}).get("message", ""):
+        return report_of(verb, model, output, "--shape", "4,4")
+    return report, time.monotonic() - start
 
 
 def gain(report):
@@ -27,10 +33,11 @@ def main(models, scratch):
     refused = []
     for model in models:
         tuned, seconds = report_of("tune", model, scratch / f"tuned-{model.name}")
-        if tuned["error"]:
-            refused.append(f"- `{model.name}`: {tuned['error']['message']} {tuned['error']['next_step']}")
-            continue
         fixed, _ = report_of("fix", model, scratch / model.name)
+        if tuned["error"]:
+            outcome = "" if fixed["error"] else f" (`fix`, on its ops cut out alone: {gain(fixed)})"
+            refused.append(f"- `{model.name}`: {tuned['error']['message']}{outcome}")
+            continue
         kept = ", ".join(each["name"] for each in fixed["rewrites"] if each["kept"])
         error = (tuned["outputs"] or {}).get("error")
         row(
@@ -42,7 +49,7 @@ def main(models, scratch):
             "" if error is None else f"{error:.0e}",
             f"{seconds:.0f} s",
         )
-    print("\nThese do not run with no flags:\n", *refused, sep="\n")
+    print("\nThese do not run:\n", *refused, sep="\n")
 
 
 if __name__ == "__main__":
