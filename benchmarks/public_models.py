@@ -39,14 +39,14 @@ def main(models, scratch):
             refused.append(f"- `{model.name}`: {tuned['error']['message']}{outcome}")
             continue
         kept = ", ".join(each["name"] for each in fixed["rewrites"] if each["kept"])
-        error = (tuned["outputs"] or {}).get("error")
+        outputs = tuned["outputs"]
         row(
             f"`{model.name}`",
             f"{tuned['time']['ms']:.3g} ms",
             "failed" if fixed["error"] else gain(fixed) + (f" ({kept})" if kept else ""),
             gain(tuned),
             tuned["tuning"]["ranking"][0]["name"],
-            "" if error is None else f"{error:.0e}",
+            f"{outputs['error']:.0e}" if outputs["verdict"] == "equal" else outputs["verdict"],
             f"{seconds:.0f} s",
         )
     print("\nThese do not run:\n", *refused, sep="\n")
