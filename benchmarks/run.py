@@ -84,21 +84,14 @@ def time_to_answer(scratch, stacks):
 def memory(scratch):
     columns = ("Model size", "Runtime, imported", "Runtime, after one call", "slowpath's largest process")
     table("Memory", "Command", *columns)
-    folder, _ = build(sys.executable, [*UPSAMPLERS, "large_variables", "large_constants"])
-    cases = [
-        ("fix", "speech_unet.tflite", "ai_edge_litert.interpreter"),
-        ("cast", "large_variables", "tensorflow"),
-        ("cast", "large_constants", "tensorflow"),
+    model = build(sys.executable, UPSAMPLERS)[0] / "speech_unet.tflite"
+    peaks = [
+        watch(sys.executable, "-c", "import ai_edge_litert.interpreter, time; time.sleep(0.1)", memory=True),
+        direct(sys.executable, model, memory=True),
+        slowpath("fix", model, "-o", scratch / "watched.tflite", memory=True),
     ]
-    for verb, name, runtime in cases:
-        model = folder / name
-        size = sum(each.stat().st_size for each in [model, *model.rglob("*")]) / 2**20
-        peaks = [
-            watch(sys.executable, "-c", f"import {runtime}, time; time.sleep(0.1)", memory=True),
-            direct(sys.executable, model, memory=True),
-            slowpath(verb, model, "-o", scratch / name, memory=True),
-        ]
-        row(f"`{verb} {name}`", f"{size:.0f} MB", *(f"{each.peak_mb:.0f} MB" for each in peaks))
+    size = model.stat().st_size / 2**20
+    row(f"`fix {model.name}`", f"{size:.0f} MB", *(f"{each.peak_mb:.0f} MB" for each in peaks))
 
 
 if __name__ == "__main__":

@@ -63,23 +63,6 @@ def attention():
     return x, layers.GlobalAveragePooling1D()(y)
 
 
-def large(hold):
-    """200 MB of weights, as variables or as constants."""
-
-    def build(path):
-        weights = [hold(np.random.randn(2048, 2048).astype("float32") / 45) for _ in range(12)]
-
-        def run(x):
-            y = tf.cast(x, tf.float16)
-            for each in weights:
-                y = tf.tanh(y @ tf.cast(each, tf.float16))
-            return tf.cast(y, tf.float32)
-
-        save(run, (1, 2048), path, [each for each in weights if isinstance(each, tf.Variable)])
-
-    return build
-
-
 def mobilenet_under_xla(path):
     """After tensorflow#59772."""
     model = mobilenet()
@@ -182,8 +165,6 @@ WORKLOADS = {
     "cnn": with_twin(cnn),
     "recurrent": with_twin(recurrent),
     "attention": with_twin(attention),
-    "large_variables": large(tf.Variable),
-    "large_constants": large(np.asarray),
     "mobilenet_under_xla": mobilenet_under_xla,
     "lstm_under_xla": lstm_under_xla,
     "layers_20": equal_layers(20),
