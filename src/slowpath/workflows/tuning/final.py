@@ -39,6 +39,10 @@ def _in_finishing_order(race: Race, finalists: list[Candidate], effort: Effort) 
     race.original.whole.bench.say("Racing the finalists")
     pairs = [(0, place) for place in range(1, len(finalists))]
     try:
+        # The calls that verified a candidate change its allocator's state, and with that its speed.
+        start_spares_for([each.whole.bench for each in finalists])
+        for each in finalists:
+            each.whole.runner.restart()
         _, gains = time_sides([each.whole.side for each in finalists], pairs, effort)
     except SlowpathError:
         return finalists  # the one that crashed shows when it is confirmed

@@ -50,7 +50,11 @@ class Race:
 
     @property
     def finalists(self) -> list[Candidate]:
-        return self.ranked(lambda each: self.may_win(each.model))[:FINALISTS]
+        """The best of each runtime is among them, since a heat is too short to settle that choice."""
+        ranked = self.ranked(lambda each: self.may_win(each.model))
+        firsts = {each.model.runtime: each for each in reversed(ranked)}.values()
+        rest = [each for each in ranked if each not in firsts][: FINALISTS - len(firsts)]
+        return [each for each in ranked if each in firsts or each in rest]
 
     def enter(self, recipe: Recipe, make: Callable[[], Model]) -> Candidate | None:
         """None, and a row with the reason, if it does not get as far as a time."""
