@@ -87,7 +87,7 @@ def _tune(job: Job, bench: Bench, runtime: str | None, destination: Destination)
     if profile := original.profile:  # after the heats, as a small budget is better spent on them
         job.report.ops, job.report.environment.ceilings = list(profile.ops), profile.ceilings
     effort = full_effort(original.runner)
-    winner = find_winner(race, replace(effort, seconds=5 * effort.seconds, at_most=3 * effort.at_most))
+    winner = find_winner(race, replace(effort, seconds=3 * effort.seconds, at_most=2 * effort.at_most))
     if winner is None:
         job.report.tuning = Tuning(_ranking(race), (), "")
         reason = next((each.reason for each in _ranking(race) if each.status == "failed"), "")

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 from slowpath.measure.bench import start_spares_for
 from slowpath.measure.statistics import SAME_WITHIN
-from slowpath.measure.timing import Effort, confirmed_race
+from slowpath.measure.timing import CLOSE_CALL, Effort, confirmed_race
 from slowpath.measure.timing import race as time_sides
 from slowpath.results.errors import SlowpathError
 from slowpath.workflows.tuning.candidate import Candidate
 from slowpath.workflows.tuning.race import Race
 
 CONTENDS_WITHIN = 1.5  # of the leader's time in the heats
+ROUNDS = 3
 TIE = SAME_WITHIN**0.5
 
 
@@ -37,26 +38,35 @@ def _in_finishing_order(race: Race, finalists: list[Candidate], effort: Effort) 
     if len(finalists) < 2:
         return finalists
     race.original.whole.bench.say("Racing the finalists")
-    pairs = [(0, place) for place in range(1, len(finalists))]
+    lags, close = dict.fromkeys(finalists, 1.0), finalists
     try:
-        # The calls that verified a candidate change its allocator's state, and with that its speed.
-        start_spares_for([each.whole.bench for each in finalists])
-        for each in finalists:
-            each.whole.runner.restart()
-        _, gains = time_sides([each.whole.side for each in finalists], pairs, effort)
+        # A TensorFlow model can be a third faster in one process than in the next, so its worst round counts.
+        for _ in range(ROUNDS):
+            lags |= {each: max(lags[each], lag) for each, lag in _lags(close, effort).items()}
+            close = [each for each in close if lags[each] < CLOSE_CALL]
+            if len(close) < 2:
+                break
     except SlowpathError:
         return finalists  # the one that crashed shows when it is confirmed
-    speeds = dict(zip(finalists, [1.0, *(gain.ratio for gain in gains)], strict=True))
-    best = max(speeds.values())
-    tied = sorted(
-        (each for each in finalists if speeds[each] * TIE >= best), key=lambda c: c.recipe.complexity
-    )
-    behind = sorted((each for each in finalists if each not in tied), key=lambda each: -speeds[each])
+    least = min(lags.values())
+    tied = sorted((each for each in lags if lags[each] <= least * TIE), key=lambda c: c.recipe.complexity)
+    behind = sorted((each for each in lags if each not in tied), key=lambda each: lags[each])
     for each in tied[1:]:
         each.reason = "In the final it tied with a simpler candidate."
     for each in behind:
-        each.reason = f"In the final it was {best / speeds[each]:.2f}x slower than the fastest."
+        each.reason = f"In a round of the final it was {lags[each]:.2f}x slower than the fastest."
     return [*tied, *behind]
+
+
+def _lags(finalists: list[Candidate], effort: Effort) -> dict[Candidate, float]:
+    """Each one's time over the fastest's, in processes that no call at another size has warmed."""
+    start_spares_for([each.whole.bench for each in finalists])
+    for each in finalists:
+        each.whole.runner.restart()
+    pairs = [(0, place) for place in range(1, len(finalists))]
+    _, gains = time_sides([each.whole.side for each in finalists], pairs, effort)
+    speeds = [1.0, *(gain.ratio for gain in gains)]
+    return {each: max(speeds) / speed for each, speed in zip(finalists, speeds, strict=True)}
 
 
 def _is_confirmed(race: Race, candidate: Candidate, effort: Effort, must_gain: bool) -> bool:
