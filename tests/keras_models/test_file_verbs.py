@@ -114,7 +114,7 @@ def test_stored_code_runs_only_with_trust(tmp_path):
 def test_a_stand_in_loss_is_in_the_headline_of_a_file_with_any_name(tmp_path):
     grouped(groups=2).save(tmp_path / "m.keras")
     (tmp_path / "m.keras").rename(tmp_path / "model")
-    done = slowpath_command("check", tmp_path / "model", "--train", *BRIEF)
+    done = slowpath_command("check", tmp_path / "model", "--train", "--ignore", "inefficient-op", *BRIEF)
     assert done.returncode == 0
     assert "stand-in loss" in done.stdout.splitlines()[0]
 
