@@ -17,7 +17,8 @@ test: .venv/.full $(KERAS2)/.tried
 	test ! -x $(KERAS2)/bin/pytest || $(KERAS2)/bin/pytest -n 2 --dist worksteal tests/keras_models
 
 test-quick: .venv/.full
-	$(BIN)/pytest -n 2 --dist worksteal tests/plain tests/litert/test_transposed_conv_rewrite.py
+	$(BIN)/pytest -n 2 --dist worksteal tests/plain tests/litert/test_transposed_conv_rewrite.py \
+		--ignore tests/plain/test_page.py --ignore tests/plain/test_saved_logs.py
 
 docs-check: .venv/.full $(OLD)/.tried
 	$(BIN)/pytest -n 2 --dist worksteal docs/checks
