@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import tensorflow as tf
-from workloads import keras, layers, mobilenet, save
+from workloads import calibrated_mobilenet, keras, save
 
 GAN_WIDTHS = (8, 16, 16, 32, 32, 64, 64, 128, 128, 256, 512)
 SAMPLES, TAPS = 16384, 31
@@ -47,11 +47,7 @@ def speech_gan(path):
 
 def xla_depthwise(path):
     """After tensorflow#59772. Its twin has the same weights, and no XLA."""
-    model = mobilenet()
-    for layer in model.layers:  # with its initial statistics, the output would not depend on the input
-        if isinstance(layer, layers.BatchNormalization):
-            layer.momentum = 0.0
-    model(tf.random.normal((16, 96, 96, 3)), training=True)
+    model = calibrated_mobilenet()
     for suffix, xla in (("", True), ("_twin", False)):
         save(model, (8, 96, 96, 3), path + suffix, model.weights, xla)
 

@@ -63,13 +63,18 @@ def attention():
     return x, layers.GlobalAveragePooling1D()(y)
 
 
-def mobilenet_under_xla(path):
-    """After tensorflow#59772."""
+def calibrated_mobilenet():
     model = mobilenet()
     for layer in model.layers:  # with its initial statistics, the output would not depend on the input
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = 0.0
     model(tf.random.normal((16, 96, 96, 3)), training=True)
+    return model
+
+
+def mobilenet_under_xla(path):
+    """After tensorflow#59772."""
+    model = calibrated_mobilenet()
     save(model, (8, 96, 96, 3), path, model.weights, xla=True)
 
 

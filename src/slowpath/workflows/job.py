@@ -90,9 +90,9 @@ class Job:
         for sentence in [*ready.caveats, *caveats_of(ready.model)]:
             self.caveat(sentence)
 
-    def rewrites_for(self, rule: Rule, graph: Graph) -> list[Rewrite]:
-        """A Keras model is rewritten by its layers, and never op by op."""
-        proposed = rule.propose(graph, self.model.runtime)
+    def rewrites_for(self, rule: Rule, graph: Graph, runtime: str | None = None) -> list[Rewrite]:
+        """A Keras model is rewritten by its layers, never op by op. `runtime` is for a converted graph."""
+        proposed = rule.propose(graph, runtime or self.model.runtime)
         return [each for each in proposed if not graph.network or isinstance(each, ModelRewrite)]
 
     def _note_other_signatures(self) -> None:

@@ -21,12 +21,7 @@ def with_the_rules(race: Race, start: Candidate) -> Candidate:
     for rule in race.job.rules:
         if rule.suspects:  # their rewrites are XLA and frozen weights, which race as settings
             continue
-        graph = current.whole.graph
-        rivals = [
-            rewrite
-            for rewrite in rule.propose(graph, current.model.runtime)
-            if not graph.network or isinstance(rewrite, ModelRewrite)
-        ]
+        rivals = race.job.rewrites_for(rule, current.whole.graph, current.model.runtime)
         if rivals and race.has_time:
             current.recipe.bench.start_spares(len(rivals))
         gains = [gain for rewrite in rivals if (gain := _attempt(race, current, rule.name, rewrite))]
