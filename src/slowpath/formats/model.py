@@ -14,7 +14,7 @@ from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Array, Graph, Op, Tensor
 from slowpath.processes.worker import Worker
-from slowpath.results.errors import Refusal, SlowpathError
+from slowpath.results.errors import Reason, Refusal, SlowpathError
 from slowpath.results.wording import listed
 
 # Hands over a running worker, for the few edits that only the runtime can make.
@@ -113,7 +113,7 @@ class Model(ABC):
 def shape_or_refuse(tensor: Tensor, shapes: Shapes) -> Sizes:
     sizes = shapes.of(tensor)
     if sizes is None:
-        raise Refusal("Its shapes are only known at run time.")
+        raise Refusal(Reason.DYNAMIC, "Its shapes are only known at run time.")
     return sizes
 
 

@@ -15,7 +15,7 @@ from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Op, Tensor, is_float
 from slowpath.processes.worker import Settings
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 
 SCRIPT = '''\
 """Times one op alone, with random weights. It needs only NumPy and the runtime."""
@@ -141,7 +141,7 @@ def _tensorflow(probe: Probe, oldest: tuple[int, ...]) -> str:
             continue
         fixed = tensor.read() if fixed is None and tensor.read else fixed
         if fixed is None or fixed.size > LONGEST_LITERAL:
-            raise Refusal("It reads sizes or indices that only the whole model can supply.")
+            raise Refusal(Reason.DYNAMIC, "It reads sizes or indices that only the whole model can supply.")
         values.append(repr(fixed.tolist()))
     values = [f"[{', '.join(values)}]"] if call.takes_list else values
     arguments = [f"{name}={value}" for name, value in zip(call.arguments, values, strict=True)]

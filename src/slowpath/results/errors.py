@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -65,12 +66,34 @@ class WorkerDied(CannotRun):
     """A worker crashed, hung or ran out of memory, and is gone."""
 
 
+class Reason(Enum):
+    """Why a model or an op was refused."""
+
+    FORMAT = auto()  # this kind of file cannot hold the change
+    UNSUPPORTED = auto()  # there is no form for the op with these options
+    DYNAMIC = auto()  # a shape or a weight is only known at run time
+    PRECISION = auto()  # the result would round in another way
+    CHANGES_BEHAVIOUR = auto()  # a caller could tell the result from the original
+    USER_CODE = auto()  # the change belongs in the model's source
+    TOO_LARGE = auto()
+    DAMAGED = auto()
+    RUNTIME_FAILED = auto()
+    OTHER_MODEL = auto()  # a log does not belong to this model
+
+
 class Refusal(Exception):
-    """A rewrite does not apply. The argument is a sentence that says why."""
+    """What was asked for cannot be done to this model or op. `message` is a sentence for the user."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason, self.message = reason, message
 
 
 class CannotCopy(Refusal):
-    """Keras cannot build a live model again. The argument is the cause."""
+    """Keras cannot build a live model again."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(Reason.USER_CODE, cause)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from math import prod
 from slowpath.formats.litert.unquantize import InFloat
 from slowpath.graph.view import Op, Tensor
 from slowpath.measure.outputs import PRECISION_CHANGE
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.rewrite import OpRewrite
 
 EIGHT_BITS = ("int8", "uint8")
@@ -46,7 +46,7 @@ def back_to_float(ops: Sequence[Op]) -> list[OpRewrite]:
     def rewrite(name: str, how: InFloat) -> OpRewrite:
         def forms(op: Op) -> list[InFloat]:
             if reason := obstacle(op):
-                raise Refusal(reason)
+                raise Refusal(Reason.UNSUPPORTED, reason)
             return [how]
 
         # No int16 kernel comes near float, and to time each alone would use up the budget.

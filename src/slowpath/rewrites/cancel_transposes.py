@@ -15,7 +15,7 @@ from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.tensorflow import relayout as tensorflow
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.measure.outputs import EXACT
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.rewrite import ModelRewrite
 
 NAME = "cancel-transposes"
@@ -32,14 +32,17 @@ def _write(signature: str, model: Model, path: Path, get_worker: GetWorker) -> N
     elif isinstance(model, TensorFlowModel):
         _write_tensorflow(model, signature, path)
     else:
-        raise Refusal("A Keras model's transposes are in its layers' code. Export it, and fix the export.")
+        raise Refusal(
+            Reason.USER_CODE,
+            "A Keras model's transposes are in its layers' code. Export it, and fix the export.",
+        )
 
 
 def _write_litert(model: LiteRTModel, signature: str, path: Path) -> None:
     tree = flatbuffer.parse(model.path)
     require_movable_ops(tree)
     if not litert.cancel_transposes(tree, model.graph(signature)):
-        raise Refusal(NOTHING_CANCELS)
+        raise Refusal(Reason.UNSUPPORTED, NOTHING_CANCELS)
     flatbuffer.write(tree, path, attachments_from=model.path)
 
 
@@ -49,6 +52,6 @@ def _write_tensorflow(model: TensorFlowModel, signature: str, path: Path) -> Non
     def edit(graph_def: Any, objects: Any) -> None:
         graph, named = model.graph(signature), model.nodes_named_outside()
         if not tensorflow.cancel_transposes(graph_def, graph, named, fed, is_frozen=objects is None):
-            raise Refusal(NOTHING_CANCELS)
+            raise Refusal(Reason.UNSUPPORTED, NOTHING_CANCELS)
 
     model.write_edited(path, edit)

@@ -9,7 +9,7 @@ from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.view import Graph
 from slowpath.measure.outputs import tolerance_in
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.results.wording import listed
 from slowpath.rewrites.rewrite import ModelRewrite
 
@@ -21,13 +21,17 @@ CHANGED_BY_XLA = ("Assert", "CheckNumerics", "Print", "Random", "StatelessRandom
 def compile_signature(graph: Graph) -> ModelRewrite:
     def write(model: Model, path: Path, get_worker: GetWorker) -> None:
         if isinstance(model, KerasModel):
-            raise Refusal(f"For a Keras model that is a setting of the code that calls it. {IN_SOURCE}")
+            raise Refusal(
+                Reason.FORMAT, f"For a Keras model that is a setting of the code that calls it. {IN_SOURCE}"
+            )
         if changed := sorted({op.type for op in graph.ops if op.type.startswith(CHANGED_BY_XLA)}):
-            raise Refusal(f"XLA would drop or change its {listed(changed)}.")
+            raise Refusal(Reason.CHANGES_BEHAVIOUR, f"XLA would drop or change its {listed(changed)}.")
         if any(tensor.dtype == "string" for op in graph.ops for tensor in op.outputs):
-            raise Refusal("XLA cannot compile ops on strings.")
+            raise Refusal(Reason.UNSUPPORTED, "XLA cannot compile ops on strings.")
         if not isinstance(model, TensorFlowModel) or not (function := model.signature_function(graph)):
-            raise Refusal("Only the signature of a TensorFlow 2 SavedModel can be marked for XLA.")
+            raise Refusal(
+                Reason.FORMAT, "Only the signature of a TensorFlow 2 SavedModel can be marked for XLA."
+            )
         model.write_with_xla(function, path)
 
     is_free = any(tensor.fixed_shape is None for tensor in graph.inputs.values())

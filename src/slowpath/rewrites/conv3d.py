@@ -9,7 +9,7 @@ from slowpath.graph.builder import Builder, Lowering, Sliding, Value
 from slowpath.graph.chains import Step, apply_steps, fusable_tail
 from slowpath.graph.sizes import Size, reshaped, sizes_of
 from slowpath.graph.view import Graph, Op, Volume, region
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites import conv3d_transposed
 from slowpath.rewrites.convolving import Matches, refuse_16_bits
 from slowpath.rewrites.frames import Depth, Filter, convolve_along_depth, convolve_frames
@@ -40,15 +40,18 @@ def forms(found: Conv3D) -> list[Lowering]:
     volume, sizes = found.volume, found.volume.filter.fixed_shape
     refuse_16_bits(found.op)
     if volume.channels_first:
-        raise Refusal("Its data is channels-first, which 2-D convolutions do not take on every processor.")
+        raise Refusal(
+            Reason.UNSUPPORTED,
+            "Its data is channels-first, which 2-D convolutions do not take on every processor.",
+        )
     if sizes is None or len(sizes) != 5:
-        raise Refusal("The shape of its filter is only known at run time.")
+        raise Refusal(Reason.DYNAMIC, "The shape of its filter is only known at run time.")
     weights = filter(None, (volume.filter, volume.bias))
     is_litert = found.op.type.isupper()
     if is_litert and not all(each.is_constant for each in weights):
-        raise Refusal("Its weights are computed at run time, so they cannot be rearranged.")
+        raise Refusal(Reason.DYNAMIC, "Its weights are computed at run time, so they cannot be rearranged.")
     if (volume.data.shape or (None,))[-1] not in (None, sizes[4 if volume.output_shape else 3]):
-        raise Refusal("It is grouped.")
+        raise Refusal(Reason.UNSUPPORTED, "It is grouped.")
     if volume.output_shape:
         return conv3d_transposed.forms(found.op, volume, found.steps)
     can_sum = sizes[0] > 1 and not volume.activation and not _is_along_depth(volume)

@@ -15,7 +15,7 @@ from slowpath.graph.chains import Step, apply_steps
 from slowpath.graph.shapes import transposed_output_shape
 from slowpath.graph.sizes import Size, items_of, reshaped, sizes_of
 from slowpath.graph.view import Op, Pair, Shape, Volume
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.frames import Depth, Filter, convolve_frames
 from slowpath.rewrites.phases import Axis
 
@@ -40,9 +40,9 @@ def forms(op: Op, volume: Volume, steps: list[Step]) -> list[Lowering]:
     assert volume.output_shape is not None and volume.filter.fixed_shape is not None
     wanted = transposed_output_shape(op)
     if volume.output_shape.dtype != "int32" and None in wanted[1:4]:
-        raise Refusal("Its output shape is free, and not int32.")
+        raise Refusal(Reason.DYNAMIC, "Its output shape is free, and not int32.")
     if wanted[4] not in (None, volume.filter.fixed_shape[3]):
-        raise Refusal("It is grouped.")
+        raise Refusal(Reason.UNSUPPORTED, "It is grouped.")
     plan = tuple(_along(volume, at, wanted) for at in range(3))
     shifted = tuple(
         replace(each, axis=each.axis.shifted()) if _gains_by_shift(each) else each for each in plan
@@ -63,7 +63,9 @@ def _along(volume: Volume, at: int, wanted: Shape) -> Along:
         return Along(Axis(span, stride, pad=0), rate, declared, None)
     inputs = (outputs - (1 if volume.padding == "SAME" else span)) // stride + 1
     if inputs < 1 or declared not in (None, inputs):
-        raise Refusal("Its output size does not follow from its input size, stride and padding.")
+        raise Refusal(
+            Reason.UNSUPPORTED, "Its output size does not follow from its input size, stride and padding."
+        )
     return Along(
         Axis(span, stride, max((inputs - 1) * stride + span - outputs, 0) // 2), rate, inputs, outputs
     )

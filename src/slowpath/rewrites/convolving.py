@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from slowpath.graph.builder import Builder, Lowering, Sliding, Value
 from slowpath.graph.view import HALF_TYPES, Convolution, Op, Pair, Shape
 from slowpath.measure.outputs import EXACT
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.rewrite import OpRewrite
 
 Match = TypeVar("Match")
@@ -34,13 +34,15 @@ class Matches(Generic[Match]):
         try:
             self.rewrite.forms(op)
         except Refusal as refusal:
-            return str(refusal)
+            return refusal.message
         return None
 
 
 def refuse_16_bits(op: Op) -> None:
     if op.dtype in HALF_TYPES:
-        raise Refusal("It computes in 16 bits, where another order of sums gives another result.")
+        raise Refusal(
+            Reason.PRECISION, "It computes in 16 bits, where another order of sums gives another result."
+        )
 
 
 def is_dynamic_range(conv: Convolution) -> bool:

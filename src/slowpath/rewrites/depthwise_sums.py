@@ -12,7 +12,7 @@ from itertools import product
 from slowpath.graph.builder import Builder, Lowering, Value
 from slowpath.graph.view import HALF_TYPES, Convolution, Op, Pair
 from slowpath.measure.outputs import EXACT
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.rewrite import OpRewrite
 
 TO_THE_END = 2**31 - 1
@@ -26,9 +26,11 @@ def as_shifted_sums(ops: Iterable[Op]) -> OpRewrite:
 def forms(op: Op) -> list[Lowering]:
     assert op.conv is not None
     if op.dtype in HALF_TYPES:
-        raise Refusal("It computes in 16 bits, where another order of sums gives another result.")
+        raise Refusal(
+            Reason.PRECISION, "It computes in 16 bits, where another order of sums gives another result."
+        )
     if len(op.conv.filter.fixed_shape or ()) != 4:
-        raise Refusal("The shape of its filter is only known at run time.")
+        raise Refusal(Reason.DYNAMIC, "The shape of its filter is only known at run time.")
     return [_lower]
 
 

@@ -9,7 +9,7 @@ from slowpath.graph.builder import Builder, Lowering, Sliding, Value
 from slowpath.graph.chains import apply_steps
 from slowpath.graph.dilation import Dilation, Stage, dilation_from
 from slowpath.graph.view import Graph, Kind, Op, Pair
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.convolving import (
     Matches,
     added,
@@ -45,17 +45,18 @@ def forms(runtime: str, found: Dilation) -> list[Lowering]:
     crops = NOTHING if all(pads == NOTHING for pads in own[1:]) else found.crops
     if found.pads is None or crops is None:
         raise Refusal(
-            "Its paddings and crops are computed in a way that slowpath cannot prove for every size."
+            Reason.DYNAMIC,
+            "Its paddings and crops are computed in a way that slowpath cannot prove for every size.",
         )
     own[0] = added(added(own[0], crops), added(found.pads, found.before.pads.values()))
     if min(map(min, own[0])) < 0:
-        raise Refusal("It crops more than it pads.")
+        raise Refusal(Reason.UNSUPPORTED, "It crops more than it pads.")
     for stage in found.stages:
         refuse_16_bits(stage.op)
         height, width = ((size - 1) * rate + 1 for size, rate in zip(stage.taps, found.rates, strict=True))
         is_wide = height * width > MOST_GAPS * stage.taps[0] * stage.taps[1]
         if is_wide and stage.op.kind is Kind.DEPTHWISE_CONV and runtime == "tensorflow":
-            raise Refusal("TensorFlow's own depthwise kernel for CPUs takes no dilation.")
+            raise Refusal(Reason.UNSUPPORTED, "TensorFlow's own depthwise kernel for CPUs takes no dilation.")
     return [partial(_lower, found, own, crops)]
 
 

@@ -13,7 +13,7 @@ from slowpath.graph.builder import Builder, Lowering, Value
 from slowpath.graph.einsum import terms_of
 from slowpath.graph.view import Op, Shape, Tensor
 from slowpath.measure.outputs import tolerance_in
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.rewrite import OpRewrite
 
 Label = str | int  # a letter, or an axis under the ellipsis, counted from the back
@@ -30,12 +30,15 @@ def as_matrix_products(ops: Iterable[Op]) -> OpRewrite:
 def forms(op: Op) -> list[Lowering]:
     terms, result = terms_of(op)
     if len(op.inputs) != 2:
-        raise Refusal("It has one operand, so it is no matrix product.")
+        raise Refusal(Reason.UNSUPPORTED, "It has one operand, so it is no matrix product.")
     left, right = (_labels(term, tensor) for term, tensor in zip(terms, op.inputs, strict=True))
     spread = max(sum(isinstance(label, int) for label in each) for each in (left, right))
     output = _expanded(result, spread)
     if any(len(set(each)) < len(each) for each in (left, right, output)):
-        raise Refusal("It repeats a label in one term, which takes a diagonal and is no matrix product.")
+        raise Refusal(
+            Reason.UNSUPPORTED,
+            "It repeats a label in one term, which takes a diagonal and is no matrix product.",
+        )
     return [partial(_lower, left, right, output)]
 
 
@@ -43,7 +46,10 @@ def _labels(term: str, tensor: Tensor) -> Labels:
     if "..." not in term:
         return list(term)
     if tensor.shape is None:
-        raise Refusal("Its equation has an ellipsis, and the rank of its operand is only known at run time.")
+        raise Refusal(
+            Reason.DYNAMIC,
+            "Its equation has an ellipsis, and the rank of its operand is only known at run time.",
+        )
     return _expanded(term, len(tensor.shape) - len(term.replace("...", "")))
 
 

@@ -10,7 +10,7 @@ from slowpath.formats.keras.policies import FROM_16_BITS, FROM_64_BITS
 from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.measure.outputs import PRECISION_CHANGE
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.rewrite import ModelRewrite
 
 NOTHING_TO_WIDEN = "The model has no 16-bit floats to convert."
@@ -22,9 +22,12 @@ def to_float32(keep_io: bool = True) -> ModelRewrite:
         if isinstance(model, KerasModel):
             return _retyped(FROM_16_BITS, NOTHING_TO_WIDEN, model, path, get_worker)
         if not isinstance(model, TensorFlowModel):
-            raise Refusal("A .tflite file cannot be retyped: cast its SavedModel, and convert that again.")
+            raise Refusal(
+                Reason.FORMAT,
+                "A .tflite file cannot be retyped: cast its SavedModel, and convert that again.",
+            )
         if not model.write_float32(path, keep_io, get_worker):
-            raise Refusal(NOTHING_TO_WIDEN)
+            raise Refusal(Reason.UNSUPPORTED, NOTHING_TO_WIDEN)
         return None
 
     return ModelRewrite("cast-to-float32", PRECISION_CHANGE, write, in_source=IN_SOURCE)
@@ -50,5 +53,5 @@ def _retyped(names: dict[str, str], refusal: str, model: Model, path: Path, get_
     assert isinstance(model, KerasModel)
     result = model.retyped(names, path, get_worker)
     if result is None:
-        raise Refusal(refusal)
+        raise Refusal(Reason.UNSUPPORTED, refusal)
     return result

@@ -9,7 +9,7 @@ from slowpath.formats.tensorflow.freezing import NOTHING_TO_FREEZE, write_frozen
 from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.graph.view import HALF_TYPES, Graph, Op, Tensor
 from slowpath.measure.outputs import EXACT, PRECISION_CHANGE
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.rewrite import ModelRewrite
 
 NAME = "freeze-weights"
@@ -20,9 +20,12 @@ VARIABLE_READS = ("ReadVariableOp", "VariableV2", "Variable")
 def freeze_weights(graph: Graph) -> ModelRewrite:
     def write(model: Model, path: Path, get_worker: GetWorker) -> None:
         if model.keras:
-            raise Refusal("A Keras model keeps its weights in variables: export it as a SavedModel first.")
+            raise Refusal(
+                Reason.FORMAT,
+                "A Keras model keeps its weights in variables: export it as a SavedModel first.",
+            )
         if not isinstance(model, SavedModel):
-            raise Refusal(NOTHING_TO_FREEZE)
+            raise Refusal(Reason.UNSUPPORTED, NOTHING_TO_FREEZE)
         write_frozen(model, path, get_worker)
 
     # Constants get folded into each other, which in 16 bits moves the rounding.

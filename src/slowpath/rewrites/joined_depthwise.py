@@ -12,7 +12,7 @@ from slowpath.graph.builder import Builder, Lowering, Sliding, Value
 from slowpath.graph.chains import Step, apply_steps, filter_sizes, fusable_tail, only_reader
 from slowpath.graph.moves import axis_of, verb
 from slowpath.graph.view import Graph, Op, region
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.convolving import (
     Matches,
     added,
@@ -93,7 +93,9 @@ def forms(found: Split) -> list[Lowering]:
     if "H" not in first.pick.axes and first.lead.pads["H"] == (0, 0) and not conv.explicit_padding:
         strides = (strides[1], strides[1])  # over a single row, any stride gives that row
     if found.runtime == "tensorflow" and strides[0] != strides[1]:
-        raise Refusal("Its two strides differ, which TensorFlow's depthwise kernel does not take.")
+        raise Refusal(
+            Reason.UNSUPPORTED, "Its two strides differ, which TensorFlow's depthwise kernel does not take."
+        )
     padding = "SAME" if conv.padding == "SAME" else "VALID"
     return [
         partial(_lower, found, Sliding(strides, conv.dilations, padding, conv.activation, depthwise=True))
@@ -103,9 +105,11 @@ def forms(found: Split) -> list[Lowering]:
 def _refuse_what_cannot_be_joined(found: Split) -> None:
     convs = [branch.conv.conv for branch in found.branches if branch.conv.conv]
     if not all(conv.filter.is_constant and (not conv.bias or conv.bias.is_constant) for conv in convs):
-        raise Refusal("Its weights are computed at run time.")
+        raise Refusal(Reason.DYNAMIC, "Its weights are computed at run time.")
     if any(map(is_dynamic_range, convs)):
-        raise Refusal("It has dynamic-range weights, so each branch rounds its input in its own way.")
+        raise Refusal(
+            Reason.PRECISION, "It has dynamic-range weights, so each branch rounds its input in its own way."
+        )
 
     def scales(branch: Branch) -> Hashable:
         steps = [tensor for step in branch.tail.steps for tensor in (*step.op.inputs, *step.op.outputs)]
@@ -117,7 +121,10 @@ def _refuse_what_cannot_be_joined(found: Split) -> None:
         for branch in found.branches
     )
     if not is_kept or len(set(map(scales, found.branches))) > 1:
-        raise Refusal("Its branches quantize their activations with different scales, and one op has one.")
+        raise Refusal(
+            Reason.PRECISION,
+            "Its branches quantize their activations with different scales, and one op has one.",
+        )
 
 
 def _lower(found: Split, how: Sliding, build: Builder, op: Op) -> Value:

@@ -11,7 +11,7 @@ from slowpath.formats.keras.swaps import Swap
 from slowpath.formats.model import GetWorker, Model
 from slowpath.graph.layers import Layer
 from slowpath.measure.outputs import tolerance_in
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.rewrite import ModelRewrite
 
 
@@ -21,7 +21,9 @@ def swap_layers(name: str, layers: Sequence[Layer], swap: Swap, in_source: str) 
     def write(model: Model, path: Path, get_worker: GetWorker) -> Model:
         assert isinstance(model, KerasModel)
         if not stored:
-            raise Refusal(f"The model's own code makes these layers. In its source: {in_source}")
+            raise Refusal(
+                Reason.USER_CODE, f"The model's own code makes these layers. In its source: {in_source}"
+            )
         return model.with_layers(dict.fromkeys(stored, swap), path, get_worker)
 
     tolerance = tolerance_in(layer.compute_type for layer in layers)

@@ -10,7 +10,7 @@ from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.view import Op
 from slowpath.measure.outputs import tolerance_in
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.rewrite import ModelRewrite
 
 
@@ -23,7 +23,7 @@ def leave_xla(ops: Iterable[Op], name: str = "leave-xla") -> ModelRewrite:
         if isinstance(model, KerasModel):
             return model.edited(Edit(model.config, jit_compile=False), path, get_worker)
         if not functions or not isinstance(model, TensorFlowModel):
-            raise Refusal("No function in it is compiled with XLA.")
+            raise Refusal(Reason.UNSUPPORTED, "No function in it is compiled with XLA.")
         model.write_without_xla(functions, path)
         return None
 

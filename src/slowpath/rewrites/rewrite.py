@@ -11,7 +11,7 @@ from slowpath.formats.recognise import read_model
 from slowpath.graph.builder import Lowering
 from slowpath.graph.view import Op
 from slowpath.measure.bench import Bench
-from slowpath.results.errors import CannotCopy, Refusal
+from slowpath.results.errors import CannotCopy, Reason, Refusal
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,9 @@ class ModelRewrite:
                 model, path, bench.any_worker if model.keras else bench.spare_worker
             ) or read_model(path)
         except CannotCopy as cause:
-            raise Refusal(f"The model cannot be copied ({cause}). In its source: {self.in_source}") from None
+            raise Refusal(
+                Reason.USER_CODE, f"The model cannot be copied ({cause}). In its source: {self.in_source}"
+            ) from None
 
 
 @dataclass(frozen=True)

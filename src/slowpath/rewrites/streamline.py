@@ -11,7 +11,7 @@ from slowpath.formats.litert.sweeps import write_swept
 from slowpath.formats.model import GetWorker, Model
 from slowpath.graph.view import Graph, Op
 from slowpath.measure.outputs import EXACT
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.patterns import activations, conv_products, lanes, moments, products, projections
 from slowpath.rewrites.patterns.conv_plans import CACHED_VALUES, LANES
 from slowpath.rewrites.rewrite import ModelRewrite
@@ -31,7 +31,7 @@ class Step:
 
     def write(self, model: Model, path: Path, get_worker: GetWorker) -> None:
         if model.runtime != "litert" or not write_swept(model.path, self.patterns, path):
-            raise Refusal("Nothing in the model has the form that it rewrites.")
+            raise Refusal(Reason.UNSUPPORTED, "Nothing in the model has the form that it rewrites.")
 
 
 def _follows(op: Op, types: str, sources: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from slowpath.formats.keras.config import Config
 from slowpath.graph.layers import Layer
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.layer_swaps import drop_arguments, swap_layers
 from slowpath.rewrites.rewrite import ModelRewrite
 
@@ -29,8 +29,9 @@ def unwrapped(layers: Sequence[Layer], has_masks: bool) -> ModelRewrite:
 
 def _refuse(entry: Config) -> None:
     raise Refusal(
+        Reason.CHANGES_BEHAVIOUR,
         "The model has masks. The wrapper drops a mask and the bare layer passes it on, "
-        f"so padded inputs could give other results. If that is what you want: {IN_SOURCE}"
+        f"so padded inputs could give other results. If that is what you want: {IN_SOURCE}",
     )
 
 

@@ -9,7 +9,7 @@ from slowpath.graph.builder import Builder, Lowering, Value
 from slowpath.graph.shapes import transposed_output_shape
 from slowpath.graph.view import HALF_TYPES, Convolution, Graph, Kind, Op, Pair, Shape
 from slowpath.measure.outputs import EXACT
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.rewrites.phases import Axis, phase_filter
 from slowpath.rewrites.rewrite import OpRewrite
 
@@ -57,22 +57,30 @@ def _plan(op: Op) -> Plan:
     conv = op.conv
     assert conv is not None and conv.output_shape is not None
     if conv.channels_first:
-        raise Refusal("Its data is channels-first, which plain convolutions do not take on every processor.")
+        raise Refusal(
+            Reason.UNSUPPORTED,
+            "Its data is channels-first, which plain convolutions do not take on every processor.",
+        )
     if conv.dilations != (1, 1):
-        raise Refusal("It is dilated.")
+        raise Refusal(Reason.UNSUPPORTED, "It is dilated.")
     if op.dtype in HALF_TYPES:
-        raise Refusal("It computes in 16 bits, where another order of sums gives another result.")
+        raise Refusal(
+            Reason.PRECISION, "It computes in 16 bits, where another order of sums gives another result."
+        )
     if conv.filter.fixed_shape is None or len(conv.filter.fixed_shape) != 4:
-        raise Refusal("The shape of its filter is only known at run time.")
+        raise Refusal(Reason.DYNAMIC, "The shape of its filter is only known at run time.")
     size = dict(zip(conv.filter_layout, conv.filter.fixed_shape, strict=True))
     batch, height, width, channels = transposed_output_shape(op)
     if channels not in (None, size["O"]):
-        raise Refusal("It is grouped.")
+        raise Refusal(Reason.UNSUPPORTED, "It is grouped.")
     kernel, both_channels = (size["H"], size["W"]), (size["I"], size["O"])
 
     if height is None or width is None:
         if conv.explicit_padding or conv.output_shape.fixed_shape == (2,):
-            raise Refusal("Its size is free, and it has explicit padding or an output shape without a batch.")
+            raise Refusal(
+                Reason.DYNAMIC,
+                "Its size is free, and it has explicit padding or an output shape without a batch.",
+            )
         rows, columns = (Axis(kernel[axis], conv.strides[axis], pad=0) for axis in (0, 1))
         return Plan(rows, columns, batch, both_channels, None, None)
     (rows, in_height), (columns, in_width) = (
@@ -93,7 +101,9 @@ def _fixed_axis(conv: Convolution, axis: int, kernel: int, outputs: int) -> tupl
         inputs = (outputs + front + back - kernel) // stride + 1
     declared = conv.data.shape[1 + axis] if conv.data.shape and len(conv.data.shape) == 4 else None
     if inputs < 1 or declared not in (None, inputs):
-        raise Refusal("Its output size does not follow from its input size, stride and padding.")
+        raise Refusal(
+            Reason.UNSUPPORTED, "Its output size does not follow from its input size, stride and padding."
+        )
     return Axis(kernel, stride, front), inputs
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from slowpath.graph.view import Graph, Kind, Op
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.results.logs import UNLISTED, LoggedRun, TypeTime, is_gradient
 from slowpath.results.measurements import OpTime
 from slowpath.results.wording import listed, percent
@@ -26,7 +26,10 @@ def join(run: LoggedRun, graph: Graph, runtime: str) -> tuple[LoggedRun, str | N
     """The run, and a caveat if much of it matches no op. Raises Refusal if it is of another model."""
     if run.runtime != runtime:
         names = {"litert": "LiteRT", "tensorflow": "TensorFlow"}
-        raise Refusal(f"It was taken in {names[run.runtime or '']}, and this model runs in {names[runtime]}.")
+        raise Refusal(
+            Reason.OTHER_MODEL,
+            f"It was taken in {names[run.runtime or '']}, and this model runs in {names[runtime]}.",
+        )
     _refuse_other_types(run, graph)
     found = _litert_ops(run, graph) if runtime == "litert" else _tensorflow_ops(run, graph)
     ops = tuple(
@@ -63,7 +66,8 @@ def _refuse_other_types(run: LoggedRun, graph: Graph) -> None:
     forward = 1 - sum(row.share for row in run.ops if is_gradient(row))
     if sum(row.share for row in strangers) > (0.1 if run.runtime == "litert" else 0.5 * forward):
         raise Refusal(
-            f"It has {listed(dict.fromkeys(row.type for row in strangers))} ops that the model lacks."
+            Reason.OTHER_MODEL,
+            f"It has {listed(dict.fromkeys(row.type for row in strangers))} ops that the model lacks.",
         )
 
 

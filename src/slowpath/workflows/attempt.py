@@ -78,7 +78,7 @@ class Attempt:
         try:
             candidate = Candidate(rewrite.apply(self.current.model, self.current.bench), rewrite.gives_up)
         except Refusal as refusal:
-            return self._dropped(str(refusal))
+            return self._dropped(refusal.message)
         return self._judge_whole(self.current, candidate)
 
     def _try_ops(self, rewrite: OpRewrite, chosen: tuple[Choice, ...]) -> tuple[RewriteOutcome, Subject]:
@@ -90,7 +90,7 @@ class Attempt:
                 {each.op: each.lowering for each in chosen if each.lowering}, path
             )
         except Refusal as refusal:
-            return self._dropped(str(refusal))
+            return self._dropped(refusal.message)
         candidate = Candidate(read_model(path), gives_up, chosen)
         if isinstance(self.current, InPieces):
             return self._judge_pieces(self.current, candidate)

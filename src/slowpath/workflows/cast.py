@@ -71,11 +71,13 @@ def _cast_graph(job: Job, dtype: str, destination: Destination, cast_io: bool) -
         try:
             result = rewrite.apply(job.model, bench)
         except Refusal as refusal:
-            if str(refusal) != NOTHING_TO_WIDEN:
+            if refusal.message != NOTHING_TO_WIDEN:
                 raise SlowpathError(
-                    str(refusal), "Rebuild the model under the float32 policy instead."
+                    refusal.message, "Rebuild the model under the float32 policy instead."
                 ) from None
-            report.rewrites = [RewriteOutcome(rewrite.name, half_precision_on_cpu.NAME, False, str(refusal))]
+            report.rewrites = [
+                RewriteOutcome(rewrite.name, half_precision_on_cpu.NAME, False, refusal.message)
+            ]
             publish(job, bench, job.model, destination)
             return report
         _spare_memory(job, bench, result)

@@ -33,9 +33,9 @@ def cast_keras(job: Job, dtype: str, destination: Destination | None) -> Report:
         try:
             result = rewrite.apply(job.model, bench)
         except Refusal as refusal:
-            if str(refusal) != NOTHING_TO_WIDEN:
-                raise SlowpathError(str(refusal), "" if job.model.host else rewrite.in_source) from None
-            report.rewrites = [RewriteOutcome(rewrite.name, RULE, False, str(refusal))]
+            if refusal.message != NOTHING_TO_WIDEN:
+                raise SlowpathError(refusal.message, "" if job.model.host else rewrite.in_source) from None
+            report.rewrites = [RewriteOutcome(rewrite.name, RULE, False, refusal.message)]
             _note_what_is_left(job, job.model)
             if destination is None and isinstance(original, Whole):
                 hand_back_unchanged(job, original)

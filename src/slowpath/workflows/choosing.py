@@ -59,7 +59,7 @@ def choose_forms(subject: Subject, rewrite: OpRewrite, tolerance: float, keep_sl
                 else _choose(subject, op, forms, tolerance, keep_slower)
             )
         except (Refusal, CannotRun) as error:
-            choices.append(Choice(op, error.args[0]))
+            choices.append(Choice(op, error.message))
     return choices
 
 
@@ -115,7 +115,7 @@ def proof_alone(subject: Subject, choice: Choice, tolerance: float) -> Outputs:
         with alone(*where) as original, alone(*where, choice.lowering) as piece:
             return _compare(original, piece, tolerance)
     except (Refusal, CannotRun) as error:
-        return Outputs("unproven", None, tolerance, f"one does not run. {error.args[0].rstrip('.')}")
+        return Outputs("unproven", None, tolerance, f"one does not run. {error.message.rstrip('.')}")
 
 
 def _at_other_sizes(shapes: Shapes, op: Op) -> Shapes | None:

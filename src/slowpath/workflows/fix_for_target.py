@@ -15,7 +15,7 @@ from slowpath.measure.runner import opened
 from slowpath.measure.subject import Whole
 from slowpath.measure.swaps import with_swaps_alone
 from slowpath.measure.verify import worst_of
-from slowpath.results.errors import CannotRun, Refusal
+from slowpath.results.errors import CannotRun, Reason, Refusal
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.measurements import Outputs
 from slowpath.results.prediction import Prediction
@@ -87,7 +87,7 @@ class _Fixing:
         try:
             candidate = self._write(rule, rewrite, choices)
         except (Refusal, CannotRun) as refusal:
-            report.rewrites.append(replace(outcome, reason=refusal.args[0]))
+            report.rewrites.append(replace(outcome, reason=refusal.message))
             return
         self.original = self.original or run_original(self._job, self._bench)
         tolerance = max(self._tolerance, self._job.tolerance_for(rewrite))
@@ -105,7 +105,7 @@ class _Fixing:
             try:
                 choices.append(Choice(op, "", rewrite.forms(op)[0]))
             except Refusal as refusal:
-                outcome = RewriteOutcome(rewrite.name, rule.name, False, str(refusal), (op.name,))
+                outcome = RewriteOutcome(rewrite.name, rule.name, False, refusal.message, (op.name,))
                 self._job.report.rewrites.append(outcome)
         return choices
 
@@ -122,13 +122,16 @@ class _Fixing:
         candidate, known = read_model(path), {op.name for op in self._lacking(self.model)}
         if new := {op.type for op in self._lacking(candidate) if op.name not in known}:
             raise Refusal(
-                f"TensorFlow {self._prediction.tensorflow} lacks the kernel for {listed(sorted(new))} too."
+                Reason.RUNTIME_FAILED,
+                f"TensorFlow {self._prediction.tensorflow} lacks the kernel for {listed(sorted(new))} too.",
             )
         return candidate
 
     def _require_leave(self, rule: Rule, gives_up: str | None) -> None:
         if gives_up and rule.name not in self._job.allowed:
-            raise Refusal(f"With it, {gives_up}. Add --allow {rule.name} to accept that.")
+            raise Refusal(
+                Reason.CHANGES_BEHAVIOUR, f"With it, {gives_up}. Add --allow {rule.name} to accept that."
+            )
 
     def _verify(self, original: Whole, candidate: Model, choices: list[Choice], tolerance: float) -> Outputs:
         outputs = with_swaps_alone(original, candidate, outputs_of(original, candidate, tolerance))

@@ -44,7 +44,7 @@ def check_with_trace(job: Job, trace: PathLike) -> Report:
         try:
             renamed, doubt = join(run, graph(), job.model.runtime)
         except Refusal as refusal:
-            refusals.append(refusal.args[0])
+            refusals.append(refusal.message)
             continue
         joined.append(renamed)
         if doubt:

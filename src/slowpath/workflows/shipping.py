@@ -15,7 +15,7 @@ from slowpath.measure.outputs import EXACT
 from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Subject, Whole
 from slowpath.measure.verify import Reference
-from slowpath.results.errors import CannotRun, Refusal
+from slowpath.results.errors import CannotRun, Reason, Refusal
 from slowpath.rewrites import freeze
 from slowpath.rewrites.float32 import to_float32
 from slowpath.workflows.job import SERVING_CAVEAT, Job
@@ -83,9 +83,9 @@ def hand_back_unchanged(job: Job, original: Subject) -> None:
         if isinstance(original, Whole):
             outputs = original.reference.check(Runner(bench, copy), EXACT)
             if outputs.verdict == "different":
-                raise Refusal(f"in a copy, {outputs.reason}")
+                raise Refusal(Reason.CHANGES_BEHAVIOUR, f"in a copy, {outputs.reason}")
     except (Refusal, CannotRun) as error:
-        job.caveat(f"`model` is None, as the model cannot be copied ({error.args[0]}).")
+        job.caveat(f"`model` is None, as the model cannot be copied ({error.message}).")
         return
     job.caveat("`model` is an unchanged copy.")
     publish(job, bench, copy, None)

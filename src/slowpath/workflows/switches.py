@@ -127,7 +127,7 @@ def _rewritten(rewrite: ModelRewrite, model: Model, bench: Bench) -> Callable[[]
     try:
         result = rewrite.apply(model, bench)
     except Refusal as refusal:
-        raise SlowpathError(str(refusal), "Build both models, and compare the two.") from None
+        raise SlowpathError(refusal.message, "Build both models, and compare the two.") from None
     return lambda: result
 
 

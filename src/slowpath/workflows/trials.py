@@ -36,7 +36,7 @@ def run_trials(job: Job, subject: Whole, rewrites: dict[Rule, Rewrite]) -> Trial
             if not subject.runner.worker.alive:
                 raise
             trials.ops.pop(rule.name, None)
-            job.caveat(f"{rewrite.name} could not be timed. {error.args[0]}")
+            job.caveat(f"{rewrite.name} could not be timed. {error.message}")
     return trials
 
 

@@ -9,7 +9,7 @@ from slowpath.formats.tensorflow.warm_up import EXTRA, REQUESTS, add_warm_up, is
 from slowpath.measure.first_request import time_first_request, write_warm_up
 from slowpath.measure.outputs import EXACT
 from slowpath.measure.subject import Whole
-from slowpath.results.errors import CannotRun, Refusal, Rejected
+from slowpath.results.errors import CannotRun, Reason, Refusal, Rejected
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.measurements import FirstRequest, Outputs
 from slowpath.results.wording import milliseconds
@@ -31,10 +31,10 @@ def with_warm_up(job: Job, whole: Whole) -> Path:
         return whole.model.path
     try:
         if probes.why_no_warm_up:
-            raise Refusal(probes.why_no_warm_up)
+            raise Refusal(Reason.UNSUPPORTED, probes.why_no_warm_up)
         requests, warm = _replayed(whole)
     except (Refusal, CannotRun) as error:
-        job.report.rewrites.append(RewriteOutcome(WARM_UP, rule, False, error.args[0]))
+        job.report.rewrites.append(RewriteOutcome(WARM_UP, rule, False, error.message))
         return whole.model.path
     is_kept = warm.first_ms * ENOUGH <= cold.first_ms
     reason = (

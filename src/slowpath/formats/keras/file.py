@@ -19,7 +19,7 @@ from slowpath.formats.keras.config import (
 from slowpath.formats.keras.model import Edit, KerasModel
 from slowpath.formats.model import GetWorker
 from slowpath.results import limits
-from slowpath.results.errors import CannotRun, Refusal, Rejected, SlowpathError
+from slowpath.results.errors import CannotRun, Reason, Refusal, Rejected, SlowpathError
 from slowpath.results.wording import release_of
 
 
@@ -103,13 +103,16 @@ class KerasFile(KerasModel):
         weights = self.path
         if edit.swaps:
             if why := self.facts.get("uncompiled"):
-                raise Refusal(f"Its optimizer would be lost, as {why}. Supply that with --custom-objects.")
+                raise Refusal(
+                    Reason.USER_CODE,
+                    f"Its optimizer would be lost, as {why}. Supply that with --custom-objects.",
+                )
             weights = path.with_name(f"swapped-{path.name}")
             request = {"origin": self.origin, "edit": asdict(edit), "path": str(weights)}
             try:
                 get_worker().job("keras_swaps", "save_swapped", "swapping layers", **request)
             except Rejected as error:
-                raise Refusal(error.message) from None
+                raise Refusal(Reason.RUNTIME_FAILED, error.message) from None
         self._write(edit, weights, path)
         result = self._reread(path)
         result.use = self.use

@@ -21,7 +21,7 @@ from slowpath.graph.builder import Lowering
 from slowpath.graph.layers import Layer, Network
 from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Graph, Op
-from slowpath.results.errors import Refusal, Rejected
+from slowpath.results.errors import Reason, Refusal, Rejected
 
 KERAS_MODELS = ("Functional", "Sequential", "Model")
 
@@ -138,7 +138,7 @@ class KerasModel(Model):
         return self.traced.cut_out(op, shapes, path, lowering)
 
     def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
-        raise Refusal(ONLY_LAYERS)
+        raise Refusal(Reason.FORMAT, ONLY_LAYERS)
 
     def retyped(self, names: Mapping[str, str], path: Path, get_worker: GetWorker) -> KerasModel | None:
         """None if it has none of those types."""
@@ -170,9 +170,10 @@ class KerasModel(Model):
         names = dict.fromkeys(["float32", "float64", "mixed_float16", "mixed_bfloat16"], policy)
         if policies.retyped(config, policies.FROM_16_BITS) == config and not self._has_unlisted(names):
             raise Refusal(
+                Reason.USER_CODE,
                 "Each of its layers gives an output, and so stays float32."
                 if members_of(config) or parts_of(config)
-                else "Its own code makes its layers, so the file does not hold their types."
+                else "Its own code makes its layers, so the file does not hold their types.",
             )
         return self.edited(
             Edit(config, names, loss_scaling=self._scaling(policy == "mixed_float16")), path, get_worker

@@ -13,7 +13,7 @@ from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.proto_files import read_proto
 from slowpath.formats.tensorflow.reader import Entry, Port
 from slowpath.graph.view import Graph, Kind, Op, give_unique_names
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 
 ONLY_LAYERS = "Single ops of a Keras model cannot be rewritten: export a SavedModel, and give that."
 
@@ -51,13 +51,13 @@ class Traced(TensorFlowModel):
         return graph
 
     def source(self, spare_path: Path) -> dict[str, Any]:
-        raise Refusal(ONLY_LAYERS)
+        raise Refusal(Reason.FORMAT, ONLY_LAYERS)
 
     def write_edited(self, path: Path, edit: Edit) -> None:
-        raise Refusal(ONLY_LAYERS)
+        raise Refusal(Reason.FORMAT, ONLY_LAYERS)
 
     def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:
-        raise Refusal(ONLY_LAYERS)
+        raise Refusal(Reason.FORMAT, ONLY_LAYERS)
 
 
 def _name_after_caller(op: Op) -> None:

@@ -25,7 +25,7 @@ from slowpath.formats.litert.joining import joined
 from slowpath.formats.litert.versions import DILATED_DEPTHWISE, SLICE_OF_RANK_5, op_version
 from slowpath.graph.builder import Arrange, Builder, NumPyOps, Sliding, Value
 from slowpath.graph.view import Array, Convolution, Op, Pair, Shape, Tensor
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 
 RELU = schema.ActivationFunctionType.RELU
 OPERATIONS: dict[str, tuple[str, Callable[[], Any]]] = {
@@ -88,12 +88,15 @@ class LiteRTBuilder(Builder):
             or tensor.dtype not in (*BIAS_TYPES, "float16", "int32", "int64")
         ):
             raise Refusal(
-                "Its weights are computed at run time, sparse or packed, so they cannot be rearranged."
+                Reason.DYNAMIC,
+                "Its weights are computed at run time, sparse or packed, so they cannot be rearranged.",
             )
         quantization = copy.copy(stored.quantization)
         if tensor.quantization and tensor.quantization.per_channel:
             if quantization.quantizedDimension != 0 or len(set(items(quantization.zeroPoint))) > 1:
-                raise Refusal("Its weights are not quantized by output channel with one zero point.")
+                raise Refusal(
+                    Reason.PRECISION, "Its weights are not quantized by output channel with one zero point."
+                )
             for field in ("scale", "zeroPoint", "min", "max"):
                 setattr(quantization, field, items(getattr(quantization, field)) * repeats or None)
         zero = tensor.quantization.zero_point if tensor.quantization else 0

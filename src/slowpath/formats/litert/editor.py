@@ -16,7 +16,7 @@ from slowpath.formats.model import shape_or_refuse
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Array, Kind, Op, Tensor, is_float
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 
 # What computes an op's shape argument or unpacks its weights. Safe to drop once nothing reads it.
 PURE_HELPERS = {
@@ -39,7 +39,7 @@ PINS_THE_OPS = {"model_control_dependencies", "OfflineMemoryAllocation"}
 
 def require_movable_ops(model: Any) -> None:
     if pins := sorted({text(entry.name) for entry in items(model.metadata)} & PINS_THE_OPS):
-        raise Refusal(f"Its {pins[0]} metadata holds only while the ops stay as they are.")
+        raise Refusal(Reason.FORMAT, f"Its {pins[0]} metadata holds only while the ops stay as they are.")
 
 
 def replace_ops(model: Any, lowerings: Mapping[Op, Lowering]) -> None:
@@ -128,7 +128,7 @@ def empty_model() -> Any:
 def isolate(source: Any, op: Op, shapes: Shapes, lowering: Lowering | None) -> tuple[Any, dict[str, Array]]:
     """A model of `op` alone with its own weights, and the values that some of its inputs must have."""
     if op.custom or op.kind is Kind.CONTROL or not op.outputs:
-        raise Refusal("It cannot run outside its model.")
+        raise Refusal(Reason.UNSUPPORTED, "It cannot run outside its model.")
     original, model = source.subgraphs[op.ref[0]], empty_model()
     subgraph = model.subgraphs[0]
     indices, fixed = {-1: -1}, {}
@@ -157,7 +157,9 @@ def isolate(source: Any, op: Op, shapes: Shapes, lowering: Lowering | None) -> t
             if (value := value_when_cut(op, tensor, shapes)) is not None:
                 fixed[stored.name] = value
             elif not is_float(tensor.dtype) and not tensor.quantization:
-                raise Refusal("It reads sizes or indices that only the whole model can supply.")
+                raise Refusal(
+                    Reason.DYNAMIC, "It reads sizes or indices that only the whole model can supply."
+                )
         for tensor in member.outputs:
             copy_tensor(tensor)
         copied = copy.copy(original.operators[member.ref[1]])

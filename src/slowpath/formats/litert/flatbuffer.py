@@ -15,7 +15,7 @@ from ai_edge_litert import schema_py_generated as schema
 from slowpath.formats import archives
 from slowpath.graph.view import Array
 from slowpath.results import limits
-from slowpath.results.errors import Refusal, SlowpathError
+from slowpath.results.errors import Reason, Refusal, SlowpathError
 
 BUFFER_ALIGNMENT = 16
 DAMAGE = (struct.error, ValueError, TypeError, IndexError, OverflowError, MemoryError)
@@ -121,7 +121,7 @@ def write(model: Any, path: Path, attachments_from: Path | None = None) -> None:
     weights = sum(len(buffer.data) for buffer in model.buffers if buffer.data is not None)
     room = weights + 512 * sum(len(items(subgraph.tensors)) for subgraph in model.subgraphs) + 2**16
     if room >= flatbuffers.Builder.MAX_BUFFER_SIZE:
-        raise Refusal("The model is past 2 GB, the most that one flatbuffer holds.")
+        raise Refusal(Reason.TOO_LARGE, "The model is past 2 GB, the most that one flatbuffer holds.")
     builder = _AligningBuilder(room)
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     path.write_bytes(memoryview(builder.Bytes)[builder.Head() :])
@@ -143,10 +143,14 @@ def _refuse_what_would_be_lost(model: Any) -> None:
         for op in items(subgraph.operators):
             if op.largeCustomOptionsOffset > 1:
                 raise Refusal(
-                    "An op keeps its options outside the flatbuffer, where slowpath cannot move them."
+                    Reason.FORMAT,
+                    "An op keeps its options outside the flatbuffer, where slowpath cannot move them.",
                 )
             if op.builtinOptionsType not in KNOWN_OPTIONS or op.builtinOptions2Type not in KNOWN_OPTIONS_2:
-                raise Refusal("The file is newer than this ai-edge-litert's schema; upgrade that package.")
+                raise Refusal(
+                    Reason.FORMAT,
+                    "The file is newer than this ai-edge-litert's schema; upgrade that package.",
+                )
 
 
 def _append_zip(original: Path, path: Path) -> None:
@@ -158,7 +162,9 @@ def _append_zip(original: Path, path: Path) -> None:
             archives.check_zip(source, original)
             comment, members = source.comment, [(entry, source.read(entry)) for entry in source.infolist()]
     except archives.DAMAGE:
-        raise Refusal("The zip at the end of the file is damaged, and cannot be carried over.") from None
+        raise Refusal(
+            Reason.DAMAGED, "The zip at the end of the file is damaged, and cannot be carried over."
+        ) from None
     with zipfile.ZipFile(path, "a") as target:
         target.comment = comment
         for entry, content in members:

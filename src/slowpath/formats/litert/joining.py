@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from slowpath.formats.litert.flatbuffer import items, stored_values
 from slowpath.graph.view import Array, Tensor
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 
 
 def joined(
@@ -37,7 +37,7 @@ def joined(
         [np.broadcast_to(own, piece.shape[-1]) for (own, _), piece in zip(parameters, pieces, strict=True)]
     ).tolist()
     if any(any(zero_points) for _, zero_points in parameters):
-        raise Refusal("Its weights have different scales, and zero points other than 0.")
+        raise Refusal(Reason.PRECISION, "Its weights have different scales, and zero points other than 0.")
     return values, schema.QuantizationParametersT(
         scale=scales, zeroPoint=[0] * len(scales), quantizedDimension=values.ndim - 1
     )
@@ -52,5 +52,8 @@ def _unpacked(tensor: Tensor) -> Tensor:
         tensor = tensor.producer.inputs[0]
     is_plain = "float" in tensor.dtype or (tensor.quantization and tensor.dtype != "int4")
     if tensor.read is None or not is_plain:
-        raise Refusal("Its weights are computed at run time, sparse or packed, so they cannot be joined.")
+        raise Refusal(
+            Reason.DYNAMIC,
+            "Its weights are computed at run time, sparse or packed, so they cannot be joined.",
+        )
     return tensor

@@ -9,7 +9,7 @@ from typing import Any
 from slowpath.formats.litert import flatbuffer, versions, weights
 from slowpath.formats.litert.flatbuffer import TYPE_NAMES, items, op_type
 from slowpath.formats.litert.model import LiteRTModel
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 
 # For float inputs and int8 weights by channel: the op's version, and the first release that runs it.
 HYBRID_VERSIONS = {
@@ -26,7 +26,7 @@ def with_int8_weights(model: LiteRTModel, path: Path) -> LiteRTModel:
     weights.quantize(tree)
     changed = [op for op in _hybrid_ops(tree) if op not in before]
     if not changed:
-        raise Refusal("It has no large float32 weights to quantize.")
+        raise Refusal(Reason.UNSUPPORTED, "It has no large float32 weights to quantize.")
     release = versions.needed_release(tree)
     for index in {op.opcodeIndex for op in changed}:
         code = tree.operatorCodes[index] = copy.copy(tree.operatorCodes[index])

@@ -19,7 +19,7 @@ from slowpath.formats.litert.versions import op_version
 from slowpath.formats.litert.weights import FLOAT32, real_values, store
 from slowpath.graph.builder import Builder, Value
 from slowpath.graph.view import Array, Op
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 
 Activation = schema.ActivationFunctionType
 ACTIVATION_RANGES = {Activation.RELU: (0, np.inf), Activation.RELU6: (0, 6), Activation.RELU_N1_TO_1: (-1, 1)}
@@ -42,7 +42,7 @@ class InFloat:
     keeps_rounding: bool = False
 
     def __call__(self, builder: Builder, op: Op) -> Value:
-        raise Refusal("Only the ops of a .tflite can be put back in float.")
+        raise Refusal(Reason.FORMAT, "Only the ops of a .tflite can be put back in float.")
 
 
 def put_in_float(model: Any, refs: Collection[tuple[int, int]], how: InFloat) -> None:
@@ -102,7 +102,7 @@ class _Conversion:
         ]
         op.builtinOptions = options = copy.copy(op.builtinOptions)
         if getattr(options, "weightsFormat", 0):
-            raise Refusal("Its weights are stored shuffled.")
+            raise Refusal(Reason.UNSUPPORTED, "Its weights are stored shuffled.")
         if hasattr(options, "quantizedBiasType"):
             options.quantizedBiasType = FLOAT32
         self._operators.append(op)
@@ -134,11 +134,11 @@ class _Conversion:
         if index in self._twins:
             return self._twins[index]
         if tensor.sparsity:
-            raise Refusal("Its weights are sparse.")
+            raise Refusal(Reason.UNSUPPORTED, "Its weights are sparse.")
         if has_data(self._model, tensor):
             twin = self._constant(real_values(self._model, tensor), index, "float")
         elif len(tensor.quantization.scale) > 1:
-            raise Refusal("Its weights are computed at run time, and quantized by channel.")
+            raise Refusal(Reason.DYNAMIC, "Its weights are computed at run time, and quantized by channel.")
         elif index in self._quantized_from:
             twin = self._clamped(self._in_float(self._quantized_from[index]), index, (-np.inf, np.inf))
         else:

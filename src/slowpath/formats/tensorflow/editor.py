@@ -14,7 +14,7 @@ from slowpath.formats.tensorflow.scope import Scope, node_name, scopes_of
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Array, Op, Tensor
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 
 # What computes a node's shape argument or hands it its weights. Safe to drop once nothing reads it.
 PURE_HELPERS = {
@@ -52,7 +52,9 @@ def _lower(scope: Scope, nodes: list[Any], op: Op, lowering: Lowering) -> list[s
 def isolate(original: Any, op: Op, shapes: Shapes, lowering: Lowering | None) -> Any:
     """A graph of one heavy node or one region alone. Stored weights come along; variables become inputs."""
     if not op.is_heavy and not op.members:
-        raise Refusal("Only convolutions and matrix products are cut out of a TensorFlow graph.")
+        raise Refusal(
+            Reason.UNSUPPORTED, "Only convolutions and matrix products are cut out of a TensorFlow graph."
+        )
     graph_def = message("GraphDef")()
     graph_def.versions.producer = 134  # TensorFlow 1.15; before 22 an empty shape meant an unknown one
     scope, edges = Scope(graph_def), {}

@@ -19,7 +19,7 @@ from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.formats.tensorflow.scope import Scope, is_control, node_name, scopes_of
 from slowpath.formats.tensorflow.variables import Place, read_only_reads
 from slowpath.results import limits
-from slowpath.results.errors import Refusal, Rejected
+from slowpath.results.errors import Reason, Refusal, Rejected
 
 NOTHING_TO_FREEZE = "The model has no variables that it only reads."
 ITEM_BYTES = {
@@ -43,10 +43,13 @@ def write_frozen(model: SavedModel, path: Path, get_worker: GetWorker) -> None:
         if type_name(nodes[name].attr["dtype"].type) in ITEM_BYTES
     }
     if not reads:
-        raise Refusal(NOTHING_TO_FREEZE)
+        raise Refusal(Reason.UNSUPPORTED, NOTHING_TO_FREEZE)
     copies = {(function, name) for (function, _), name in reads.items()}
     if meta_graph.ByteSize() + sum(_bytes_of(nodes[name]) for _, name in copies) > limits.GRAPH_SIZE.most:
-        raise Refusal("With its weights in it the graph would be past 2 GB, the most that TensorFlow reads.")
+        raise Refusal(
+            Reason.TOO_LARGE,
+            "With its weights in it the graph would be past 2 GB, the most that TensorFlow reads.",
+        )
 
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         names = sorted(set(reads.values()))
@@ -62,7 +65,9 @@ def write_frozen(model: SavedModel, path: Path, get_worker: GetWorker) -> None:
                 folder=folder,
             )
         except Rejected as error:
-            raise Refusal(f"Its variables cannot be restored ({error.cause}).") from None
+            raise Refusal(
+                Reason.RUNTIME_FAILED, f"Its variables cannot be restored ({error.cause})."
+            ) from None
         saved = {
             name: (nodes[name].attr["dtype"].type, tuple(shape), Path(folder, str(index)))
             for index, (name, shape) in enumerate(zip(names, shapes, strict=True))
@@ -70,7 +75,7 @@ def write_frozen(model: SavedModel, path: Path, get_worker: GetWorker) -> None:
         }
         reads = {place: name for place, name in reads.items() if name in saved}
         if not reads:
-            raise Refusal(NOTHING_TO_FREEZE)
+            raise Refusal(Reason.UNSUPPORTED, NOTHING_TO_FREEZE)
         model.write_edited(path, lambda graph_def, _: _freeze(graph_def, reads, saved))
 
 

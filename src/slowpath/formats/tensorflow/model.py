@@ -20,7 +20,7 @@ from slowpath.formats.tensorflow.xla import enter_xla, leave_xla
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 
 STATE_CHANGES = (
     "Assign",
@@ -108,7 +108,10 @@ class TensorFlowModel(Model):
     def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
         fed = {("", name) for name in self.nodes_fed()}
         if cut := [part.name for op in lowerings for part in op.members[:-1] if part.ref in fed]:
-            raise Refusal(f"Another signature feeds {cut[0]}, which lies among the ops to be replaced.")
+            raise Refusal(
+                Reason.CHANGES_BEHAVIOUR,
+                f"Another signature feeds {cut[0]}, which lies among the ops to be replaced.",
+            )
         protected = self.nodes_named_outside()
         self.write_edited(path, lambda graph_def, _: editor.replace_nodes(graph_def, lowerings, protected))
         return None

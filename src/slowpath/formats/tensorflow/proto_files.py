@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from slowpath.formats.tensorflow import bulk
 from slowpath.formats.tensorflow.protos import message
 from slowpath.results import limits
-from slowpath.results.errors import Refusal, SlowpathError
+from slowpath.results.errors import Reason, Refusal, SlowpathError
 
 GRAPH_FILES = ("SavedModel", "GraphDef")
 PARSED_WHOLE_BELOW = 2**26
@@ -64,7 +64,7 @@ def write_proto(proto: Any, path: Path, as_text: bool, hollow_of: Path | None = 
         return
     pieces = bulk.pieces_of(proto) if hollow_of else [proto.SerializeToString()]
     if sum(map(len, pieces)) > limits.GRAPH_SIZE.most:
-        raise Refusal("The graph would be past 2 GB, the most that TensorFlow reads.")
+        raise Refusal(Reason.TOO_LARGE, "The graph would be past 2 GB, the most that TensorFlow reads.")
     with path.open("wb") as file, (hollow_of or path).open("rb") as source:
         for piece in pieces:
             file.writelines([piece] if isinstance(piece, bytes) else piece.blocks(source))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 
 # A bare GraphDef holds no op definitions, so the heavy ops' argument names are listed.
 HEAVY_ARGUMENTS = {
@@ -44,7 +44,7 @@ def raw_call(node: Any, op_def: Any | None) -> RawCall:
         inferred = {each.type_attr for each in op_def.input_arg}
         if is_plain and all(each.type_attr in inferred for each in op_def.output_arg):
             return RawCall(node.op, tuple(each.name for each in op_def.input_arg), attributes)
-    raise Refusal("It cannot be called alone.")
+    raise Refusal(Reason.UNSUPPORTED, "It cannot be called alone.")
 
 
 def _literal(value: Any) -> Any:

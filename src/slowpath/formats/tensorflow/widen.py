@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from slowpath.formats.tensorflow.bulk import Span, as_float32
 from slowpath.formats.tensorflow.nodes import BFLOAT16, FLOAT, HALF, REF_OFFSET, attribute, half_bits
 from slowpath.formats.tensorflow.scope import Scope, node_name, scopes_of
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 
 HALVES = (HALF, BFLOAT16)
 WIDER = {
@@ -89,7 +89,7 @@ def _widen_tensor(tensor: Any) -> bool:
     content = tensor.tensor_content
     if span := Span.noted_in(content):
         if span.size % 2:
-            raise Refusal("A 16-bit constant in the model is damaged.")
+            raise Refusal(Reason.DAMAGED, "A 16-bit constant in the model is damaged.")
         tensor.tensor_content = replace(span, widened_from=tensor.dtype).note
     elif content:
         tensor.tensor_content = as_float32(np.frombuffer(content, np.uint16), tensor.dtype).tobytes()

@@ -14,7 +14,7 @@ from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole
 from slowpath.measure.timing import Effort, race
 from slowpath.measure.verify import Reference
-from slowpath.results.errors import Refusal, SlowpathError
+from slowpath.results.errors import Reason, Refusal, SlowpathError
 from slowpath.results.measurements import Outputs
 from slowpath.results.tuning import Entry
 from slowpath.results.wording import shape_text
@@ -72,7 +72,7 @@ class Race:
         try:
             yield
         except Refusal as refusal:
-            self.others.append(recipe.entry("failed", str(refusal)))
+            self.others.append(recipe.entry("failed", refusal.message))
         except SlowpathError as error:
             if not self.original.whole.runner.worker.alive:
                 raise
@@ -144,5 +144,6 @@ def _require_the_same_shapes(match: Match) -> None:
         before, after = match.first.inputs[name].shape, match.second.inputs[other].shape
         if before != after:
             raise Refusal(
-                f"Converted, input {name} takes {shape_text(after)}, where it took {shape_text(before)}."
+                Reason.CHANGES_BEHAVIOUR,
+                f"Converted, input {name} takes {shape_text(after)}, where it took {shape_text(before)}.",
             )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from slowpath.measure.subject import Whole
 from slowpath.measure.timing import race as time_sides
-from slowpath.results.errors import Refusal, SlowpathError
+from slowpath.results.errors import Reason, Refusal, SlowpathError
 from slowpath.results.findings import RewriteOutcome
 from slowpath.rewrites.rewrite import ModelRewrite, Rewrite
 from slowpath.rewrites.streamline import streamlining
@@ -78,7 +78,7 @@ def _unless_it_loses(race: Race, current: Candidate, rewrite: ModelRewrite) -> C
     try:
         outputs = race.verify(candidate)
         if doubt := race.doubt(recipe, outputs):
-            raise Refusal(doubt)
+            raise Refusal(Reason.CHANGES_BEHAVIOUR, doubt)
         _, [gain] = time_sides([current.whole.side, candidate.whole.side], [(0, 1)], HEAT)
     except (Refusal, SlowpathError):
         candidate.whole.runner.close()
