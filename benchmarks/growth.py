@@ -18,9 +18,11 @@ from harness import row, table
 
 import slowpath
 from slowpath.formats.recognise import read_model
+from slowpath.measure.bench import open_bench
+from slowpath.passes.base import PassContext
+from slowpath.passes.cleanups import streamlining
 from slowpath.results.errors import Refusal
-from slowpath.rewrites.rewrite import ModelRewrite
-from slowpath.rewrites.streamline import streamlining
+from slowpath.results.options import Options
 from slowpath.rules import RULES
 
 WARM_UP, SMALL, LARGE = 100, 5_000, 50_000
@@ -37,12 +39,10 @@ def cpu_seconds(work):
     return time.process_time() - start, result
 
 
-def apply(model, rewrite, path):
-    """Every op that it offers to change, in its first form. Racing and verifying are bound by --budget."""
-    if isinstance(rewrite, ModelRewrite):
-        rewrite.write(model, path, None)
-    else:
-        model.write_replaced({op: rewrite.forms(op)[0] for op in rewrite.ops}, path)
+def apply(model, rewrite):
+    """Every op that it offers to change, in its first form. Timing and verifying are bound by --budget."""
+    with open_bench(Options(), model.runtime) as bench:
+        rewrite.run(model, PassContext(bench))
 
 
 def steps(kind, blocks, nodes, only=None):
@@ -57,7 +57,7 @@ def steps(kind, blocks, nodes, only=None):
         )
         for name in (name for name in rewrites if only is None or name in only):
             with contextlib.suppress(Refusal):
-                seconds[name] = cpu_seconds(partial(apply, model, rewrites[name], Path(folder, name)))[0]
+                seconds[name] = cpu_seconds(partial(apply, model, rewrites[name]))[0]
     return seconds
 
 

@@ -25,7 +25,7 @@ from support.keras_models import (
 )
 
 import slowpath
-from slowpath.rewrites import grouped_conv
+from slowpath.passes.keras import grouped_conv
 
 BRIEF = {"runs": 2, "budget": 5}
 

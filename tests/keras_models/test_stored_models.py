@@ -21,10 +21,12 @@ from support.keras_models import (
     scales_loss,
     trained,
 )
+from support.passes import apply_pass
 
 import slowpath
-from slowpath.formats.keras.policies import FROM_16_BITS
 from slowpath.formats.recognise import read_model
+from slowpath.passes.precision.float32 import to_float32
+from slowpath.passes.precision.mixed_policy import to_mixed_policy
 
 LIBRARIES = [keras, *([importlib.import_module("tf_keras")] if IS_KERAS_3 else [])]
 both_libraries = pytest.mark.parametrize("library", LIBRARIES, ids=lambda each: each.__name__)
@@ -49,7 +51,7 @@ def test_to_float32_reaches_every_layer_and_keeps_the_optimizer(tmp_path, librar
     twin = nested(library)
     twin.set_weights(model.get_weights())
 
-    read_model(tmp_path / f"m{suffix}").retyped(FROM_16_BITS, tmp_path / f"out{suffix}", None)
+    apply_pass(to_float32(), read_model(tmp_path / f"m{suffix}"), tmp_path / f"out{suffix}")
 
     result, (x, _) = load(library, tmp_path / f"out{suffix}"), data_for(model)
     assert policies(result) == dict.fromkeys(policies(model), "float32")
@@ -67,7 +69,7 @@ def test_to_mixed_keeps_the_output_layer_and_scales_the_loss(tmp_path, library, 
     model = trained(nested(library))
     model.save(tmp_path / f"m{suffix}")
 
-    read_model(tmp_path / f"m{suffix}").mixed(name, tmp_path / f"out{suffix}", None)
+    apply_pass(to_mixed_policy(name), read_model(tmp_path / f"m{suffix}"), tmp_path / f"out{suffix}")
 
     result, (x, y) = load(library, tmp_path / f"out{suffix}"), data_for(model)
     assert policies(result) == {**dict.fromkeys(policies(model), name), "out": "float32"}
@@ -83,7 +85,7 @@ def test_an_output_that_is_a_bare_op_stays_float32(tmp_path):
     x = keras.Input((4,))
     hidden = keras.layers.Dense(4, name="hidden")(x)
     keras.Model(x, keras.layers.Dense(2, name="last")(hidden) * 2.0).save(tmp_path / "m.keras")
-    read_model(tmp_path / "m.keras").mixed("mixed_float16", tmp_path / "out.keras", None)
+    apply_pass(to_mixed_policy("mixed_float16"), read_model(tmp_path / "m.keras"), tmp_path / "out.keras")
     result = keras.models.load_model(tmp_path / "out.keras")
     assert policies(result) == {"hidden": "mixed_float16", "last": "float32"}
     assert result(noise(2, 4)).dtype == "float32"

@@ -9,9 +9,9 @@ import slowpath
 from slowpath.formats.litert.unquantize import InFloat
 from slowpath.formats.recognise import read_model
 from slowpath.graph.shapes import Shapes
+from slowpath.passes.precision.back_to_float import back_to_float
 from slowpath.results.errors import Refusal
 from slowpath.results.measurements import Speedup
-from slowpath.rewrites.back_to_float import back_to_float
 from slowpath.rules.rule import Evidence
 from slowpath.rules.slow_quantized_op import NAME, detect
 
@@ -22,7 +22,7 @@ CLAMPS = ("MAXIMUM", "MINIMUM")
 def convert(path, *names, keeps_rounding=False):
     model, target = read_model(path), path.with_name("float.tflite")
     ops = [model.graph().by_name[name] for name in names]
-    assert "kB" in model.write_replaced(dict.fromkeys(ops, InFloat(keeps_rounding)), target)
+    assert "kB" in model.write_replaced(dict.fromkeys(ops, InFloat(keeps_rounding)), target)[0].message
     return target
 
 
@@ -117,7 +117,7 @@ def test_packed_weights_are_refused(tmp_path):
     [op] = read_model(one_layer(tmp_path / "m.tflite", "dynamic")).graph().ops
     op.inputs[1].dtype = "int4"
     with pytest.raises(Refusal, match="int4"):
-        back_to_float([op])[0].forms(op)
+        raise back_to_float([op])[0].matches[0].refusal
 
 
 def test_sparse_weights_are_refused(tmp_path):

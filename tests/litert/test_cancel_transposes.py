@@ -240,8 +240,7 @@ def softmax_over_rows(path):
 @pytest.mark.parametrize("build", [attention, softmax_over_rows])
 def test_transposes_that_cannot_cancel_are_left_and_not_reported(tmp_path, build):
     path = build(tmp_path / "model.tflite")
-    with pytest.raises(Refusal, match="No transpose can be moved"):
-        cancelled(path, tmp_path / "fixed.tflite")
+    assert cancelled(path, tmp_path / "fixed.tflite") is None
     report = slowpath.check(path, static=True)
     assert RULE not in [each.rule for each in (*report.findings, *report.notes)]
 

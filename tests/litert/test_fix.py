@@ -7,7 +7,7 @@ import slowpath
 from slowpath.formats.litert import versions
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.measure import statistics
-from slowpath.rewrites.phases import Axis
+from slowpath.passes.conv.phases import Axis
 
 
 def fix_whatever_the_clock_says(path, output, **options):
@@ -59,6 +59,7 @@ def test_a_planted_wrong_rewrite_is_rejected(tmp_path, monkeypatch, then):
 def test_a_file_that_is_wrong_only_as_a_whole_is_rejected(slow_tflite, tmp_path, monkeypatch):
     def write_another_model(self, lowerings, path):
         upsampler(path, kernel=(1, 23, 1, 32))
+        return ()
 
     monkeypatch.setattr(LiteRTModel, "write_replaced", write_another_model)
     report = fix_whatever_the_clock_says(slow_tflite, tmp_path / "out.tflite")
@@ -67,7 +68,7 @@ def test_a_file_that_is_wrong_only_as_a_whole_is_rejected(slow_tflite, tmp_path,
 
 
 def test_a_file_that_is_wrong_only_at_another_batch_is_rejected(tmp_path, monkeypatch):
-    from slowpath.rewrites import transposed_conv
+    from slowpath.passes.conv import transposed_conv
 
     monkeypatch.setattr(transposed_conv, "transposed_output_shape", lambda op: (1, *op.outputs[0].shape[1:]))
     report = fix_whatever_the_clock_says(

@@ -126,7 +126,7 @@ def test_a_strided_convolution_between_shuffles_is_no_dilation(tmp_path):
 def test_more_cropped_than_padded_is_refused(tmp_path):
     _, [rewrite] = proposed(DILATION, shuffled_conv(tmp_path / "a.tflite", crops=((3, 0), (0, 0))))
     with pytest.raises(Refusal, match="crops more than it pads"):
-        rewrite.forms(rewrite.ops[0])
+        raise rewrite.matches[0].refusal
 
 
 CASES = {

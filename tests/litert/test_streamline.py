@@ -4,14 +4,15 @@ from ai_edge_litert import schema_py_generated as schema
 from support.command import noise, relative_error
 from support.litert import run
 from support.netlists import Net, convolution, floats, swept, whole
+from support.passes import apply_pass
 
 from slowpath.formats.litert import flatbuffer
 from slowpath.formats.recognise import read_model
+from slowpath.passes.cleanups import streamlining
+from slowpath.passes.fusion import moments, products
+from slowpath.passes.fusion.activations import as_one_activation
+from slowpath.passes.fusion.projections import dense_without_flattening
 from slowpath.results.errors import Refusal
-from slowpath.rewrites.patterns import moments, products
-from slowpath.rewrites.patterns.activations import as_one_activation
-from slowpath.rewrites.patterns.projections import dense_without_flattening
-from slowpath.rewrites.streamline import streamlining
 
 ROWS = [noise(1, 6, 4), noise(3, 6, 4)]
 SLOPES = floats([0.1, -0.2, 0.3, 1.5])
@@ -151,13 +152,12 @@ def test_ops_that_the_files_metadata_counts_on_stay_in_place(tmp_path):
         swept(net.save(tmp_path, by_abs(net, net.x, SLOPES)), as_one_activation)
 
 
-def test_only_what_may_apply_is_offered_and_the_rest_refuses(tmp_path):
+def test_only_what_may_apply_is_offered_and_the_rest_matches_nothing(tmp_path):
     model = read_model(convolution(tmp_path, (1, 256, 1, 64), (64, 15, 1, 64)))
     assert streamlining(model.graph(), "tensorflow") == []
     [rewrite] = streamlining(model.graph(), "litert")
     assert rewrite.name == "winograd-convolutions"
-    rewrite.write(model, tmp_path / "tiled.tflite", None)
+    apply_pass(rewrite, model, tmp_path / "tiled.tflite")
     x = noise(1, 256, 1, 64)
     assert 0 < relative_error(run(model.path, x), run(tmp_path / "tiled.tflite", x)) < rewrite.tolerance
-    with pytest.raises(Refusal, match="Nothing in the model"):
-        rewrite.write(read_model(tmp_path / "tiled.tflite"), tmp_path / "again.tflite", None)
+    assert apply_pass(rewrite, tmp_path / "tiled.tflite", tmp_path / "again.tflite") is None

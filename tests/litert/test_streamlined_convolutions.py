@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from support.command import noise
 from support.netlists import convolution, swept
 
-from slowpath.rewrites.patterns import conv_products, lanes
-from slowpath.rewrites.patterns.conv_plans import plans
-from slowpath.rewrites.patterns.convs import read_conv
-from slowpath.rewrites.patterns.winograd import transforms
+from slowpath.passes.conv import conv_products, lanes
+from slowpath.passes.conv.conv_plans import plans
+from slowpath.passes.conv.convs import read_conv
+from slowpath.passes.conv.winograd import transforms
 
 PATTERNS = (
     conv_products.with_fewer_multiplications,

@@ -91,7 +91,7 @@ def test_metadata_labels_indices_and_alignment_carry_over(tmp_path):
 @pytest.mark.parametrize("strides", [(2, 1), (2, 2), (3, 2)])
 def test_the_oldest_runtime_with_this_op_runs_the_result(tmp_path, strides):
     original = upsampler(tmp_path / "a.tflite", (1, 5, 5, 2), (3, 4, 4, 2), strides, padding="VALID")
-    assert rewrite_all(original, tmp_path / "b.tflite") is None
+    assert rewrite_all(original, tmp_path / "b.tflite") == ()
     assert {code.version for code in flatbuffer.parse(tmp_path / "b.tflite").operatorCodes} == {1}
 
 

@@ -1,8 +1,10 @@
 import os
 import shutil
 
+from support.passes import written_by
+
 import slowpath
-from slowpath.rewrites.rewrite import ModelRewrite
+from slowpath.formats.recognise import read_model
 from slowpath.rules import slow_transposed_conv
 from slowpath.rules.rule import Diagnosis, Rule
 from slowpath.workflows import job
@@ -11,10 +13,11 @@ from slowpath.workflows import job
 def test_check_times_either_kind_of_rewrite_and_none_without_a_suspicion(slow_tflite, monkeypatch):
     seen, written = [], []
 
-    def copy(model, path, get_worker):
+    def copy(model, path):
         written.append(shutil.copyfile(model.path, path))
+        return read_model(path)
 
-    def rule(name, propose=lambda *_: [ModelRewrite("copy", 0, copy)], **more):
+    def rule(name, propose=lambda *_: [written_by("copy", copy)], **more):
         return Rule(name, "", "", lambda each: seen.append(each) or Diagnosis(), propose, True, **more)
 
     rules = [rule("whole"), rule("ops", slow_transposed_conv.RULE.propose)]

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from support.command import digest, json_report, noise, relative_error, slowpath_command
 from support.litert import flex_op, plain_convolution, run, times_zero, upsampler
+from support.passes import written_by
 
 import slowpath
 from slowpath.formats.litert import weights
 from slowpath.formats.recognise import read_model
+from slowpath.passes.cleanups import WINOGRAD
 from slowpath.results.errors import CannotRun
 from slowpath.results.measurements import Speedup
-from slowpath.rewrites.rewrite import ModelRewrite
-from slowpath.rewrites.streamline import WINOGRAD
 from slowpath.workflows.tuning import final, race, rewriting
 
 QUICK = {"budget": 20, "threads": 1}
@@ -42,14 +42,14 @@ def test_the_folder_holds_a_model_that_its_loader_runs_as_the_original(slow_tfli
 
 
 def test_a_wrong_a_crashing_and_an_unproven_candidate_are_rows(tmp_path, monkeypatch):
-    def scrambled(model, path, _):
+    def scrambled(model, path):
         return model.edited_copy(weights.randomize, path)
 
-    def crashing(model, path, _):
+    def crashing(model, path):
         raise CannotRun("The worker crashed.", "")
 
-    offered = [ModelRewrite("scrambled", 1e-4, scrambled), ModelRewrite("crashing", 1e-4, crashing)]
-    offered.append(ModelRewrite("raising", 1e-4, lambda *_: [][0]))
+    offered = [written_by("scrambled", scrambled), written_by("crashing", crashing)]
+    offered.append(written_by("raising", lambda *_: [][0]))
     monkeypatch.setattr(rewriting, "streamlining", lambda graph, runtime: offered)
     model = plain_convolution(tmp_path / "plain.tflite")
     found = rows(slowpath.tune(model, tmp_path / "a", **QUICK))
@@ -59,7 +59,7 @@ def test_a_wrong_a_crashing_and_an_unproven_candidate_are_rows(tmp_path, monkeyp
     assert digest(tmp_path / "a/model.tflite") == digest(model)
 
     flat = upsampler(tmp_path / "flat.tflite", then=times_zero)
-    offered[:] = [ModelRewrite("copied", 1e-4, lambda model, path, _: model.edited_copy(id, path))]
+    offered[:] = [written_by("copied", lambda model, path: model.edited_copy(id, path))]
     found = rows(slowpath.tune(flat, tmp_path / "b", ignore=["slow-transposed-conv"], **QUICK))
     assert found["copied"].status == "failed" and "unproven" in found["copied"].reason
 
@@ -90,7 +90,7 @@ def test_quantized_candidates_need_a_tolerance_and_real_inputs(tmp_path, toleran
 
 
 def test_winograd_tiles_are_not_quantized(tmp_path, monkeypatch):
-    copied = ModelRewrite(WINOGRAD, 1e-4, lambda model, path, _: model.edited_copy(id, path))
+    copied = written_by(WINOGRAD, lambda model, path: model.edited_copy(id, path))
     monkeypatch.setattr(rewriting, "streamlining", lambda graph, runtime: [copied])
     monkeypatch.setattr(rewriting, "time_sides", lambda *_: ([], [Speedup(2, 2, 2, "faster", 2, 1)]))
     np.save(tmp_path / "x.npy", noise(4, 32, 32, 32))
@@ -112,7 +112,7 @@ def test_a_distant_second_wins_if_the_leader_fails(slow_tflite, tmp_path, monkey
             raise CannotRun("The worker crashed.", "")
         return [], [Speedup(2, 2, 2, "faster", 2, 1)]
 
-    copied = ModelRewrite("copied", 1e-4, lambda model, path, _: model.edited_copy(id, path))
+    copied = written_by("copied", lambda model, path: model.edited_copy(id, path))
     monkeypatch.setattr(rewriting, "streamlining", lambda graph, runtime: [copied])
     monkeypatch.setattr(rewriting, "time_sides", lambda *_: ([], [Speedup(2, 2, 2, "faster", 2, 1)]))
     monkeypatch.setattr(race.Race, "admit", with_xnnpack_off_far_ahead)

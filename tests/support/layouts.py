@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from slowpath.formats.recognise import read_model
-from slowpath.rewrites.cancel_transposes import cancel_transposes
+from slowpath.passes.layout.cancel_transposes import cancel_transposes
+from support.passes import apply_pass
 
 BATCH = 5  # no other axis is this long at first, so a builder can leave it free
 
@@ -155,8 +156,7 @@ class RandomGraph:
 
 def cancelled(path, target):
     model = read_model(path)
-    cancel_transposes(model.graph().signature).write(model, target, None)
-    return target
+    return apply_pass(cancel_transposes(model.graph().signature), model, target) and target
 
 
 def transposed_elements(path):

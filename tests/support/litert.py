@@ -7,7 +7,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from slowpath.formats.litert.sketch import Sketch
 from slowpath.formats.recognise import read_model
 from slowpath.graph.view import Kind
-from slowpath.rewrites.transposed_conv import forms
+from slowpath.passes.conv.transposed_conv import forms
 from support.command import noise
 
 

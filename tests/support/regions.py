@@ -8,6 +8,7 @@ from slowpath.formats.recognise import read_model
 from slowpath.rules import find_rule
 from support.command import noise
 from support.litert import integers
+from support.passes import apply_pass
 
 SPLIT, DILATION, CONV3D = "split-depthwise-conv", "dilation-as-space-to-batch", "conv3d-outside-xnnpack"
 
@@ -20,9 +21,8 @@ def proposed(rule, path):
 def rewritten(rule, path, form=0):
     """Every region, faster or not."""
     model, [rewrite] = proposed(rule, path)
-    ways = {op: rewrite.forms(op) for op in rewrite.ops}
     target = path.with_name(f"new_{path.name}")
-    assert model.write_replaced({op: each[form % len(each)] for op, each in ways.items()}, target) is None
+    assert apply_pass(rewrite, model, target, form=form).tradeoffs == ()
     return target
 
 

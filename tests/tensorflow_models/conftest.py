@@ -1,8 +1,9 @@
 import sys
 
 import pytest
+from support.passes import apply_pass
 
-from slowpath.formats.recognise import read_model
+from slowpath.passes.precision.float32 import to_float32
 from slowpath.processes.worker import Settings, Worker
 
 
@@ -19,7 +20,7 @@ def widen(worker, tmp_path):
 
     def convert(path, keep_io=True):
         target = tmp_path / f"wide{path.suffix}"
-        assert read_model(path).write_float32(target, keep_io, lambda: worker)
+        assert apply_pass(to_float32(keep_io), path, target, worker)
         return target
 
     return convert

@@ -11,7 +11,6 @@ from support.tensorflow_models import call, call_frozen, call_in_session, freeze
 from slowpath.formats.recognise import read_model
 from slowpath.graph.layers import Network
 from slowpath.graph.shapes import Shapes
-from slowpath.results.errors import Refusal
 from slowpath.results.measurements import OpTime, Profile, Speedup
 from slowpath.rules.layout_transposes import RULE
 from slowpath.rules.rule import Evidence
@@ -224,8 +223,7 @@ def test_other_signatures_can_still_read_and_feed_inner_tensors(tmp_path):
 
 def test_what_xla_compiles_is_left_to_it(tmp_path):
     path = save(tf.function(block, jit_compile=True, autograph=False), spec(2, 4, 5, 3), tmp_path / "model")
-    with pytest.raises(Refusal, match="No transpose can be moved"):
-        cancelled(path, tmp_path / "fixed")
+    assert cancelled(path, tmp_path / "fixed") is None
 
 
 @pytest.mark.parametrize(("share", "is_major"), [(0.2, True), (0.02, False)])

@@ -5,17 +5,19 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from support.command import QUICK, digest, json_report, noise, relative_error
+from support.passes import apply_pass
 from support.tensorflow_models import call, call_frozen, call_in_session, freeze, meta_graph, save, spec, v1
 
 import slowpath
 from slowpath.formats.recognise import read_model
-from slowpath.rewrites.mixed_precision import ops_to_narrow
+from slowpath.passes.precision.mixed_precision import ops_to_narrow
+from slowpath.passes.precision.narrow import to_16_bits
 
 
 def narrowed(path, dtype="float16", has_kernel=lambda op: True):
     """The conversion alone, without the seconds that verifying it in a new worker takes."""
     model, target = read_model(path), path.with_name(f"narrow{path.suffix}")
-    model.write_narrowed(ops_to_narrow([model.graph()], dtype, has_kernel), dtype, target)
+    apply_pass(to_16_bits(ops_to_narrow([model.graph()], dtype, has_kernel), dtype), model, target)
     return target
 
 

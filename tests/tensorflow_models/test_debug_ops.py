@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.command import QUICK, json_report, noise
+from support.passes import apply_pass
 from support.tensorflow_models import call, call_frozen, call_in_session, freeze, save, spec, v1
 
 from slowpath.formats.recognise import read_model
@@ -53,7 +54,7 @@ def watched(x):
 def stripped(path):
     model, target = read_model(path), path.with_name(f"stripped{path.suffix}")
     [rewrite] = propose(model.graph(), "tensorflow")
-    rewrite.write(model, target, None)
+    apply_pass(rewrite, model, target)
     result = read_model(target).graph()
     assert list(result.outputs) == list(model.graph().outputs)
     assert not {op.type for op in result.ops} & {

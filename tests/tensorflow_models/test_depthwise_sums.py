@@ -6,13 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.command import noise, relative_error
 from support.litert import op_types
+from support.passes import apply_pass
 from support.tensorflow_models import call, call_frozen, call_in_session, freeze, meta_graph, save, spec, v1
 
 from slowpath.formats.recognise import read_model
 from slowpath.graph.view import Kind
+from slowpath.passes.conv.depthwise_sums import forms
+from slowpath.passes.tensorflow.leave_xla import leave_xla
 from slowpath.results.errors import Refusal
-from slowpath.rewrites.depthwise_sums import forms
-from slowpath.rewrites.leave_xla import leave_xla
 
 
 def as_sums(path, target):
@@ -96,7 +97,7 @@ def test_sums_reach_separable_convolutions_and_stay_compiled(compiled, tmp_path)
 def test_leaving_xla_leaves_no_mark_for_python_or_for_serving(compiled, tmp_path):
     model, path = compiled
     original, x = read_model(path), noise(2, 10, 9, 3)
-    leave_xla(original.graph().compiled_ops).write(original, tmp_path / "left", None)
+    apply_pass(leave_xla(original.graph().compiled_ops), original, tmp_path / "left")
     assert "_XlaMustCompile" in str(meta_graph(path))
     assert "_XlaMustCompile" not in str(meta_graph(tmp_path / "left"))
     loaded = tf.saved_model.load(str(tmp_path / "left"))
@@ -121,5 +122,4 @@ def test_refusals(tmp_path, dtype, kernel, sentence):
 
 def test_a_model_without_xla_cannot_leave_it(tmp_path):
     model = read_model(save(tf.tanh, spec(2), tmp_path / "m"))
-    with pytest.raises(Refusal, match="No function"):
-        leave_xla(model.graph().ops).write(model, tmp_path / "left", None)
+    assert apply_pass(leave_xla(model.graph().ops), model, tmp_path / "left") is None

@@ -4,6 +4,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.command import digest, noise, relative_error
+from support.passes import apply_pass
 from support.tensorflow_models import (
     call,
     call_frozen,
@@ -17,6 +18,7 @@ from support.tensorflow_models import (
 )
 
 from slowpath.formats.recognise import read_model
+from slowpath.passes.precision.float32 import to_float32
 
 HALVES = ["float16", "bfloat16"]
 
@@ -38,7 +40,7 @@ def test_a_convolution_becomes_its_float32_twin(tmp_path_factory, dtype, size, k
         tf.identity(tf.cast(y, "float32"), name="y")
 
     mixed, twin = (freeze(lambda c=each: build(c), folder / f"{each}.pb") for each in (dtype, "float32"))
-    assert read_model(mixed).write_float32(folder / "wide.pb", True, None)
+    assert apply_pass(to_float32(), mixed, folder / "wide.pb")
     x = noise(2, size, size, 3)
     assert relative_error(call_frozen(twin, x), call_frozen(folder / "wide.pb", x)) < 1e-6
 
@@ -170,7 +172,7 @@ def test_a_tf1_saved_model_with_16_bit_reference_variables(tmp_path, widen):
 
 
 def test_a_float32_model_has_nothing_to_convert(tmp_path):
-    assert not read_model(save(tf.tanh, spec(2), tmp_path / "m")).write_float32(tmp_path / "out", True, None)
+    assert not apply_pass(to_float32(), save(tf.tanh, spec(2), tmp_path / "m"), tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

@@ -2,15 +2,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.command import digest, noise
+from support.passes import apply_pass
 from support.tensorflow_models import call, call_in_session, freeze, save, spec, v1
 
 from slowpath.formats.recognise import read_model
-from slowpath.formats.tensorflow import freezing
 from slowpath.measure.subject import Whole, run_whole
+from slowpath.passes.tensorflow import freezing
+from slowpath.passes.tensorflow.freeze import freeze_weights, with_variable_weights
 from slowpath.results.errors import Refusal
 from slowpath.results.measurements import Speedup
 from slowpath.results.options import Options
-from slowpath.rewrites.freeze import freeze_weights, with_variable_weights
 from slowpath.workflows.attempt import Attempt
 from slowpath.workflows.job import Job
 
@@ -21,9 +22,9 @@ X = noise(2, 4)
 def frozen(worker, tmp_path):
     def write(path):
         before, model = digest(path), read_model(path)
-        freeze_weights(model.graph()).write(model, tmp_path / "frozen", lambda: worker)
+        result = apply_pass(freeze_weights(model.graph()), model, tmp_path / "frozen", worker)
         assert digest(path) == before
-        return tmp_path / "frozen"
+        return result and tmp_path / "frozen"
 
     return write
 
@@ -109,8 +110,7 @@ def test_refusals(frozen, tmp_path, monkeypatch):
     counting = save(lambda x: x @ w.assign_add(w), spec(2, 4), tmp_path / "counting", w=w)
     graph = freeze(lambda: tf.nn.relu(v1.placeholder(tf.float32, (2,), "x"), name="y"), tmp_path / "g.pb")
     for path in (counting, graph):
-        with pytest.raises(Refusal, match="no variables that it only reads"):
-            frozen(path)
+        assert frozen(path) is None
     monkeypatch.setitem(freezing.ITEM_BYTES, "float32", 2**28)
     with pytest.raises(Refusal, match="2 GB"):
         frozen(save(lambda x: x @ w, spec(2, 4), tmp_path / "large", w=w))

@@ -6,6 +6,7 @@ import keras
 import pytest
 import tensorflow as tf
 from support.command import QUICK, json_report, noise, relative_error, slowpath_command
+from support.passes import apply_pass
 from support.targets import convolution, switch
 from support.tensorflow_models import call, save, spec
 
@@ -16,6 +17,7 @@ from slowpath.graph.shapes import Shapes
 from slowpath.measure import tf32
 from slowpath.measure.bench import open_bench
 from slowpath.measure.runner import Call, Runner
+from slowpath.passes.precision.tf32_rounding import with_tf32_rounding
 from slowpath.traces.capture import kernels_in
 from slowpath.traces.gpu import attribute_launches
 from slowpath.traces.xplane import OpEvent, launches_in, parse_xplane
@@ -51,7 +53,7 @@ def test_the_numbers_tell_rounded_operands_from_float32(small, on_cpu, tmp_path)
     model = read_model(small)
     [op] = tf32.candidates(model.graph(), Shapes())
     assert tf32.probe(on_cpu, model, [op], Shapes()) == {op: False}
-    model.write_with_tf32_rounding([op], tmp_path / "rounded")
+    apply_pass(with_tf32_rounding([op]), model, tmp_path / "rounded")
     runner = Runner(on_cpu, read_model(tmp_path / "rounded"), shared=on_cpu.spare_worker())
     assert tf32.rounds_operands(runner, Call("serving_default", {"x": noise(2, 8, 8, 16)})) is True
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.command import QUICK, digest, json_report, noise, relative_error
+from support.passes import apply_pass
 from support.tensorflow_models import meta_graph, spec
 
 from slowpath.formats.recognise import read_model
@@ -16,8 +17,8 @@ from slowpath.measure.generate import generate
 from slowpath.measure.runner import Runner
 from slowpath.measure.verify import Reference
 from slowpath.measure.workload import Request, establish
+from slowpath.passes.tensorflow.freeze import freeze_weights
 from slowpath.results.options import Options
-from slowpath.rewrites.freeze import freeze_weights
 
 WORDS = np.array([b"fast", b"good", b"other"], object)
 
@@ -101,7 +102,7 @@ def test_variables_are_widened_under_a_name_that_tensorflow_takes_for_a_pattern(
 
 def test_a_rewrite_reaches_the_callable_that_users_call(hub_model, worker, tmp_path):
     model = read_model(hub_model)
-    freeze_weights(model.graph()).write(model, tmp_path / "frozen", lambda: worker)
+    apply_pass(freeze_weights(model.graph()), model, tmp_path / "frozen", worker)
     frozen, feeds = tf.saved_model.load(str(tmp_path / "frozen")), (noise(3, 4), tf.constant(WORDS))
     frozen.layers[0].assign(tf.zeros((4, 4), "float16"))
     assert relative_error(plain_copy(hub_model, tmp_path)(*feeds)[0], frozen(*feeds)[0]) < 2e-3

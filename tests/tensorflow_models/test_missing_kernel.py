@@ -16,8 +16,8 @@ import slowpath
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.nodes import HALF
 from slowpath.formats.tensorflow.registry import Registry
+from slowpath.passes.fusion import einsum_as_matmul
 from slowpath.results.errors import Refusal
-from slowpath.rewrites import einsum_as_matmul
 
 needs_gpu_kernels = pytest.mark.skipif(
     not tf.test.is_built_with_cuda(), reason="this build has no GPU kernels"

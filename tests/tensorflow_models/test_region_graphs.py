@@ -157,10 +157,10 @@ def test_narrow_weights_stay_narrow(tmp_path, rule, layer, mode):
 @pytest.mark.parametrize(("rule", "layer", "shape"), [LAYERS[0], LAYERS[6], LAYERS[8]])
 def test_a_region_cut_out_gives_the_same_outputs_rewritten(tmp_path, rule, layer, shape):
     model, [rewrite] = proposed(rule, save(layer, spec(*shape), tmp_path / "saved"))
-    op, shapes = rewrite.ops[-1], Shapes(assumed_batch=2, assumed_size=10)
+    op, shapes = rewrite.matches[-1].op, Shapes(assumed_batch=2, assumed_size=10)
     cuts = [
         model.cut_out(op, shapes, tmp_path / f"{at}.pb", form).model
-        for at, form in enumerate([None, rewrite.forms(op)[0]])
+        for at, form in enumerate([None, rewrite.matches[-1].lowerings[0]])
     ]
     [(name, tensor)] = cuts[0].graph().inputs.items()
     outputs = []
@@ -243,7 +243,7 @@ def channels_first(x):
 def test_refusals(tmp_path, rule, layer, shape, reason):
     _, [rewrite] = proposed(rule, frozen(layer, shape, tmp_path / "a.pb"))
     with pytest.raises(Refusal, match=reason):
-        rewrite.forms(rewrite.ops[0])
+        raise rewrite.matches[0].refusal
 
 
 def test_int8_branches_with_their_own_scales_get_a_finding_that_says_so(tmp_path):

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.command import noise, slowpath_command
+from support.passes import apply_pass
 from support.targets import attention, convolution, host_file, rules, switch
 from support.tensorflow_models import call_frozen, freeze, save, spec, v1
 
 import slowpath
 from slowpath.formats.recognise import read_model
+from slowpath.passes.precision.tf32_rounding import with_tf32_rounding
 
 pytestmark = pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this build has no GPU kernels")
 
@@ -166,7 +168,7 @@ def test_operands_are_rounded_to_the_nearest_of_10_mantissa_bits(tmp_path):
         lambda: tf.matmul(v1.placeholder("float32", (None, 1), "x"), [[1.0]], name="y"), tmp_path / "m.pb"
     )
     model = read_model(path)
-    model.write_with_tf32_rounding(model.graph().heavy_ops, tmp_path / "rounded.pb")
+    apply_pass(with_tf32_rounding(model.graph().heavy_ops), model, tmp_path / "rounded.pb")
     x = np.float32([[1.0001], [1 + 2**-10], [-(1 + 0.75 * 2**-10)], [2.0**100], [np.inf]])
     expected = np.float32([[1], [1 + 2**-10], [-(1 + 2**-10)], [2.0**100], [np.inf]])
     np.testing.assert_array_equal(call_frozen(tmp_path / "rounded.pb", x), expected)

@@ -148,5 +148,5 @@ def test_what_the_converter_writes(tmp_path, mode):
     (tmp_path / "a.tflite").write_bytes(converter.convert())
     x = noise(1, 6, 6, 32, seed=7)
     for form in range(3):
-        assert rewrite_all(tmp_path / "a.tflite", tmp_path / "b.tflite", form) is None
+        assert rewrite_all(tmp_path / "a.tflite", tmp_path / "b.tflite", form) == ()
         assert relative_error(run(tmp_path / "a.tflite", x), run(tmp_path / "b.tflite", x)) < 1e-4

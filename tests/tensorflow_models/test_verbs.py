@@ -9,7 +9,7 @@ from support.litert import op_types
 from support.tensorflow_models import call, call_frozen, freeze, half_op_types, save, spec, v1
 
 import slowpath
-from slowpath.formats.tensorflow import widen
+from slowpath.passes.precision import widen
 
 
 def dense(path, compute="float16", then=lambda y: y):

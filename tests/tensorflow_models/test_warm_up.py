@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.command import digest, noise
+from support.passes import apply_pass
 from support.tensorflow_models import call, call_in_session, save, spec
 
 import slowpath
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.warm_up import has_warm_up
+from slowpath.passes.tensorflow.compile_signature import compile_signature
 from slowpath.results.errors import Refusal
 from slowpath.results.measurements import FirstRequest
-from slowpath.rewrites.compile_signature import compile_signature
 from slowpath.rules import slow_first_call
 from slowpath.worker import tensorflow_warm_up
 from slowpath.worker.protocol import save_arrays
@@ -58,7 +59,7 @@ def test_the_record_has_the_bytes_of_a_prediction_log(tmp_path):
 def compiled(path, target):
     model = read_model(path)
     rewrite = compile_signature(model.graph())
-    rewrite.write(model, target, None)
+    apply_pass(rewrite, model, target)
     return rewrite
 
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,10 +15,12 @@ from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Array, Graph, Op, Tensor
 from slowpath.processes.worker import Worker
 from slowpath.results.errors import Reason, Refusal, SlowpathError
+from slowpath.results.findings import Tradeoff
 from slowpath.results.wording import listed
 
 # Hands over a running worker, for the few edits that only the runtime can make.
 GetWorker = Callable[[], Worker]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ class Model(ABC):
             self._graphs[signature] = self._read_graph(signature)
         return self._graphs[signature]
 
+    def pick(self, by_class: Mapping[type, T]) -> T | None:
+        """The first entry that is for this kind of model."""
+        return next((each for kind, each in by_class.items() if isinstance(self, kind)), None)
+
     @abstractmethod
     def _read_graph(self, signature: str) -> Graph: ...
 
@@ -89,6 +95,10 @@ class Model(ABC):
         """With the graph that will run, for a format whose ops only its runtime knows."""
         return self
 
+    def called_with_xla(self, is_on: bool) -> Model | None:
+        """None unless XLA is a setting of the caller's, and not a part of the file."""
+        return None
+
     def lost_from(self, original: Model) -> str | None:
         """What a rewrite should have kept and did not, other than the outputs."""
         return None
@@ -98,7 +108,7 @@ class Model(ABC):
         """What a worker needs to load the model. A format may write a runnable form to `spare_path`."""
 
     @abstractmethod
-    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> tuple[Tradeoff, ...]:
         """Write the model with some ops replaced. Returns what the result gives up, if anything."""
 
     def renew_fingerprint(self, rewritten: Path, get_worker: GetWorker) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -48,3 +49,15 @@ class RewriteOutcome:
     speedup: Speedup | None = None
     outputs: Outputs | None = None
     speedup_at_batch_1: Speedup | None = None  # for a slowdown that shows only there
+
+
+@dataclass(frozen=True)
+class Tradeoff:
+    """What a result gives up. `message` ends the words 'it is faster, but'."""
+
+    kind: Literal["runtime-version", "resizing", "checks", "precision", "size"]
+    message: str
+
+
+def in_words(tradeoffs: Iterable[Tradeoff]) -> str:
+    return ", and ".join(each.message for each in tradeoffs)

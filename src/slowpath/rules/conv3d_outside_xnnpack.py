@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import Graph
+from slowpath.passes.base import Pass
+from slowpath.passes.conv.conv3d import as_2d_convolutions
 from slowpath.results.wording import count
-from slowpath.rewrites.conv3d import as_2d_convolutions
-from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.regional import diagnosis, measured_share
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
@@ -42,7 +42,7 @@ y = keras.layers.Conv2D(filters, 3, padding="same")(tf.reshape(frames, [-1, heig
 REMEDY = "2-D convolutions can compute the same outputs."
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     rewrite = as_2d_convolutions(graph).rewrite
     return [rewrite] if rewrite.ops else []
 

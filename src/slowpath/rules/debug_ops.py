@@ -6,10 +6,10 @@ from math import prod
 from slowpath.graph.cost import cost_of
 from slowpath.graph.debugging import DEBUG_TYPES, debug_ops, feeders
 from slowpath.graph.view import Graph, Kind, Op
+from slowpath.passes.base import Pass
+from slowpath.passes.tensorflow.remove_debug_ops import GIVES_UP, remove_debug_ops
 from slowpath.results.findings import Finding
 from slowpath.results.wording import count, listed, percent
-from slowpath.rewrites.remove_debug_ops import GIVES_UP, remove_debug_ops
-from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 from slowpath.rules.trials import by_trial
 
@@ -49,7 +49,7 @@ if self.debug:  # decided while tracing, so the exported graph holds nothing of 
 FLOPS_PER_VALUE = 20  # a light op handles one value in the time that a matrix product takes for this many
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     ops = debug_ops(graph) if runtime == "tensorflow" and not graph.network else []
     return [remove_debug_ops(ops)] if ops else []
 

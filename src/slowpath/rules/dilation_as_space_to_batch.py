@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from slowpath.graph.dilation import Dilation
 from slowpath.graph.view import Graph, Op
+from slowpath.passes.base import Pass
+from slowpath.passes.conv.convolving import Matches
+from slowpath.passes.conv.dilated_conv import as_dilated_convolutions, rounds_its_input
 from slowpath.results.wording import count
-from slowpath.rewrites.convolving import Matches
-from slowpath.rewrites.dilated_conv import as_dilated_convolutions, rounds_its_input
-from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.regional import diagnosis, flops_of, items_written, measured_share
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
@@ -53,7 +53,7 @@ GAINED_IN_LITERT = 2  # times that: pads and biases fuse too, and the delegate i
 FLOPS_A_COPY = 15  # what a processor computes in the time that these ops take to move one number
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     rewrite = as_dilated_convolutions(graph, runtime).rewrite
     return [rewrite] if rewrite.ops else []
 

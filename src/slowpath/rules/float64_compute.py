@@ -1,10 +1,10 @@
 from __future__ import annotations
 
 from slowpath.graph.view import Graph, Op
+from slowpath.passes.base import Pass
+from slowpath.passes.precision.float32 import from_float64
 from slowpath.results.findings import Finding
 from slowpath.results.wording import count, percent
-from slowpath.rewrites.float32 import from_float64
-from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 from slowpath.rules.trials import by_trial
 
@@ -39,7 +39,7 @@ def _wide_ops(graph: Graph) -> list[Op]:
     return [op for op in graph.heavy_ops if op.dtype == "float64"]
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     return [from_float64()] if graph.network and graph.network.keras and _wide_ops(graph) else []
 
 

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from slowpath.graph.layers import Layer
 from slowpath.graph.view import Graph
-from slowpath.rewrites.grouped_conv import as_depthwise_layers, can_swap
-from slowpath.rewrites.rewrite import Rewrite
+from slowpath.passes.base import Pass
+from slowpath.passes.keras.grouped_conv import as_depthwise_layers, can_swap
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 from slowpath.rules.trials import by_trial
 
@@ -53,7 +53,7 @@ def _suspects(graph: Graph) -> list[Layer]:
     )
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     layers = list(filter(can_swap, _suspects(graph)))
     return [as_depthwise_layers(layers)] if layers else []
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import HALF_TYPES, Graph, Kind, Op
+from slowpath.passes.base import Pass
+from slowpath.passes.precision.float32 import to_float32
 from slowpath.results.findings import Basis, Finding, Switch
 from slowpath.results.measurements import Effect, Speedup, engaged_by_share
 from slowpath.results.prediction import Target
 from slowpath.results.wording import count, listed, percent
-from slowpath.rewrites.float32 import to_float32
-from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 
 NAME = "half-precision-on-cpu"
@@ -61,7 +61,7 @@ def half_ops(graph: Graph) -> list[Op]:
     return [op for op in graph.ops if op.dtype in HALF_TYPES and op.kind not in ONLY_MOVE_DATA]
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     return [to_float32()] if runtime == "tensorflow" and half_ops(graph) else []
 
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 
 from slowpath.graph.view import Graph
 from slowpath.measure.traffic import with_kernels_as_ops
+from slowpath.passes.base import Pass
+from slowpath.passes.tensorflow.compile_signature import IN_SOURCE, compile_signature
 from slowpath.results.findings import Finding
 from slowpath.results.measurements import OpTime, Profile
 from slowpath.results.wording import count, listed, percent
-from slowpath.rewrites.compile_signature import IN_SOURCE, compile_signature
-from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.inefficiency import Waste, find_waste
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
@@ -58,7 +58,7 @@ WORTH_COMPILING = 1.25
 SURE_SWARM_SHARE = 0.7  # where compiling cannot be tried
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     is_training = graph.network and graph.network.is_training
     is_open = runtime == "tensorflow" and not graph.compiled_ops and not is_training
     return [compile_signature(graph)] if is_open else []

@@ -9,10 +9,10 @@ from slowpath.graph.layout.orders import elements_moved
 from slowpath.graph.layout.plan import plan_layouts
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op
+from slowpath.passes.base import Pass
+from slowpath.passes.layout.cancel_transposes import cancel_transposes
 from slowpath.results.findings import Finding
 from slowpath.results.wording import count, percent
-from slowpath.rewrites.cancel_transposes import cancel_transposes
-from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 from slowpath.rules.trials import by_trial
 
@@ -110,7 +110,7 @@ def _estimate(graph: Graph) -> Waste | None:
     return Waste(tuple(ops), share) if share >= WORTH_A_NOTE else None
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     waste = None if graph.network else _waste_in(graph)
     return [cancel_transposes(graph.signature, (op.name for op in waste.ops))] if waste else []
 

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import HALF_TYPES, Op
+from slowpath.passes.fusion import einsum_as_matmul
 from slowpath.results.errors import Refusal
 from slowpath.results.findings import Finding
 from slowpath.results.prediction import MissingKernel
 from slowpath.results.wording import count
-from slowpath.rewrites import einsum_as_matmul
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "missing-kernel"

@@ -3,11 +3,11 @@ from __future__ import annotations
 import os
 
 from slowpath.graph.view import Graph, Kind, Op
+from slowpath.passes.base import Pass
+from slowpath.passes.tensorflow.freeze import freeze_weights, with_variable_weights
 from slowpath.results.findings import Finding
 from slowpath.results.measurements import OpTime, Profile
 from slowpath.results.wording import milliseconds, percent
-from slowpath.rewrites.freeze import freeze_weights, with_variable_weights
-from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 
 NAME = "onednn-reference-kernel"
@@ -56,7 +56,7 @@ def _exposed(graph: Graph, runtime: str) -> list[Op]:
     return [op for op in ops if op.kind in CONVOLUTIONS and op.dtype == "float32" and not op.compiled_in]
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     return [freeze_weights(graph)] if not graph.network and _exposed(graph, runtime) else []
 
 

@@ -8,7 +8,7 @@ from math import prod
 from slowpath.graph.cost import cost_of
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op
-from slowpath.rewrites.back_to_float import data_of
+from slowpath.passes.precision.back_to_float import data_of
 
 LANES = 8  # XNNPACK's integer kernels take this many input channels at a time, and pad the rest
 MOST_DEPTHWISE_TAPS = 25  # past this it has no depthwise kernel, and runs a convolution for each channel

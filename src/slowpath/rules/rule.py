@@ -10,13 +10,13 @@ from slowpath.graph.layers import Layer
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
 from slowpath.measure.probes import Probes
+from slowpath.passes.base import Pass
 from slowpath.results.findings import Finding, Switch
 from slowpath.results.logs import Reading
 from slowpath.results.machine import Machine
 from slowpath.results.measurements import OpTime, Profile, Speedup, Threads, UnseenShape
 from slowpath.results.prediction import Prediction
 from slowpath.results.script import ScriptRun
-from slowpath.rewrites.rewrite import Rewrite
 
 FINDING_SHARE = 0.10  # a cause worth less of the run than this is a note
 
@@ -90,7 +90,7 @@ class Rule:
     summary: str
     page: str
     detect: Callable[[Evidence], Diagnosis]
-    propose: Callable[[Graph, str], list[Rewrite]] = lambda graph, runtime: []
+    propose: Callable[[Graph, str], list[Pass]] = lambda graph, runtime: []
     needs_trial: bool = False
     suspects: Callable[[Evidence], bool] | None = None
     gives_way: bool = False

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from slowpath.graph.cost import cost_of
 from slowpath.graph.view import Graph
+from slowpath.passes.base import Pass
+from slowpath.passes.precision.back_to_float import added_bytes, back_to_float, obstacle
 from slowpath.results.findings import Basis, Finding
 from slowpath.results.wording import count, percent
-from slowpath.rewrites.back_to_float import added_bytes, back_to_float, obstacle
-from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.quantized_kernels import Suspect, short_sums_in, suspects_in
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 from slowpath.rules.trials import by_trial
@@ -57,7 +57,7 @@ For a layer with one input channel, int8 is no better: use float16 weights.
 WORTH_A_NOTE = 0.01
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     ops = [each.op for each in suspects_in(graph)] if runtime == "litert" else []
     return [*back_to_float(list(dict.fromkeys([*ops, *short_sums_in(graph)])))] if ops else []
 

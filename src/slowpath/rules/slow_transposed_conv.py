@@ -4,12 +4,12 @@ import re
 
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import Graph, Kind, Op
+from slowpath.passes.base import Pass
+from slowpath.passes.conv import transposed_conv
 from slowpath.results.errors import Refusal
 from slowpath.results.findings import Finding
 from slowpath.results.logs import UNLISTED, exact_percent, is_gradient
 from slowpath.results.wording import percent
-from slowpath.rewrites import transposed_conv
-from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.logged import layer_lines, logged_run, row_names
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 
@@ -57,7 +57,7 @@ OTHER_HEAVY_TYPE = re.compile(
 )
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     rewrite = transposed_conv.as_plain_convolutions(graph)
     return [rewrite] if rewrite.ops else []
 

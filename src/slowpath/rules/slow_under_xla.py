@@ -3,11 +3,11 @@ from __future__ import annotations
 from collections import defaultdict
 
 from slowpath.graph.view import Graph, Kind, Op
+from slowpath.passes.base import Pass
+from slowpath.passes.conv.depthwise_sums import as_shifted_sums
+from slowpath.passes.tensorflow.leave_xla import leave_xla
 from slowpath.results.findings import Finding, Switch
 from slowpath.results.wording import count, percent
-from slowpath.rewrites.depthwise_sums import as_shifted_sums
-from slowpath.rewrites.leave_xla import leave_xla
-from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
 
 NAME = "slow-under-xla"
@@ -53,9 +53,9 @@ def _compiled(graph: Graph) -> list[Op]:
     return [] if graph.network and not graph.network.jit_compile else graph.compiled_ops
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     compiled = _compiled(graph)
-    rewrites: list[Rewrite] = [leave_xla(compiled)] if compiled else []
+    rewrites: list[Pass] = [leave_xla(compiled)] if compiled else []
     if not graph.network and (depthwise := _depthwise(compiled)):
         rewrites.append(as_shifted_sums(depthwise))
         if {op.compiled_in[0] for op in compiled} != {op.compiled_in[0] for op in depthwise}:

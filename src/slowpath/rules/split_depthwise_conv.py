@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from slowpath.graph.layers import Layer, Network
 from slowpath.graph.view import Graph, Op
+from slowpath.passes.base import Pass
+from slowpath.passes.conv.joined_depthwise import LANES, MANY, Split, as_depthwise_convolutions
 from slowpath.results.findings import Finding
 from slowpath.results.wording import count
-from slowpath.rewrites.joined_depthwise import LANES, MANY, Split, as_depthwise_convolutions
-from slowpath.rewrites.rewrite import Rewrite
 from slowpath.rules.regional import diagnosis, flops_of, measured_share
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
@@ -42,7 +42,7 @@ From ONNX, use a converter that keeps grouped convolutions, such as onnx2tf.
 REMEDY = "One depthwise convolution computes the same outputs."
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     rewrite = as_depthwise_convolutions(graph, runtime).rewrite
     return [rewrite] if rewrite.ops else []
 

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from slowpath.graph.layers import Layer
 from slowpath.graph.view import Graph
-from slowpath.rewrites.rewrite import Rewrite
-from slowpath.rewrites.time_distributed import can_unwrap, unwrapped
+from slowpath.passes.base import Pass
+from slowpath.passes.keras.time_distributed import can_unwrap, unwrapped
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 from slowpath.rules.trials import by_trial
 
@@ -55,7 +55,7 @@ def _has_masks(graph: Graph) -> bool:
     return bool(graph.network and graph.network.has_masks)
 
 
-def propose(graph: Graph, runtime: str) -> list[Rewrite]:
+def propose(graph: Graph, runtime: str) -> list[Pass]:
     layers = list(filter(can_unwrap, _suspects(graph)))
     return [unwrapped(layers, _has_masks(graph))] if layers else []
 

@@ -10,12 +10,12 @@ from slowpath.measure.bench import Bench
 from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole, run_whole
 from slowpath.measure.verify import interface_mismatch
+from slowpath.passes.precision.float32 import NOTHING_TO_WIDEN, to_float32
 from slowpath.results.errors import CannotLoad, CannotRun, Refusal, SlowpathError
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.measurements import Outputs
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
-from slowpath.rewrites.float32 import NOTHING_TO_WIDEN, to_float32
 from slowpath.rules import half_precision_on_cpu
 from slowpath.workflows.cast_keras import cast_keras
 from slowpath.workflows.cast_mixed import cast_to_mixed

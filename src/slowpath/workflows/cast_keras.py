@@ -8,13 +8,13 @@ from slowpath.formats.output import Destination
 from slowpath.measure.bench import Bench
 from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole, run_whole
+from slowpath.passes.precision.float32 import NOTHING_TO_WIDEN, all_to_float32
+from slowpath.passes.precision.mixed_policy import to_mixed_policy
 from slowpath.results.errors import CannotRun, Refusal, Rejected, SlowpathError
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.measurements import Outputs
 from slowpath.results.report import Report
 from slowpath.results.wording import count
-from slowpath.rewrites.float32 import NOTHING_TO_WIDEN, all_to_float32
-from slowpath.rewrites.mixed_policy import to_mixed_policy
 from slowpath.rules import half_precision_on_cpu
 from slowpath.workflows.job import Job
 from slowpath.workflows.on_the_cpu import does_not_load

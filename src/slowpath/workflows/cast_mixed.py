@@ -6,22 +6,21 @@ from collections import Counter
 from dataclasses import replace
 
 from slowpath.formats.output import Destination
-from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.model import TensorFlowModel
-from slowpath.formats.tensorflow.narrow import OVERFLOW_MARK
 from slowpath.formats.tensorflow.registry import Registry
 from slowpath.graph.view import Op
 from slowpath.measure.bench import Bench
 from slowpath.measure.outputs import PRECISION_CHANGE
 from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole
+from slowpath.passes.precision.float32 import to_float32
+from slowpath.passes.precision.mixed_precision import can_narrow, ops_to_narrow, sensitive_products
+from slowpath.passes.precision.narrow import OVERFLOW_MARK, overflow_probe, to_16_bits
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.measurements import Outputs
 from slowpath.results.prediction import Target
 from slowpath.results.report import Report
 from slowpath.results.wording import count, listed
-from slowpath.rewrites.float32 import to_float32
-from slowpath.rewrites.mixed_precision import can_narrow, ops_to_narrow, sensitive_products
 from slowpath.rules.half_precision_on_cpu import half_ops
 from slowpath.workflows.job import Job
 from slowpath.workflows.on_the_cpu import outputs_of, run_original
@@ -46,9 +45,7 @@ def cast_to_mixed(job: Job, policy: str, destination: Destination) -> Report:
             publish(job, bench, job.model, destination)
             return report
 
-        path = bench.new_path(f"candidate{source.suffix}")
-        source.write_narrowed(ops, dtype, path)
-        result, original = read_model(path), run_original(job, bench)
+        result, original = to_16_bits(ops, dtype).apply(source, bench), run_original(job, bench)
         tolerance = PRECISION_CHANGE if job.options.tolerance is None else job.options.tolerance
         outputs = outputs_of(original, result, tolerance)
         if dtype == "float16":  # bfloat16 has the range of float32
@@ -99,9 +96,8 @@ def _choose(job: Job, bench: Bench, model: TensorFlowModel, dtype: str, target: 
 
 def _first_overflow(original: Whole, source: TensorFlowModel, ops: list[Op]) -> str | None:
     """The probe stops at an infinity, so none of the ops that feed the one that it names had met one."""
-    path = original.bench.new_path(f"probe{source.suffix}")
-    source.write_overflow_probe(ops, path)
-    found = OVERFLOW_MARK.search(outputs_of(original, read_model(path), tolerance=1.0).reason)
+    probe = overflow_probe(ops).apply(source, original.bench)
+    found = OVERFLOW_MARK.search(outputs_of(original, probe, tolerance=1.0).reason)
     if found is None:
         return None
     op = ops[int(found[1])]

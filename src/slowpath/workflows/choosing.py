@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
@@ -15,52 +16,61 @@ from slowpath.measure.statistics import SAME_WITHIN
 from slowpath.measure.subject import Subject, Whole
 from slowpath.measure.timing import GLANCE, race
 from slowpath.measure.verify import expectation, worst_of
-from slowpath.results.errors import CannotRun, Refusal
-from slowpath.results.measurements import Outputs, Speedup
-from slowpath.rewrites.rewrite import OpRewrite
+from slowpath.passes.base import Choice, Match
+from slowpath.results.errors import CannotRun, Reason, Refusal
+from slowpath.results.measurements import Outputs
 
 SEEDS = (0, 1, 2)
 
 
-@dataclass(frozen=True)
-class Choice:
-    """The outcome for one op. Without a `lowering` it stays as it is, and `reason` says why."""
+@dataclass
+class OpAutotuner:
+    """A `Chooser` that measures. `left_alone` gathers the names of the ops that it passed over, by reason."""
 
-    op: Op
-    reason: str
-    lowering: Lowering | None = None
-    speedup: Speedup | None = None
-    outputs: Outputs | None = None
+    subject: Subject
+    tolerance: float
+    keep_slower: bool = False
+    left_alone: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
-
-def choose_forms(subject: Subject, rewrite: OpRewrite, tolerance: float, keep_slower: bool) -> list[Choice]:
-    """Slowest op first, so that a short budget is spent where it counts."""
-    times = {row.name: row.ms for row in subject.profile.ops} if subject.profile else {}
-    by_ref: dict[object, Op] = {}
-    for op in sorted(rewrite.ops, key=lambda op: -sum(times.get(part.name, 0) for part in op.parts)):
-        by_ref.setdefault(op.ref, op)
-    bench, choices, ops = subject.bench, [], list(by_ref.values())
-    for number, op in enumerate(ops, 1):
-        is_late = number > 1 and bench.seconds_left < bench.options.budget / 4
-        # The race of the whole model can judge a region that is not timed alone.
-        is_left_to_the_race = bool(op.members) and isinstance(subject, Whole)
-        is_untimed = rewrite.as_one_group or (
-            is_left_to_the_race and (is_late or rewrite.is_sure(op) or not _has_shapes(subject, op))
-        )
-        if is_late and not is_untimed:
-            choices.append(Choice(op, "--budget ran out before it was tried."))
-            continue
-        bench.say(f"Trying {rewrite.name} on op {number} of {len(ops)}")
-        try:
-            forms = rewrite.forms(op)
-            choices.append(
-                Choice(op, "", forms[0])
-                if is_untimed
-                else _choose(subject, op, forms, tolerance, keep_slower)
+    def __call__(self, matches: Sequence[Match], as_one_group: bool) -> list[Choice]:
+        subject, bench = self.subject, self.subject.bench
+        if as_one_group and not isinstance(subject, Whole):
+            raise Refusal(Reason.RUNTIME_FAILED, "It cannot be timed, as the model does not run.")
+        choices, ordered = [], _slowest_first(subject, matches)
+        for number, match in enumerate(ordered, 1):
+            op, is_late = match.op, number > 1 and bench.seconds_left < bench.options.budget / 4
+            # Timing the whole model can judge a region that is not timed in isolation.
+            can_wait = bool(op.members) and isinstance(subject, Whole)
+            is_untimed = as_one_group or (
+                can_wait and (is_late or match.is_sure or not _has_shapes(subject, op))
             )
-        except (Refusal, CannotRun) as error:
-            choices.append(Choice(op, error.message))
-    return choices
+            bench.say(f"Trying op {number} of {len(ordered)}")
+            outcome: Choice | str
+            if is_late and not is_untimed:
+                outcome = "--budget ran out before it was tried."
+            elif match.refusal:
+                outcome = match.refusal.message
+            elif is_untimed:
+                outcome = Choice(op, match.lowerings[0])
+            else:
+                try:
+                    outcome = _choose(subject, op, match.lowerings, self.tolerance, self.keep_slower)
+                except (Refusal, CannotRun) as error:
+                    outcome = error.message
+            if isinstance(outcome, Choice):
+                choices.append(outcome)
+            else:
+                self.left_alone[outcome].append(op.name)
+        return choices
+
+
+def _slowest_first(subject: Subject, matches: Sequence[Match]) -> list[Match]:
+    """So that a short budget is spent where it counts. A node that several calls reach comes once."""
+    times = {row.name: row.ms for row in subject.profile.ops} if subject.profile else {}
+    by_ref: dict[object, Match] = {}
+    for match in sorted(matches, key=lambda each: -sum(times.get(part.name, 0) for part in each.op.parts)):
+        by_ref.setdefault(match.op.ref, match)
+    return list(by_ref.values())
 
 
 def _has_shapes(subject: Subject, op: Op) -> bool:
@@ -70,7 +80,8 @@ def _has_shapes(subject: Subject, op: Op) -> bool:
 
 def _choose(
     subject: Subject, op: Op, forms: Iterable[Lowering], tolerance: float, keep_slower: bool
-) -> Choice:
+) -> Choice | str:
+    """The fastest lowering with equal outputs, or why the op stays as it is."""
     with ExitStack() as stack:
 
         def cut(shapes: Shapes, lowering: Lowering | None = None) -> Alone:
@@ -82,9 +93,7 @@ def _choose(
         sound = [lowering for lowering, verdict in verdicts.items() if verdict.verdict == "equal"]
         if not sound:
             worst = worst_of(list(verdicts.values()))
-            return Choice(
-                op, f"Cut out alone, its outputs are {worst.verdict}: {worst.reason}.", outputs=worst
-            )
+            return f"Cut out alone, its outputs are {worst.verdict}: {worst.reason}."
 
         sides = [(piece.runner, piece.call(0)) for piece in (original, *(pieces[each] for each in sound))]
         pairs = [(0, index) for index in range(1, len(sides))]
@@ -94,16 +103,14 @@ def _choose(
         # A likely gain goes on, since the race of the whole model has the last word.
         is_promising = speedup.effect in ("faster", "unknown") and speedup.ratio > SAME_WITHIN
         if not is_promising and not keep_slower:
-            return Choice(op, "Cut out alone, it is no faster.", speedup=speedup, outputs=verdicts[best])
+            return "Cut out alone, it is no faster."
 
         outputs = verdicts[best]
         if subject.shapes.assumed_batch and (other := _at_other_sizes(subject.shapes, op)):
             outputs = worst_of([outputs, _compare(cut(other), cut(other, best), tolerance)])
         if outputs.verdict != "equal":
-            return Choice(
-                op, f"At another size, its outputs are {outputs.verdict}: {outputs.reason}.", outputs=outputs
-            )
-        return Choice(op, "", best, speedup, outputs)
+            return f"At another size, its outputs are {outputs.verdict}: {outputs.reason}."
+        return Choice(op, best, speedup, outputs)
 
 
 def proof_alone(subject: Subject, choice: Choice, tolerance: float) -> Outputs:

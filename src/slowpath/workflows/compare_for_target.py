@@ -6,18 +6,19 @@ from dataclasses import replace
 
 from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.model import Model
-from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.measure.bench import Bench
 from slowpath.measure.outputs import PRECISION_CHANGE
 from slowpath.measure.runner import opened
+from slowpath.passes.convert import exported
+from slowpath.passes.precision.mixed_precision import can_narrow
+from slowpath.passes.precision.narrow import to_16_bits
+from slowpath.passes.precision.tf32_rounding import with_tf32_rounding
 from slowpath.results.errors import SlowpathError
 from slowpath.results.measurements import Outputs
 from slowpath.results.prediction import Prediction
 from slowpath.results.report import Report
 from slowpath.results.wording import count
-from slowpath.rewrites.mixed_precision import can_narrow
-from slowpath.workflows.conversion import exported
 from slowpath.workflows.forecast import forecast
 from slowpath.workflows.job import Job
 from slowpath.workflows.on_the_cpu import outputs_of, run_original
@@ -92,12 +93,12 @@ def _as_saved_model(job: Job, bench: Bench) -> Job:
 
 def _as_with(job: Job, bench: Bench, switch: str, prediction: Prediction) -> tuple[Model, str]:
     assert isinstance(job.model, TensorFlowModel) and prediction.amp is not None
-    path, by_name = bench.new_path(f"{switch}{job.model.suffix}"), job.graph.by_name
+    by_name = job.graph.by_name
     if switch == "tf32":
         ops = [by_name[op.name] for op in prediction.ops if op.tf32_applies and can_narrow(by_name[op.name])]
-        job.model.write_with_tf32_rounding(ops, path)
-        return read_model(path), f"the operands of {count(len(ops), 'op')} rounded to 10 mantissa bits"
+        return with_tf32_rounding(ops).apply(
+            job.model, bench
+        ), f"the operands of {count(len(ops), 'op')} rounded to 10 mantissa bits"
     ops = [op for op in map(by_name.__getitem__, prediction.amp.converted) if op.is_heavy and can_narrow(op)]
-    job.model.write_narrowed(ops, prediction.amp.dtype, path)
     how = f"the {count(len(ops), 'heavy op')} that the pass converts in {prediction.amp.dtype}"
-    return read_model(path), how
+    return to_16_bits(ops, prediction.amp.dtype).apply(job.model, bench), how

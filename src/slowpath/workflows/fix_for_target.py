@@ -15,18 +15,18 @@ from slowpath.measure.runner import opened
 from slowpath.measure.subject import Whole
 from slowpath.measure.swaps import with_swaps_alone
 from slowpath.measure.verify import worst_of
+from slowpath.passes.base import Choice, Pass, first_lowerings
+from slowpath.passes.fusion.einsum_as_matmul import as_matrix_products
+from slowpath.passes.precision.float32 import to_float32
 from slowpath.results.errors import CannotRun, Reason, Refusal
-from slowpath.results.findings import RewriteOutcome
+from slowpath.results.findings import RewriteOutcome, in_words
 from slowpath.results.measurements import Outputs
 from slowpath.results.prediction import Prediction
 from slowpath.results.report import Report
 from slowpath.results.wording import count, listed
-from slowpath.rewrites.einsum_as_matmul import as_matrix_products
-from slowpath.rewrites.float32 import to_float32
-from slowpath.rewrites.rewrite import ModelRewrite, OpRewrite, Rewrite
 from slowpath.rules import half_precision_on_cpu, missing_kernel
 from slowpath.rules.rule import Rule
-from slowpath.workflows.choosing import Choice, proof_alone
+from slowpath.workflows.choosing import proof_alone
 from slowpath.workflows.job import Job
 from slowpath.workflows.on_the_cpu import outputs_of, run_original
 from slowpath.workflows.predict import predicting
@@ -78,10 +78,10 @@ class _Fixing:
                         RewriteOutcome(rewrite.name, rule.name, False, NEEDS_A_CLOCK)
                     )
 
-    def _try(self, rule: Rule, rewrite: Rewrite, why_kept: str) -> None:
+    def _try(self, rule: Rule, rewrite: Pass, why_kept: str) -> None:
         report = self._job.report
-        choices = self._choices(rule, rewrite) if isinstance(rewrite, OpRewrite) else []
-        if isinstance(rewrite, OpRewrite) and not choices:
+        choices = self._choices(rule, rewrite)
+        if rewrite.matches and not choices:
             return
         outcome = RewriteOutcome(rewrite.name, rule.name, False, "", tuple(each.op.name for each in choices))
         try:
@@ -99,26 +99,22 @@ class _Fixing:
         reason = why_kept if is_kept else f"Its outputs are {outputs.verdict}: {outputs.reason}."
         report.rewrites.append(replace(outcome, kept=is_kept, reason=reason, outputs=outputs))
 
-    def _choices(self, rule: Rule, rewrite: OpRewrite) -> list[Choice]:
-        choices = []
-        for op in rewrite.ops:
-            try:
-                choices.append(Choice(op, "", rewrite.forms(op)[0]))
-            except Refusal as refusal:
-                outcome = RewriteOutcome(rewrite.name, rule.name, False, refusal.message, (op.name,))
-                self._job.report.rewrites.append(outcome)
-        return choices
+    def _choices(self, rule: Rule, rewrite: Pass) -> list[Choice]:
+        self._job.report.rewrites += [
+            RewriteOutcome(rewrite.name, rule.name, False, each.refusal.message, (each.op.name,))
+            for each in rewrite.matches
+            if each.refusal
+        ]
+        return first_lowerings(rewrite.matches, True)
 
-    def _write(self, rule: Rule, rewrite: Rewrite, choices: list[Choice]) -> Model:
-        if isinstance(rewrite, ModelRewrite):
-            self._require_leave(rule, rewrite.gives_up)
+    def _write(self, rule: Rule, rewrite: Pass, choices: list[Choice]) -> Model:
+        if not rewrite.matches:
+            self._require_leave(rule, in_words(rewrite.tradeoffs))
             result = rewrite.apply(self.model, self._bench)
             return opened(self._bench, result) if result.keras else result
         path = self._bench.new_path(f"candidate{self.model.suffix}")
-        gives_up = self.model.write_replaced(
-            {each.op: each.lowering for each in choices if each.lowering}, path
-        )
-        self._require_leave(rule, gives_up)
+        gives_up = self.model.write_replaced({each.op: each.lowering for each in choices}, path)
+        self._require_leave(rule, in_words(gives_up))
         candidate, known = read_model(path), {op.name for op in self._lacking(self.model)}
         if new := {op.type for op in self._lacking(candidate) if op.name not in known}:
             raise Refusal(

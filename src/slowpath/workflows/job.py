@@ -20,12 +20,12 @@ from slowpath.measure.bench import Bench, open_bench
 from slowpath.measure.probes import Probes
 from slowpath.measure.subject import Subject, Whole
 from slowpath.measure.workload import Request
+from slowpath.passes.base import Pass
 from slowpath.processes.scratch import no_room
 from slowpath.results.errors import CannotRun, SlowpathError
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.results.wording import listed, release_of
-from slowpath.rewrites.rewrite import ModelRewrite, Rewrite
 from slowpath.rules import find_rule, rules_except
 from slowpath.rules.rule import Diagnosis, Evidence, Rule, Trials
 from slowpath.traces.sources import refuse_log
@@ -90,10 +90,10 @@ class Job:
         for sentence in [*ready.caveats, *caveats_of(ready.model)]:
             self.caveat(sentence)
 
-    def rewrites_for(self, rule: Rule, graph: Graph, runtime: str | None = None) -> list[Rewrite]:
+    def rewrites_for(self, rule: Rule, graph: Graph, runtime: str | None = None) -> list[Pass]:
         """A Keras model is rewritten by its layers, never op by op. `runtime` is for a converted graph."""
         proposed = rule.propose(graph, runtime or self.model.runtime)
-        return [each for each in proposed if not graph.network or isinstance(each, ModelRewrite)]
+        return [each for each in proposed if not (graph.network and each.matches)]
 
     def _note_other_signatures(self) -> None:
         covered = {op.ref for op in self.graph.heavy_ops}
@@ -106,7 +106,7 @@ class Job:
             names = listed(others, most=8)
             self.caveat(f"Only signature {self.graph.signature} was examined; --signature takes {names} too.")
 
-    def tolerance_for(self, rewrite: Rewrite) -> float:
+    def tolerance_for(self, rewrite: Pass) -> float:
         return rewrite.tolerance if self.options.tolerance is None else self.options.tolerance
 
     def output(self, path: PathLike | None) -> Destination | None:
@@ -201,7 +201,7 @@ class Job:
         """Whoever has a live model has its source too, and is told the edit."""
         if not self.graph.network or not diagnosis.findings:
             return diagnosis
-        rewrites = [each for each in self.rewrites_for(rule, self.graph) if isinstance(each, ModelRewrite)]
+        rewrites = self.rewrites_for(rule, self.graph)
         advice = rewrites[0].in_source if rewrites and self.model.host else ""
         can_fix = bool(rewrites and self.model.keras)
         diagnosis.findings = [

@@ -13,13 +13,13 @@ from slowpath.graph.view import HALF_TYPES, Kind, Op
 from slowpath.measure.bench import Bench
 from slowpath.measure.blame import family
 from slowpath.measure.subject import Subject
+from slowpath.passes.conv import transposed_conv
 from slowpath.processes.scripts import time_side
 from slowpath.repro.script import Probe, write_script
 from slowpath.repro.write_up import write_up
 from slowpath.results.comparison import Comparison
 from slowpath.results.errors import Refusal
 from slowpath.results.wording import milliseconds, release_of
-from slowpath.rewrites import transposed_conv
 from slowpath.workflows.contest import Entrant
 from slowpath.workflows.job import Job
 

@@ -7,7 +7,6 @@ import importlib
 from slowpath.formats.keras.model import Edit, KerasModel
 from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
-from slowpath.formats.tensorflow import keras_metadata
 from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.graph.view import HALF_TYPES, Graph
 from slowpath.measure.bench import Bench
@@ -15,9 +14,9 @@ from slowpath.measure.outputs import EXACT
 from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Subject, Whole
 from slowpath.measure.verify import Reference
+from slowpath.passes.precision.float32 import to_float32
+from slowpath.passes.tensorflow import freeze
 from slowpath.results.errors import CannotRun, Reason, Refusal
-from slowpath.rewrites import freeze
-from slowpath.rewrites.float32 import to_float32
 from slowpath.workflows.job import SERVING_CAVEAT, Job
 from slowpath.workflows.warm_up import COPIED, WARM_UP, with_warm_up
 
@@ -122,7 +121,7 @@ def _note_what_keras_sees(job: Job, bench: Bench, original: SavedModel, result: 
         return
     if _has_16_bit_edges(result.graph(job.graph.signature)):
         job.caveat("Loaded through Keras, the model's inputs and outputs are float32.")
-    if keras_metadata.holds_code(original.keras_metadata) and not job.options.trust:
+    if original.holds_keras_code and not job.options.trust:
         job.caveat(
             "Code in a Lambda layer keeps any 16-bit type that it names. --trust checks that Keras loads it."
         )

@@ -14,21 +14,22 @@ from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.litert import weights
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import Model
-from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import HALF_TYPES, Graph, Op
 from slowpath.measure.bench import Bench
 from slowpath.measure.subject import Whole
+from slowpath.passes.base import Pass
+from slowpath.passes.convert import to_litert
+from slowpath.passes.precision.float32 import to_float32
+from slowpath.passes.precision.mixed_policy import to_mixed_policy
+from slowpath.passes.precision.narrow import to_16_bits
+from slowpath.passes.tensorflow.compile_signature import compile_signature
+from slowpath.passes.tensorflow.leave_xla import leave_xla
 from slowpath.results.errors import Refusal, SlowpathError
 from slowpath.results.measurements import Engaged, engaged_by_share
 from slowpath.results.wording import count, listed, percent
-from slowpath.rewrites.float32 import to_float32
-from slowpath.rewrites.leave_xla import leave_xla
-from slowpath.rewrites.mixed_policy import to_mixed_policy
-from slowpath.rewrites.rewrite import ModelRewrite
 from slowpath.rules.half_precision_on_cpu import half_ops
-from slowpath.workflows.conversion import to_litert
 from slowpath.workflows.live import FIXED_AT_START
 from slowpath.workflows.on_the_gpu import amp_engaged, tf32_engaged
 
@@ -66,9 +67,7 @@ def _xla(bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setup]:
         return off, Setup(clustered, lambda: model, caveat)
 
     def compiled() -> Model:
-        path = bench.new_path(f"compiled{model.suffix}")
-        model.write_with_xla(function, path)
-        return read_model(path)
+        return compile_signature(graph, keeps_behaviour=False).apply(model, bench)
 
     return off, Setup(bench, compiled, "On is the signature as if exported with jit_compile=True.")
 
@@ -120,7 +119,7 @@ def _quantization(bench: Bench, model: Model, graph: Graph) -> tuple[Setup, Setu
     )
 
 
-def _rewritten(rewrite: ModelRewrite, model: Model, bench: Bench) -> Callable[[], Model]:
+def _rewritten(rewrite: Pass, model: Model, bench: Bench) -> Callable[[], Model]:
     """A Keras model that cannot be edited has not crashed: there is just nothing to race it against."""
     if not isinstance(model, KerasModel):
         return partial(rewrite.apply, model, bench)
@@ -147,10 +146,7 @@ def _mixed(dtype: str, bench: Bench, model: Model, graph: Graph) -> tuple[Setup,
         )
 
     def narrowed() -> Model:
-        assert isinstance(model, TensorFlowModel)
-        path = bench.new_path(f"narrowed{model.suffix}")
-        model.write_narrowed([op for op in graph.heavy_ops if op.dtype == "float32"], dtype, path)
-        return read_model(path)
+        return to_16_bits([op for op in graph.heavy_ops if op.dtype == "float32"], dtype).apply(model, bench)
 
     caveat = f"On has only the convolutions and matrix products in {dtype}; Keras narrows more."
     return Setup(bench, lambda: model), Setup(bench, narrowed, caveat)

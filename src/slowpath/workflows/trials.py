@@ -5,22 +5,21 @@ from __future__ import annotations
 from contextlib import closing
 
 from slowpath.formats.model import Model
-from slowpath.formats.recognise import read_model
 from slowpath.measure.runner import Runner
 from slowpath.measure.subject import Whole
+from slowpath.passes.base import Pass, PassContext
 from slowpath.results.errors import CannotRun, Refusal
-from slowpath.rewrites.rewrite import ModelRewrite, Rewrite
 from slowpath.rules.rule import Rule, Trials
-from slowpath.workflows.choosing import choose_forms
+from slowpath.workflows.choosing import OpAutotuner
 from slowpath.workflows.job import Job
 
 
-def rewrites_to_try(job: Job) -> dict[Rule, Rewrite]:
+def rewrites_to_try(job: Job) -> dict[Rule, Pass]:
     rules = [rule for rule in job.rules if rule.needs_trial]
     return {rule: rewrite for rule in rules for rewrite in job.rewrites_for(rule, job.graph)[:1]}
 
 
-def run_trials(job: Job, subject: Whole, rewrites: dict[Rule, Rewrite]) -> Trials:
+def run_trials(job: Job, subject: Whole, rewrites: dict[Rule, Pass]) -> Trials:
     trials = Trials()
     for rule, rewrite in rewrites.items():
         if not job.is_worth_trying(rule, subject, trials):
@@ -40,15 +39,12 @@ def run_trials(job: Job, subject: Whole, rewrites: dict[Rule, Rewrite]) -> Trial
     return trials
 
 
-def _rewritten(job: Job, subject: Whole, rewrite: Rewrite) -> tuple[Model | None, tuple[str, ...]]:
+def _rewritten(job: Job, subject: Whole, rewrite: Pass) -> tuple[Model | None, tuple[str, ...]]:
     """The model, unless no op gained cut out alone, and the ops that changed."""
     model, bench = subject.model, subject.bench
-    if isinstance(rewrite, ModelRewrite):
-        return rewrite.to_time(model) or rewrite.apply(model, bench), rewrite.ops
-    choices = choose_forms(subject, rewrite, job.tolerance_for(rewrite), False)
-    lowerings = {each.op: each.lowering for each in choices if each.lowering}
-    if not lowerings:
-        return None, ()
-    path = bench.new_path(f"candidate{model.suffix}")
-    model.write_replaced(lowerings, path)
-    return read_model(path), tuple(op.name for op in lowerings)
+    if stand_in := rewrite.to_time(model):
+        return stand_in, rewrite.ops
+    if not rewrite.matches:
+        return rewrite.apply(model, bench), rewrite.ops
+    made = rewrite.run(model, PassContext(bench, OpAutotuner(subject, job.tolerance_for(rewrite))))
+    return (made.model, tuple(each.op.name for each in made.choices)) if made else (None, ())

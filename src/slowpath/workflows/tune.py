@@ -11,13 +11,13 @@ from slowpath.measure.bench import Bench
 from slowpath.measure.input_shapes import has_free_batch
 from slowpath.measure.subject import Whole, open_subject
 from slowpath.measure.timing import full_effort
+from slowpath.passes.cleanups import UNFIT_TO_QUANTIZE
+from slowpath.passes.tensorflow import freeze
 from slowpath.results.errors import CannotRun, SlowpathError
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.results.tuning import Entry, Tuning
 from slowpath.results.wording import listed
-from slowpath.rewrites import freeze
-from slowpath.rewrites.streamline import UNFIT_TO_QUANTIZE
 from slowpath.rules import debug_ops
 from slowpath.workflows.job import SERVING_CAVEAT, Job
 from slowpath.workflows.live import is_path, taken_in

@@ -47,7 +47,7 @@ class LiveModel(KerasModel):
         has_parts = any(map(parts_of, [self.config, *layer_entries(self.config)]))
         return bool(self._edit and self._edit.policies and has_parts)
 
-    def _has_unlisted(self, names: Mapping[str, str]) -> bool:
+    def has_unlisted(self, names: Mapping[str, str]) -> bool:
         return self.keras is None or any(each.policy in names and not each.is_stored for each in self._layers)
 
     def edited(self, edit: Edit, path: Path, get_worker: GetWorker) -> KerasModel:

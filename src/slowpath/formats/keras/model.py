@@ -10,11 +10,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from slowpath.formats.keras import policies
-from slowpath.formats.keras.config import Config, Inputs, members_of, parts_of
+from slowpath.formats.keras.config import Config, Inputs
 from slowpath.formats.keras.loading import explained
 from slowpath.formats.keras.outline import described_layers, outline
-from slowpath.formats.keras.swaps import Swap, swapped
 from slowpath.formats.keras.traced import ONLY_LAYERS, Traced
 from slowpath.formats.model import CutOut, GetWorker, Model
 from slowpath.graph.builder import Lowering
@@ -22,6 +20,7 @@ from slowpath.graph.layers import Layer, Network
 from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Graph, Op
 from slowpath.results.errors import Reason, Refusal, Rejected
+from slowpath.results.findings import Tradeoff
 
 KERAS_MODELS = ("Functional", "Sequential", "Model")
 
@@ -115,6 +114,9 @@ class KerasModel(Model):
     def _link(self, spare_path: Path) -> None:
         """For a file whose name would mislead Keras."""
 
+    def called_with_xla(self, is_on: bool) -> KerasModel:
+        return self.used(jit_compile=is_on)
+
     def lost_from(self, original: Model) -> str | None:
         assert isinstance(original, KerasModel)
         before, after = original.facts, self.facts
@@ -137,16 +139,8 @@ class KerasModel(Model):
         assert self.traced is not None
         return self.traced.cut_out(op, shapes, path, lowering)
 
-    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> tuple[Tradeoff, ...]:
         raise Refusal(Reason.FORMAT, ONLY_LAYERS)
-
-    def retyped(self, names: Mapping[str, str], path: Path, get_worker: GetWorker) -> KerasModel | None:
-        """None if it has none of those types."""
-        config = policies.retyped(self.config, names)
-        if config == self.config and not self._has_unlisted(names):
-            return None
-        edit = Edit(config, names, loss_scaling=self._scaling(False) if "mixed_float16" in names else None)
-        return self.edited(edit, path, get_worker)
 
     @property
     def follows_loss_scaling(self) -> bool:
@@ -158,32 +152,13 @@ class KerasModel(Model):
         """Whether an edit gave another policy to layers that the user's own classes make."""
         return False
 
-    def _scaling(self, is_wanted: bool) -> bool | None:
+    def loss_scaling(self, is_wanted: bool) -> bool | None:
+        """The setting for an `Edit`."""
         return is_wanted if self.follows_loss_scaling else None
 
-    def _has_unlisted(self, names: Mapping[str, str]) -> bool:
+    def has_unlisted(self, names: Mapping[str, str]) -> bool:
         """Whether an edit reaches a layer with one of these policies that the configuration leaves out."""
         return False
-
-    def mixed(self, policy: str, path: Path, get_worker: GetWorker) -> KerasModel:
-        config = policies.mixed(self.config, policy)
-        names = dict.fromkeys(["float32", "float64", "mixed_float16", "mixed_bfloat16"], policy)
-        if policies.retyped(config, policies.FROM_16_BITS) == config and not self._has_unlisted(names):
-            raise Refusal(
-                Reason.USER_CODE,
-                "Each of its layers gives an output, and so stays float32."
-                if members_of(config) or parts_of(config)
-                else "Its own code makes its layers, so the file does not hold their types.",
-            )
-        return self.edited(
-            Edit(config, names, loss_scaling=self._scaling(policy == "mixed_float16")), path, get_worker
-        )
-
-    def with_layers(self, swaps: Mapping[str, Swap], path: Path, get_worker: GetWorker) -> KerasModel:
-        config, entries = swapped(self.config, swaps)
-        result = self.edited(Edit(config, swaps=entries), path, get_worker)
-        result.swaps = entries
-        return result
 
     @abstractmethod
     def edited(self, edit: Edit, path: Path, get_worker: GetWorker) -> KerasModel:

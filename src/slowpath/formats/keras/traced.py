@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from slowpath.formats.model import GetWorker
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.proto_files import read_proto
 from slowpath.formats.tensorflow.reader import Entry, Port
@@ -54,9 +53,6 @@ class Traced(TensorFlowModel):
         raise Refusal(Reason.FORMAT, ONLY_LAYERS)
 
     def write_edited(self, path: Path, edit: Edit) -> None:
-        raise Refusal(Reason.FORMAT, ONLY_LAYERS)
-
-    def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:
         raise Refusal(Reason.FORMAT, ONLY_LAYERS)
 
 

@@ -12,6 +12,7 @@ from slowpath.formats.model import CutOut, Model
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
+from slowpath.results.findings import Tradeoff
 
 
 class LiteRTModel(Model):
@@ -50,7 +51,7 @@ class LiteRTModel(Model):
         signatures = {name: describe(name, entry) for name, entry in self.entries.items()}
         return {"path": str(self.path.absolute()), "signatures": signatures}
 
-    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> tuple[Tradeoff, ...]:
         tree = flatbuffer.parse(self.path, self._mapped)
         editor.require_movable_ops(tree)
         before = versions.needed_release(tree)
@@ -65,11 +66,15 @@ class LiteRTModel(Model):
             versions.declare_release(tree, after)
         if after > max(before, versions.OLDEST_IN_USE):
             old, new = versions.release_text(before), versions.release_text(after)
-            given_up.append(f"the file then needs TensorFlow Lite {new}, where {old} was enough")
+            given_up.append(
+                Tradeoff(
+                    "runtime-version", f"the file then needs TensorFlow Lite {new}, where {old} was enough"
+                )
+            )
         flatbuffer.write(tree, path, attachments_from=self.path)
         if in_float:
-            given_up.insert(0, _growth(self.path.stat().st_size, path.stat().st_size))
-        return ", and ".join(given_up) or None
+            given_up.insert(0, Tradeoff("size", _growth(self.path.stat().st_size, path.stat().st_size)))
+        return tuple(given_up)
 
     def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
         in_float = _in_float([lowering])

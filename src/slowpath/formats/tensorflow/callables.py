@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from slowpath.formats.tensorflow.boundary import KERAS_INTERNALS
 from slowpath.formats.tensorflow.captures import captured_edges
 from slowpath.formats.tensorflow.scope import Scope
 
+# Keras rebuilds its layers from these functions, which are not for callers.
+KERAS_INTERNALS = ("keras_api", "call_and_return_", "_serialize_to_tensors", "_restore_from_tensors")
 NOT_FOR_CALLERS = ("_", *KERAS_INTERNALS)
 
 

@@ -7,13 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from slowpath.formats.model import GetWorker
-from slowpath.formats.tensorflow import boundary, widen
 from slowpath.formats.tensorflow.mapped import map_constants
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.nodes import attribute, output_types, shape_of, type_name
 from slowpath.formats.tensorflow.proto_files import damaged, decode, read_proto, write_proto
-from slowpath.formats.tensorflow.protos import message
 from slowpath.formats.tensorflow.reader import Entry, Port
 from slowpath.formats.tensorflow.scope import is_control, node_name
 from slowpath.graph.view import Shape
@@ -54,10 +51,10 @@ class FrozenGraph(TensorFlowModel):
 
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:
-            self._as_text = _is_text(file.read(4096)) or path.suffix.lower() == ".pbtxt"
-        super().__init__(path, read_proto("GraphDef", path, self._as_text), {})
-        nodes = self._graph_def.node
-        if not nodes or not all(node.name and node.op for node in nodes) or not self._ends:
+            self.as_text = _is_text(file.read(4096)) or path.suffix.lower() == ".pbtxt"
+        super().__init__(path, read_proto("GraphDef", path, self.as_text), {})
+        nodes = self.graph_def.node
+        if not nodes or not all(node.name and node.op for node in nodes) or not self.ends:
             raise damaged("GraphDef", path)
         if any(op.type in VARIABLES for op in self.graph().ops):
             raise SlowpathError(
@@ -66,8 +63,8 @@ class FrozenGraph(TensorFlowModel):
             )
 
     @cached_property
-    def _ends(self) -> list[Any]:
-        nodes = self._graph_def.node
+    def ends(self) -> list[Any]:
+        nodes = self.graph_def.node
         read = {node_name(edge) for node in nodes for edge in node.input}
         fed = self._fed_by_placeholders()
         ends = [node for node in nodes if node.name not in read and node.op not in NEVER_OUTPUTS]
@@ -75,11 +72,11 @@ class FrozenGraph(TensorFlowModel):
 
     def _fed_by_placeholders(self) -> set[str]:
         readers: dict[str, list[str]] = {}
-        for node in self._graph_def.node:
+        for node in self.graph_def.node:
             for edge in node.input:
                 if not is_control(edge):
                     readers.setdefault(node_name(edge), []).append(node.name)
-        pending = [node.name for node in self._graph_def.node if node.op.startswith("Placeholder")]
+        pending = [node.name for node in self.graph_def.node if node.op.startswith("Placeholder")]
         reached = set(pending)
         while pending:
             fresh = set(readers.get(pending.pop(), ())) - reached
@@ -91,33 +88,33 @@ class FrozenGraph(TensorFlowModel):
     def entries(self) -> dict[str, Entry]:
         inputs = {
             node.name: Port(f"{node.name}:0", type_name(attribute(node, "dtype", 0)), self._shape_of(node))
-            for node in self._graph_def.node
+            for node in self.graph_def.node
             if node.op == "Placeholder"
         }
         outputs = {
             f"{node.name}:{port}" if port else node.name: Port(f"{node.name}:{port}", type_name(code), None)
-            for node in self._ends
+            for node in self.ends
             for port, code in enumerate(output_types(node, {}))
         }
         return {"default": Entry(inputs, outputs)}
 
     def _shape_of(self, placeholder: Any) -> Shape | None:
         shape = shape_of(placeholder.attr["shape"].shape) if "shape" in placeholder.attr else None
-        is_old = 0 < self._graph_def.versions.producer < EMPTY_SHAPE_IS_SCALAR_SINCE
+        is_old = 0 < self.graph_def.versions.producer < EMPTY_SHAPE_IS_SCALAR_SINCE
         return None if is_old and not shape else shape
 
     @property
     def graph_bytes(self) -> int:
-        return 0 if self._as_text else self.path.stat().st_size
+        return 0 if self.as_text else self.path.stat().st_size
 
     def source(self, spare_path: Path) -> dict[str, Any]:
-        if self._as_text:
-            write_proto(self._graph_def, spare_path, as_text=False)
+        if self.as_text:
+            write_proto(self.graph_def, spare_path, as_text=False)
         elif self.maps_constants:
             hollow = read_proto("GraphDef", self.path, as_text=False, hollow=True)
             map_constants(hollow, self.path, spare_path.with_suffix(".constants"))
             write_proto(hollow, spare_path, as_text=False, hollow_of=self.path)
-        path = spare_path if self._as_text or self.maps_constants else self.path.absolute()
+        path = spare_path if self.as_text or self.maps_constants else self.path.absolute()
         return {
             "path": str(path),
             "tags": None,
@@ -126,25 +123,6 @@ class FrozenGraph(TensorFlowModel):
         }
 
     def write_edited(self, path: Path, edit: Edit) -> None:
-        graph_def = read_proto("GraphDef", self.path, self._as_text)
+        graph_def = read_proto("GraphDef", self.path, self.as_text)
         edit(graph_def, None)
-        write_proto(graph_def, path, self._as_text)
-
-    def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:
-        graph_def = read_proto("GraphDef", self.path, self._as_text, hollow=True)
-        inputs = [f"{node.name}:0" for node in graph_def.node if node.op.startswith("Placeholder")]
-        outputs: list[str] = []
-        op_defs = {}
-        suspects = [node for node in self._ends if widen.mentions_half(node)] if keep_io else []
-        if suspects:  # a guess at an op's outputs could drop one, so ask for the definitions
-            found = get_worker().task("op_defs", "listing ops", names=[node.op for node in suspects])
-            op_defs = {name: message("OpDef").FromString(bytes.fromhex(data)) for name, data in found.items()}
-            outputs = [
-                f"{node.name}:{at}" for node in suspects for at in range(len(output_types(node, op_defs)))
-            ]
-        kept = boundary.GraphBoundary(graph_def, op_defs, inputs if keep_io else [], outputs)
-        if not widen.widen_graph(graph_def):
-            return False
-        kept.restore()
-        write_proto(graph_def, path, self._as_text, hollow_of=self.path)
-        return True
+        write_proto(graph_def, path, self.as_text)

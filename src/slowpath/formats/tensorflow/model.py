@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from slowpath.formats.model import CutOut, GetWorker, Model
+from slowpath.formats.model import CutOut, Model
 from slowpath.formats.tensorflow import editor, reader
-from slowpath.formats.tensorflow.control_flow import keep_control_flow_whole
-from slowpath.formats.tensorflow.narrow import narrow_nodes, watch_for_overflow
 from slowpath.formats.tensorflow.proto_files import damaged, write_proto
 from slowpath.formats.tensorflow.raw_ops import RawCall, raw_call
-from slowpath.formats.tensorflow.rounding import round_operands_to_tf32
 from slowpath.formats.tensorflow.scope import Scope, node_name, scopes_of
-from slowpath.formats.tensorflow.xla import enter_xla, leave_xla
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.results.errors import Reason, Refusal
+from slowpath.results.findings import Tradeoff
 
 STATE_CHANGES = (
     "Assign",
@@ -45,11 +42,11 @@ class TensorFlowModel(Model):
 
     def __init__(self, path: Path, graph_def: Any, op_defs: Mapping[str, Any]) -> None:
         super().__init__(path)
-        self._graph_def, self._op_defs = graph_def, op_defs
+        self.graph_def, self._op_defs = graph_def, op_defs
 
     @cached_property
-    def _scopes(self) -> Mapping[str, Scope]:
-        return scopes_of(self._graph_def)
+    def scopes(self) -> Mapping[str, Scope]:
+        return scopes_of(self.graph_def)
 
     @property
     @abstractmethod
@@ -64,7 +61,7 @@ class TensorFlowModel(Model):
 
     def _read(self, signature: str, entry: reader.Entry) -> Graph:
         try:
-            return reader.read_graph(self._scopes, self._op_defs, signature, entry)
+            return reader.read_graph(self.scopes, self._op_defs, signature, entry)
         except (KeyError, IndexError, ValueError, AttributeError, TypeError):
             raise damaged("whole graph", self.path) from None
 
@@ -72,12 +69,12 @@ class TensorFlowModel(Model):
     def keeps_state(self) -> bool:
         return any(op.type.startswith(STATE_CHANGES) for name in self.entries for op in self.graph(name).ops)
 
-    def _run_on_loading(self) -> list[str]:
+    def run_on_loading(self) -> list[str]:
         return []
 
     @cached_property
     def side_effects(self) -> list[str]:
-        ports = {name: reader.Port(f"^{name}", "", None) for name in self._run_on_loading()}
+        ports = {name: reader.Port(f"^{name}", "", None) for name in self.run_on_loading()}
         graphs = [self._read("", reader.Entry({}, ports)), *map(self.graph, self.entries)]
         return sorted({op.type for graph in graphs for op in graph.ops} & SIDE_EFFECTS)
 
@@ -94,7 +91,7 @@ class TensorFlowModel(Model):
 
     def node_of(self, op: Op) -> Any:
         """The op's NodeDef, which is not to be changed."""
-        return self._scopes[op.ref[0]].by_name[op.ref[1]]
+        return self.scopes[op.ref[0]].by_name[op.ref[1]]
 
     def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
         from slowpath.formats.tensorflow.frozen import FrozenGraph
@@ -105,7 +102,7 @@ class TensorFlowModel(Model):
     def raw_call(self, op: Op) -> RawCall:
         return raw_call(self.node_of(op), self._op_defs.get(op.type))
 
-    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> str | None:
+    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> tuple[Tradeoff, ...]:
         fed = {("", name) for name in self.nodes_fed()}
         if cut := [part.name for op in lowerings for part in op.members[:-1] if part.ref in fed]:
             raise Refusal(
@@ -114,38 +111,12 @@ class TensorFlowModel(Model):
             )
         protected = self.nodes_named_outside()
         self.write_edited(path, lambda graph_def, _: editor.replace_nodes(graph_def, lowerings, protected))
-        return None
-
-    def write_without_xla(self, functions: Collection[str], path: Path) -> None:
-        self.write_edited(path, lambda graph_def, objects: leave_xla(graph_def, objects, functions))
+        return ()
 
     def signature_function(self, graph: Graph) -> str | None:
         """The one function that a TF2 signature calls. A TF1 graph has none."""
         nodes = [self.node_of(op) for op in graph.ops if not op.ref[0] and op.kind is not Kind.CONSTANT]
         return str(nodes[0].attr["f"].func.name) if len(nodes) == 1 and nodes[0].op in reader.CALLS else None
-
-    def write_with_xla(self, function: str, path: Path) -> None:
-        def edit(graph_def: Any, _: Any) -> None:
-            enter_xla(graph_def, [function])
-            keep_control_flow_whole(graph_def, function)
-
-        self.write_edited(path, edit)
-
-    def write_narrowed(self, ops: Sequence[Op], dtype: str, path: Path) -> None:
-        protected = self.nodes_named_outside()
-        self.write_edited(path, lambda graph_def, _: narrow_nodes(graph_def, ops, dtype, protected))
-
-    def write_overflow_probe(self, ops: Sequence[Op], path: Path) -> None:
-        """The model with `ops` in float16, made to fail at the first of them that meets an infinity."""
-
-        def edit(graph_def: Any, objects: Any) -> None:
-            leave_xla(graph_def, objects, self._scopes.keys() - {""})  # XLA drops the checks
-            watch_for_overflow(graph_def, ops, self.nodes_named_outside())
-
-        self.write_edited(path, edit)
-
-    def write_with_tf32_rounding(self, ops: Sequence[Op], path: Path) -> None:
-        self.write_edited(path, lambda graph_def, _: round_operands_to_tf32(graph_def, ops))
 
     def nodes_fed(self) -> set[str]:
         """By any signature. In TensorFlow 1 that may be a node in the middle of the graph."""
@@ -159,7 +130,3 @@ class TensorFlowModel(Model):
 
     @abstractmethod
     def write_edited(self, path: Path, edit: Edit) -> None: ...
-
-    @abstractmethod
-    def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:
-        """Write the model with every 16-bit float as float32. False, and nothing written, if it has none."""

@@ -11,6 +11,7 @@ import numpy as np
 from slowpath.graph.view import Array, Shape
 
 FLOAT, INT32, INT64, BOOL, BFLOAT16, HALF = 1, 3, 9, 10, 14, 19
+MUST_COMPILE = "_XlaMustCompile"
 REF_OFFSET = 100
 TYPE_NAMES = {
     FLOAT: "float32",
@@ -154,3 +155,11 @@ def set_shape(proto: Any, shape: Shape | None) -> None:
     proto.unknown_rank = shape is None
     for size in shape or ():
         proto.dim.add(size=-1 if size is None else size)
+
+
+def data_type_attributes(op_type: str) -> tuple[str, ...]:
+    return ("Ta", "Tb", "Tout") if op_type == "BatchMatMulV3" else ("T",)
+
+
+def must_compile(attributes: Any) -> bool:
+    return MUST_COMPILE in attributes and bool(attributes[MUST_COMPILE].b)

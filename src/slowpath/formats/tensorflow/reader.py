@@ -14,13 +14,13 @@ from slowpath.formats.tensorflow.decoders import encoding_for
 from slowpath.formats.tensorflow.nodes import (
     attribute,
     declared_shapes,
+    must_compile,
     output_arguments,
     output_types,
     type_name,
 )
 from slowpath.formats.tensorflow.ops import describe
 from slowpath.formats.tensorflow.scope import Scope, graph_port, is_control, node_name
-from slowpath.formats.tensorflow.xla import must_compile
 from slowpath.graph.view import Graph, Kind, Op, Shape, Tensor, give_unique_names
 from slowpath.results import limits
 

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from slowpath.formats.tensorflow.narrow import data_type_attributes
-from slowpath.formats.tensorflow.nodes import TYPE_CODES
+from slowpath.formats.tensorflow.nodes import TYPE_CODES, data_type_attributes
 from slowpath.formats.tensorflow.protos import message
 from slowpath.processes.worker import Worker
 

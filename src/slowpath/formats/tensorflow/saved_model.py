@@ -10,7 +10,7 @@ from typing import Any
 
 from slowpath.formats.model import GetWorker
 from slowpath.formats.output import copy_contents
-from slowpath.formats.tensorflow import boundary, callables, keras_metadata, widen
+from slowpath.formats.tensorflow import callables
 from slowpath.formats.tensorflow.mapped import map_constants
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.nodes import shape_of, type_name
@@ -28,14 +28,14 @@ class SavedModel(TensorFlowModel):
     format = "savedmodel"
 
     def __init__(self, proto_path: Path) -> None:
-        self._proto_path, self._as_text = proto_path, proto_path.suffix.lower() == ".pbtxt"
-        meta_graphs = self._read_proto().meta_graphs
+        self.proto_path, self.as_text = proto_path, proto_path.suffix.lower() == ".pbtxt"
+        meta_graphs = self.read_proto().meta_graphs
         if not meta_graphs or not meta_graphs[0].graph_def.node:
             raise damaged("SavedModel", proto_path)
         tags = [list(each.meta_info_def.tags) for each in meta_graphs]
         self._index = min(range(len(tags)), key=lambda at: ("serve" not in tags[at], len(tags[at])))
         self.meta_graph = meta_graphs[self._index]
-        super().__init__(proto_path.parent, self.meta_graph.graph_def, _op_defs(self.meta_graph))
+        super().__init__(proto_path.parent, self.meta_graph.graph_def, op_defs_of(self.meta_graph))
         self.saved_by = self.meta_graph.meta_info_def.tensorflow_version or None
         self.has_only_callables = bool(self.meta_graph.object_graph_def.nodes) and all(
             name.startswith("__saved_model_") for name in self.meta_graph.signature_def
@@ -49,8 +49,8 @@ class SavedModel(TensorFlowModel):
                 "The model has no signature, so its saved functions were called, by their names.",
             )
 
-    def _read_proto(self, hollow: bool = False) -> Any:
-        return read_proto("SavedModel", self._proto_path, self._as_text, hollow)
+    def read_proto(self, hollow: bool = False) -> Any:
+        return read_proto("SavedModel", self.proto_path, self.as_text, hollow)
 
     @cached_property
     def entries(self) -> dict[str, Entry]:
@@ -68,7 +68,7 @@ class SavedModel(TensorFlowModel):
             if not name.startswith("__saved_model_")
         }
 
-    def _run_on_loading(self) -> list[str]:
+    def run_on_loading(self) -> list[str]:
         meta_graph = self.meta_graph
         edges = [meta_graph.saver_def.restore_op_name]
         if INIT_SIGNATURE in meta_graph.signature_def:
@@ -79,23 +79,23 @@ class SavedModel(TensorFlowModel):
 
     @property
     def graph_bytes(self) -> int:
-        return 0 if self._as_text else self._proto_path.stat().st_size
+        return 0 if self.as_text else self.proto_path.stat().st_size
 
     def _write_runnable(self, path: Path) -> None:
-        proto = self._read_proto(hollow=True)
+        proto = self.read_proto(hollow=True)
         meta_graph = proto.meta_graphs[self._index]
         if self.has_only_callables:
             callables.add_signatures(meta_graph)
         if self.maps_constants:  # tf.saved_model.load reads a captured constant out of its node
             folder = path.with_suffix(".constants")
-            map_constants(meta_graph.graph_def, self._proto_path, folder, self.nodes_named_outside())
-        self._link_files(path, skip=[FINGERPRINT])
-        write_proto(proto, path / "saved_model.pb", as_text=False, hollow_of=self._proto_path)
+            map_constants(meta_graph.graph_def, self.proto_path, folder, self.nodes_named_outside())
+        self.link_files(path, skip=[FINGERPRINT])
+        write_proto(proto, path / "saved_model.pb", as_text=False, hollow_of=self.proto_path)
 
     def source(self, spare_path: Path) -> dict[str, Any]:
         path = self.path.absolute()
         # Text is not passed on, as TensorFlow's own parser is stricter about encodings.
-        is_plain = self._proto_path.name == "saved_model.pb" and not MISREAD_BY_TENSORFLOW.search(str(path))
+        is_plain = self.proto_path.name == "saved_model.pb" and not MISREAD_BY_TENSORFLOW.search(str(path))
         if self.has_only_callables or self.maps_constants or not is_plain:
             path = spare_path
             self._write_runnable(path)
@@ -107,52 +107,31 @@ class SavedModel(TensorFlowModel):
         }
 
     def write_edited(self, path: Path, edit: Edit) -> None:
-        proto = self._read_proto()
+        proto = self.read_proto()
         meta_graph = proto.meta_graphs[self._index]
         edit(meta_graph.graph_def, meta_graph.object_graph_def)
-        self._link_files(path, skip=[FINGERPRINT])
-        write_proto(proto, path / self._proto_path.name.lower(), self._as_text)
+        self.link_files(path, skip=[FINGERPRINT])
+        write_proto(proto, path / self.proto_path.name.lower(), self.as_text)
 
     def nodes_named_outside(self) -> set[str]:
         meta_graph = self.meta_graph
-        edges = [info.name for side in ("inputs", "outputs") for info in _signature_infos(meta_graph, side)]
+        edges = [info.name for side in ("inputs", "outputs") for info in signature_infos(meta_graph, side)]
         edges += [edge for each in meta_graph.collection_def.values() for edge in each.node_list.value]
         edges += [node.constant.operation for node in meta_graph.object_graph_def.nodes]
         return set(map(node_name, edges))
-
-    def write_float32(self, path: Path, keep_io: bool, get_worker: GetWorker) -> bool:
-        proto = self._read_proto(hollow=True)
-        has_half_checkpoint = any(widen.restores_half(each.graph_def) for each in proto.meta_graphs)
-        if not any([_widen_meta_graph(each, keep_io) for each in proto.meta_graphs]):  # noqa: C419 - all must run
-            return False
-        self._link_files(path, skip=[FINGERPRINT, KERAS_METADATA, *([VARIABLES] * has_half_checkpoint)])
-        write_proto(proto, path / self._proto_path.name.lower(), self._as_text, hollow_of=self._proto_path)
-        if (self.path / KERAS_METADATA).is_file():
-            metadata = read_proto("SavedMetadata", self.path / KERAS_METADATA, as_text=False)
-            keras_metadata.widen(metadata.nodes)
-            write_proto(metadata, path / KERAS_METADATA, as_text=False)
-        if has_half_checkpoint:
-            stored = self.path.absolute()
-            if MISREAD_BY_TENSORFLOW.search(str(stored)):
-                stored = path.with_name(f"{path.name}-source")
-                self._link_files(stored, skip=())
-            source, target = (str(root.absolute() / VARIABLES / VARIABLES) for root in (stored, path))
-            (path / VARIABLES).mkdir()
-            get_worker().task(
-                "widen_checkpoint",
-                "converting the variables",
-                source=source,
-                target=target,
-                slices=widen.restored_slices(self._graph_def),
-            )
-        return True
 
     @cached_property
     def keras_metadata(self) -> list[Any]:
         """Empty unless Keras 2 can rebuild a model from this folder."""
         if (self.path / KERAS_METADATA).is_file():
             return list(read_proto("SavedMetadata", self.path / KERAS_METADATA, as_text=False).nodes)
-        return _inline_keras_metadata(self.meta_graph)
+        return inline_keras_metadata(self.meta_graph)
+
+    @property
+    def holds_keras_code(self) -> bool:
+        """A Lambda layer is stored as code, which runs when Keras loads the model."""
+        code = re.compile(r'"class_name": ?"Lambda"|"function_type"')
+        return any(code.search(holder.metadata) for holder in self.keras_metadata)
 
     def renew_fingerprint(self, rewritten: Path, get_worker: GetWorker) -> bool:
         if not (self.path / FINGERPRINT).is_file():
@@ -165,7 +144,7 @@ class SavedModel(TensorFlowModel):
             return False
         return True
 
-    def _link_files(self, path: Path, skip: Collection[str]) -> None:
+    def link_files(self, path: Path, skip: Collection[str]) -> None:
         """Links stand in for the weights and assets until a candidate is published."""
         path.mkdir()
         for item in self.path.absolute().iterdir():
@@ -176,12 +155,12 @@ class SavedModel(TensorFlowModel):
                     copy_contents(item, path / item.name)
 
 
-def _inline_keras_metadata(meta_graph: Any) -> list[Any]:
+def inline_keras_metadata(meta_graph: Any) -> list[Any]:
     """Before TensorFlow 2.5, Keras kept its metadata in the object graph."""
     return [node.user_object for node in meta_graph.object_graph_def.nodes if node.user_object.metadata]
 
 
-def _op_defs(meta_graph: Any) -> dict[str, Any]:
+def op_defs_of(meta_graph: Any) -> dict[str, Any]:
     return {op.name: op for op in meta_graph.meta_info_def.stripped_op_list.op}
 
 
@@ -192,7 +171,7 @@ def _dense_parts(name: str, info: Any) -> dict[str, Any]:
     return {name: info} if info.name else {}
 
 
-def _signature_infos(meta_graph: Any, side: str) -> list[Any]:
+def signature_infos(meta_graph: Any, side: str) -> list[Any]:
     return [
         part
         for name, signature in meta_graph.signature_def.items()
@@ -200,24 +179,3 @@ def _signature_infos(meta_graph: Any, side: str) -> list[Any]:
         for info in getattr(signature, side).values()
         for part in _dense_parts("", info).values()
     ]
-
-
-def _widen_meta_graph(meta_graph: Any, keep_io: bool) -> bool:
-    inputs, outputs = (
-        [info.name for info in _signature_infos(meta_graph, side) if keep_io]
-        for side in ("inputs", "outputs")
-    )
-    graph_edge = boundary.GraphBoundary(meta_graph.graph_def, _op_defs(meta_graph), inputs, outputs)
-    function_edges = boundary.exposed_functions(meta_graph) if keep_io else []
-    if not widen.widen_graph(meta_graph.graph_def):
-        return False
-    if meta_graph.HasField("object_graph_def"):
-        widen.widen_types(meta_graph.object_graph_def)
-        keras_metadata.widen(_inline_keras_metadata(meta_graph))
-    if not keep_io:
-        for signature in meta_graph.signature_def.values():
-            widen.widen_types(signature)
-    graph_edge.restore()
-    for function_edge in function_edges:
-        function_edge.restore()
-    return True

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from slowpath.formats.litert import quantized
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import Model
 from slowpath.measure.input_shapes import free_sizes_in
 from slowpath.measure.runner import Arrays
 from slowpath.measure.workload import Workload
-from slowpath.rewrites.float32 import to_float32
-from slowpath.rewrites.leave_xla import leave_xla
+from slowpath.passes.convert import exported, to_litert
+from slowpath.passes.precision import quantize
+from slowpath.passes.precision.float32 import to_float32
+from slowpath.passes.tensorflow.leave_xla import leave_xla
 from slowpath.rules.half_precision_on_cpu import half_ops
 from slowpath.worker.protocol import save_arrays
-from slowpath.workflows.conversion import exported, to_litert
 from slowpath.workflows.tuning.candidate import Candidate
 from slowpath.workflows.tuning.race import Race
 
@@ -47,7 +47,7 @@ def as_quantized(race: Race, source: Candidate) -> list[Candidate]:
     assert isinstance(model, LiteRTModel)
 
     def int8_weights() -> Model:
-        return quantized.with_int8_weights(model, bench.new_path("int8-weights.tflite"))
+        return quantize.with_int8_weights(model, bench.new_path("int8-weights.tflite"))
 
     def int8() -> Model:
         samples = _for_calibration(source.whole.workload)
@@ -57,7 +57,7 @@ def as_quantized(race: Race, source: Candidate) -> list[Candidate]:
         bare = bench.new_path("calibrated.tflite")
         request = {"source": model.source(bare), "signature": signature, "inputs": paths, "target": str(bare)}
         bench.spare_worker().job("litert_quantizer", "quantize", "quantizing the model", **request)
-        return quantized.with_attachments(bare, model, bench.new_path("int8.tflite"))
+        return quantize.with_attachments(bare, model, bench.new_path("int8.tflite"))
 
     entered = (
         race.enter(source.recipe.then(name), make)

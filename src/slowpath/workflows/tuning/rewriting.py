@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from slowpath.measure.subject import Whole
 from slowpath.measure.timing import race as time_sides
+from slowpath.passes.base import Pass
+from slowpath.passes.cleanups import streamlining
 from slowpath.results.errors import Reason, Refusal, SlowpathError
 from slowpath.results.findings import RewriteOutcome
-from slowpath.rewrites.rewrite import ModelRewrite, Rewrite
-from slowpath.rewrites.streamline import streamlining
 from slowpath.workflows.attempt import Attempt
 from slowpath.workflows.tuning.candidate import Candidate
 from slowpath.workflows.tuning.race import HEAT, OUT_OF_TIME, Race
@@ -29,7 +29,7 @@ def with_the_rules(race: Race, start: Candidate) -> Candidate:
     return current
 
 
-def _attempt(race: Race, current: Candidate, rule: str, rewrite: Rewrite) -> Candidate | None:
+def _attempt(race: Race, current: Candidate, rule: str, rewrite: Pass) -> Candidate | None:
     planned = current.recipe.then(rewrite.name)
     if not race.has_time:
         race.others.append(planned.entry("skipped", OUT_OF_TIME))
@@ -67,7 +67,7 @@ def streamlined(race: Race, start: Candidate) -> Candidate:
     return start
 
 
-def _unless_it_loses(race: Race, current: Candidate, rewrite: ModelRewrite) -> Candidate | None:
+def _unless_it_loses(race: Race, current: Candidate, rewrite: Pass) -> Candidate | None:
     recipe = current.recipe.then(rewrite.name, rewrite.tolerance)
     recipe.bench.say(f"Trying {rewrite.name}")
     try:

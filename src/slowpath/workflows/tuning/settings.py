@@ -7,8 +7,9 @@ from functools import partial
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.hardware.cores import affinity_cores, quota_cores
 from slowpath.measure.input_shapes import has_free_size
-from slowpath.rewrites.compile_signature import compile_signature
-from slowpath.rewrites.freeze import freeze_weights, with_variable_weights
+from slowpath.passes.tensorflow.compile_signature import compile_signature
+from slowpath.passes.tensorflow.freeze import freeze_weights, with_variable_weights
+from slowpath.results.findings import in_words
 from slowpath.rules import inefficient_op
 from slowpath.workflows.tuning.candidate import Candidate, Recipe
 from slowpath.workflows.tuning.race import Race
@@ -60,7 +61,7 @@ def _with_xla(race: Race, base: Candidate) -> None:
         return
     # Batches come in few sizes. Lengths do not, and each new one would take a compilation.
     if has_free_size(graph) and inefficient_op.NAME not in race.job.allowed:
-        reason = f"With XLA {rewrite.gives_up}. Add --allow {inefficient_op.NAME} to accept that."
+        reason = f"With XLA {in_words(rewrite.tradeoffs)}. Add --allow {inefficient_op.NAME} to accept that."
         race.others.append(recipe.entry("skipped", reason))
         return
     race.enter(recipe, partial(rewrite.apply, base.model, recipe.bench))

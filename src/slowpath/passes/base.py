@@ -1,0 +1,147 @@
+"""The one type of all that makes a model: rewrites, casts, conversions and quantization."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from slowpath.formats.model import GetWorker, Model
+from slowpath.formats.recognise import read_model
+from slowpath.formats.tensorflow.model import TensorFlowModel
+from slowpath.graph.builder import Lowering
+from slowpath.graph.view import Op
+from slowpath.measure.bench import Bench
+from slowpath.results.errors import CannotCopy, Reason, Refusal
+from slowpath.results.findings import Tradeoff, in_words
+from slowpath.results.measurements import Outputs, Speedup
+
+
+@dataclass(frozen=True)
+class Match:
+    """An op or a region that a pattern found, with the ways to write it, or why there is none.
+
+    One that `is_sure` to gain takes its first lowering untimed, if the whole model can be timed.
+    """
+
+    op: Op
+    lowerings: Sequence[Lowering] = ()
+    refusal: Refusal | None = None
+    is_sure: bool = False
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The lowering picked for one op, and what it showed in isolation, if it was measured."""
+
+    op: Op
+    lowering: Lowering
+    speedup: Speedup | None = None
+    outputs: Outputs | None = None
+
+
+# Picks among the matches. The flag says that they gain only as a group, so none is timed in isolation.
+Chooser = Callable[[Sequence[Match], bool], list[Choice]]
+
+
+def first_lowerings(matches: Sequence[Match], as_one_group: bool) -> list[Choice]:
+    return [Choice(match.op, match.lowerings[0]) for match in matches if not match.refusal]
+
+
+@dataclass(frozen=True)
+class PassContext:
+    bench: Bench
+    choose: Chooser = first_lowerings
+
+    def path_for(self, model: Model) -> Path:
+        return self.bench.new_path(f"candidate{model.suffix}")
+
+
+@dataclass(frozen=True)
+class PassResult:
+    """`model` was read back from the file that would be shipped. `choices` name ops of the pass's input."""
+
+    model: Model
+    tradeoffs: tuple[Tradeoff, ...] = ()
+    choices: tuple[Choice, ...] = ()
+
+
+Make = Callable[[Model, PassContext], PassResult | None]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """`tolerance` is the relative error that the change may cause."""
+
+    name: str
+    tolerance: float
+    make: Make
+    ops: tuple[str, ...] = ()  # the names of the ops or layers that it is about
+    tradeoffs: tuple[Tradeoff, ...] = ()  # those that are known before it runs
+    matches: tuple[Match, ...] = ()  # if it goes op by op, and so works on a model that cannot run
+    no_match: str = "Nothing in the model has the form that it rewrites."
+    in_source: str = ""  # the same change in a Keras model's code
+    caveat: str = ""  # for whoever ships the result
+    to_time: Callable[[Model], Model | None] = lambda model: None  # as fast a model, made without a copy
+
+    @property
+    def gives_up(self) -> str | None:
+        return in_words(self.tradeoffs) or None
+
+    def run(self, model: Model, context: PassContext) -> PassResult | None:
+        """None if nothing matched. Raises Refusal if something did, and cannot be changed."""
+        try:
+            result = self.make(model, context)
+        except CannotCopy as cause:
+            message = f"The model cannot be copied ({cause}). In its source: {self.in_source}"
+            raise Refusal(cause.reason, message) from None
+        return result and PassResult(result.model, (*self.tradeoffs, *result.tradeoffs), result.choices)
+
+    def apply(self, model: Model, bench: Bench) -> Model:
+        result = self.run(model, PassContext(bench))
+        if result is None:
+            raise Refusal(Reason.UNSUPPORTED, self.no_match)
+        return result.model
+
+
+# Writes a changed model to the path and returns it, or None if there is nothing to change.
+Writer = Callable[[Any, Path, GetWorker], Model | None]
+
+
+def by_format(writers: Mapping[type, Writer], otherwise: str = "") -> Make:
+    """For a change to a file as a whole. A format that has no writer is refused, saying `otherwise`."""
+
+    def make(model: Model, context: PassContext) -> PassResult | None:
+        write, bench = model.pick(writers), context.bench
+        if write is None:
+            raise Refusal(Reason.FORMAT, otherwise or f"It does not apply to a {model.format} model.")
+        written = write(
+            model, context.path_for(model), bench.any_worker if model.keras else bench.spare_worker
+        )
+        return PassResult(written) if written else None
+
+    return make
+
+
+def refused(message: str) -> Writer:
+    """For a format that deserves advice of its own."""
+
+    def write(model: Model, path: Path, get_worker: GetWorker) -> None:
+        raise Refusal(Reason.FORMAT, message)
+
+    return write
+
+
+def graph_edit(edit: Callable[[TensorFlowModel, Any, Any], None], otherwise: str = "") -> Make:
+    """For a change to TensorFlow nodes. `edit` gets the model, its GraphDef and its object graph."""
+    return by_format({TensorFlowModel: graph_writer(edit)}, otherwise)
+
+
+def graph_writer(edit: Callable[[TensorFlowModel, Any, Any], None]) -> Writer:
+    def write(model: TensorFlowModel, path: Path, get_worker: GetWorker) -> Model:
+        model.write_edited(path, partial(edit, model))
+        return read_model(path)
+
+    return write

@@ -1,0 +1,141 @@
+"""A transposed 3-D convolution as a plain one with a channel for each phase. `phases` has the arithmetic."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from slowpath.graph.builder import ArrayOps, Builder, Lowering, Sliding, Value
+from slowpath.graph.chains import Step, apply_steps
+from slowpath.graph.shapes import transposed_output_shape
+from slowpath.graph.sizes import Size, items_of, reshaped, sizes_of
+from slowpath.graph.view import Op, Pair, Shape, Volume
+from slowpath.passes.conv.frames import Depth, Filter, convolve_frames
+from slowpath.passes.conv.phases import Axis
+from slowpath.results.errors import Reason, Refusal
+
+
+@dataclass(frozen=True)
+class Along:
+    """One of the three axes. `inputs` and `outputs` are None when they are only known at run time."""
+
+    axis: Axis
+    dilation: int
+    inputs: int | None
+    outputs: int | None
+
+    def pads(self, padding: str) -> Pair:
+        if self.inputs and self.outputs:
+            return self.axis.padding(self.inputs, self.outputs)
+        # Every output that the kernel touches. A VALID output may run up to a stride past the last tap.
+        return -self.axis.first, self.axis.taps - 1 + (padding == "VALID" and self.axis.stride > 1)
+
+
+def forms(op: Op, volume: Volume, steps: list[Step]) -> list[Lowering]:
+    assert volume.output_shape is not None and volume.filter.fixed_shape is not None
+    wanted = transposed_output_shape(op)
+    if volume.output_shape.dtype != "int32" and None in wanted[1:4]:
+        raise Refusal(Reason.DYNAMIC, "Its output shape is free, and not int32.")
+    if wanted[4] not in (None, volume.filter.fixed_shape[3]):
+        raise Refusal(Reason.UNSUPPORTED, "It is grouped.")
+    plan = tuple(_along(volume, at, wanted) for at in range(3))
+    shifted = tuple(
+        replace(each, axis=each.axis.shifted()) if _gains_by_shift(each) else each for each in plan
+    )
+    return [partial(_lower, op, volume, steps, each) for each in dict.fromkeys([shifted, plan])]
+
+
+def _gains_by_shift(along: Along) -> bool:
+    size = along.outputs
+    return size is not None and along.axis.shifted().multiplies(size) < along.axis.multiplies(size)
+
+
+def _along(volume: Volume, at: int, wanted: Shape) -> Along:
+    stride, rate, outputs = volume.strides[at], volume.dilations[at], wanted[1 + at]
+    span = ((volume.filter.fixed_shape or ())[at] - 1) * rate + 1
+    declared = volume.data.shape[1 + at] if volume.data.shape else None
+    if outputs is None:
+        return Along(Axis(span, stride, pad=0), rate, declared, None)
+    inputs = (outputs - (1 if volume.padding == "SAME" else span)) // stride + 1
+    if inputs < 1 or declared not in (None, inputs):
+        raise Refusal(
+            Reason.UNSUPPORTED, "Its output size does not follow from its input size, stride and padding."
+        )
+    return Along(
+        Axis(span, stride, max((inputs - 1) * stride + span - outputs, 0) // 2), rate, inputs, outputs
+    )
+
+
+def _phase_filter(ops: ArrayOps, weights: Any, plan: tuple[Along, ...]) -> Any:
+    """DHWOI into DHWIO, with the output channels ordered (depth phase, row phase, column phase, channel)."""
+    *taps, outputs, inputs = weights.shape
+    sources = [
+        np.where((spread := each.axis.sources()) % each.dilation, -1, spread // each.dilation)
+        for each in plan
+    ]
+    chosen = []
+    for tap in product(*(range(each.axis.taps) for each in plan)):
+        for original in product(*(source[at] for source, at in zip(sources, tap, strict=True))):
+            chosen.append(prod(taps) if min(original) < 0 else int(np.ravel_multi_index(original, taps)))
+    by_tap = ops.pad(ops.reshape(weights, (prod(taps), outputs, inputs)), [(0, 1), (0, 0), (0, 0)])
+    phases = prod(each.axis.phases for each in plan)
+    shape = (*(each.axis.taps for each in plan), phases * outputs, inputs)
+    return ops.transpose(ops.reshape(ops.take(by_tap, chosen), shape), (0, 1, 2, 4, 3))
+
+
+def _lower(
+    conv: Op, volume: Volume, steps: list[Step], plan: tuple[Along, ...], build: Builder, op: Op
+) -> Value:
+    *_, channels, inputs = volume.filter.fixed_shape or ()
+    batch = transposed_output_shape(conv)[0] or (volume.data.shape or (None,))[0]
+    x = build.input(volume.data, (batch, *(each.inputs for each in plan), inputs))
+    sizes, pads = sizes_of(build, x), [each.pads(volume.padding) for each in plan]
+    phases = prod(each.axis.phases for each in plan)
+    kernel = Filter(
+        (*(each.axis.taps for each in plan), inputs, phases * channels),
+        lambda then: build.weights(
+            volume.filter, lambda ops, values: then(ops, _phase_filter(ops, values, plan)), 1
+        ),
+        build.per_channel([volume.bias] * phases, channels) if volume.bias else None,
+    )
+    depth = Depth(plan[0].axis.taps, 1, 1, (Size(build, pads[0][0]), Size(build, pads[0][1])))
+    y = convolve_frames(build, x, kernel, depth, Sliding(activation=volume.activation), pads[1:], conv, False)
+    y = apply_steps(build, y, [steps] * phases, channels)
+    positions = [
+        size + (sum(pad) - each.axis.taps + 1) for size, pad, each in zip(sizes[1:4], pads, plan, strict=True)
+    ]
+    y = _interleaved(build, y, sizes[0], positions, [each.axis.phases for each in plan], channels)
+    return _cropped(build, y, volume, plan, sizes[1:4])
+
+
+def _interleaved(
+    build: Builder, y: Value, batch: Size, positions: list[Size], phases: list[int], channels: int
+) -> Value:
+    """Each phase to its place, by transposes of four dimensions."""
+    (frames, rows, columns), (deep, high, wide) = positions, phases
+    if deep * high > 1:
+        y = reshaped(build, y, [batch * frames * rows, columns, deep * high, wide * channels])
+        y = build.transpose(y, (0, 2, 1, 3))
+    if deep > 1:
+        y = reshaped(build, y, [batch * frames, rows, deep, columns * (high * wide * channels)])
+        y = build.transpose(y, (0, 2, 1, 3))
+    return reshaped(build, y, [batch, frames * deep, rows * high, columns * wide, channels])
+
+
+def _cropped(build: Builder, y: Value, volume: Volume, plan: tuple[Along, ...], inputs: list[Size]) -> Value:
+    vector = volume.output_shape
+    assert vector is not None
+    shape = (y.shape[0], *(each.outputs for each in plan), y.shape[4])
+    wanted, bounds = items_of(build, shape, partial(build.input, vector, (5,))), {}
+    for at, (each, size) in enumerate(zip(plan, inputs, strict=True), 1):
+        begin = Size(build, each.axis.skip)
+        if each.outputs is None and volume.padding == "SAME":
+            begin = ((size - 1) * each.axis.stride + each.axis.kernel).beyond(wanted[at]) // 2
+        if each.outputs is None or each.outputs != y.shape[at]:
+            bounds[at] = (begin.item, (begin + wanted[at]).item, 1)
+    return build.window(y, bounds, shape) if bounds else y

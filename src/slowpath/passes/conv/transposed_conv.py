@@ -1,0 +1,193 @@
+"""A transposed convolution as a plain convolution and a reshape. `phases` has the arithmetic."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from slowpath.graph.builder import Builder, Lowering, Value
+from slowpath.graph.shapes import transposed_output_shape
+from slowpath.graph.view import HALF_TYPES, Convolution, Graph, Kind, Op, Pair, Shape
+from slowpath.measure.outputs import EXACT
+from slowpath.passes.base import Pass
+from slowpath.passes.conv.phases import Axis, phase_filter
+from slowpath.passes.pattern import op_pass
+from slowpath.results.errors import Reason, Refusal
+
+# How many output channels matrix kernels compute at once, from AVX2 to AVX-512. Fewer leave lanes idle.
+LANE_WIDTHS = (16, 32, 64)
+WORTH_A_CROP = 0.88  # of the multiplications
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`inputs` and `outputs` are (height, width), or None when those are only known at run time."""
+
+    rows: Axis
+    columns: Axis
+    batch: int | None
+    channels: Pair
+    inputs: Pair | None
+    outputs: Pair | None
+
+
+def as_plain_convolutions(graph: Graph) -> Pass:
+    return op_pass("transposed-conv-as-conv", EXACT, tuple(graph.of_kind(Kind.TRANSPOSED_CONV)), forms)
+
+
+def forms(op: Op) -> list[Lowering]:
+    plan = _plan(op)
+    along = "rows" if transposed_output_shape(op)[2] == 1 else "columns"
+    width = plan.rows.phases * plan.columns.phases * plan.channels[1]
+    steps = sorted({max(1, lanes // width) for lanes in (1, *LANE_WIDTHS)})
+    plans = [replace(plan, **{along: replace(getattr(plan, along), step=step)}) for step in steps]
+    return [partial(_lower, _with_fewer_zeros(each)) for each in plans]
+
+
+def _with_fewer_zeros(plan: Plan) -> Plan:
+    if plan.outputs is None:
+        return plan
+    rows, columns = (
+        axis.shifted() if axis.shifted().multiplies(size) < WORTH_A_CROP * axis.multiplies(size) else axis
+        for axis, size in zip((plan.rows, plan.columns), plan.outputs, strict=True)
+    )
+    return replace(plan, rows=rows, columns=columns)
+
+
+def _plan(op: Op) -> Plan:
+    conv = op.conv
+    assert conv is not None and conv.output_shape is not None
+    if conv.channels_first:
+        raise Refusal(
+            Reason.UNSUPPORTED,
+            "Its data is channels-first, which plain convolutions do not take on every processor.",
+        )
+    if conv.dilations != (1, 1):
+        raise Refusal(Reason.UNSUPPORTED, "It is dilated.")
+    if op.dtype in HALF_TYPES:
+        raise Refusal(
+            Reason.PRECISION, "It computes in 16 bits, where another order of sums gives another result."
+        )
+    if conv.filter.fixed_shape is None or len(conv.filter.fixed_shape) != 4:
+        raise Refusal(Reason.DYNAMIC, "The shape of its filter is only known at run time.")
+    size = dict(zip(conv.filter_layout, conv.filter.fixed_shape, strict=True))
+    batch, height, width, channels = transposed_output_shape(op)
+    if channels not in (None, size["O"]):
+        raise Refusal(Reason.UNSUPPORTED, "It is grouped.")
+    kernel, both_channels = (size["H"], size["W"]), (size["I"], size["O"])
+
+    if height is None or width is None:
+        if conv.explicit_padding or conv.output_shape.fixed_shape == (2,):
+            raise Refusal(
+                Reason.DYNAMIC,
+                "Its size is free, and it has explicit padding or an output shape without a batch.",
+            )
+        rows, columns = (Axis(kernel[axis], conv.strides[axis], pad=0) for axis in (0, 1))
+        return Plan(rows, columns, batch, both_channels, None, None)
+    (rows, in_height), (columns, in_width) = (
+        _fixed_axis(conv, 0, kernel[0], height),
+        _fixed_axis(conv, 1, kernel[1], width),
+    )
+    return Plan(rows, columns, batch, both_channels, (in_height, in_width), (height, width))
+
+
+def _fixed_axis(conv: Convolution, axis: int, kernel: int, outputs: int) -> tuple[Axis, int]:
+    """The runtimes work out the padding from the output's size, as for the convolution that this undoes."""
+    stride = conv.strides[axis]
+    front, back = conv.explicit_padding[axis] if conv.explicit_padding else (0, 0)
+    if conv.padding == "SAME":
+        inputs = -(-outputs // stride)
+        front = max((inputs - 1) * stride + kernel - outputs, 0) // 2
+    else:
+        inputs = (outputs + front + back - kernel) // stride + 1
+    declared = conv.data.shape[1 + axis] if conv.data.shape and len(conv.data.shape) == 4 else None
+    if inputs < 1 or declared not in (None, inputs):
+        raise Refusal(
+            Reason.UNSUPPORTED, "Its output size does not follow from its input size, stride and padding."
+        )
+    return Axis(kernel, stride, front), inputs
+
+
+def _lower(plan: Plan, build: Builder, op: Op) -> Value:
+    conv, rows, columns = op.conv, plan.rows, plan.columns
+    assert conv is not None
+    x = build.input(conv.data, (plan.batch, *(plan.inputs or (None, None)), plan.channels[0]))
+    repeats, channels = rows.phases * columns.phases, plan.channels[1]
+    arrange = partial(
+        phase_filter, layout=conv.filter_layout, wanted=build.filter_layout, rows=rows, columns=columns
+    )
+    kernel, bias = build.weights(conv.filter, arrange, repeats), None
+    if conv.bias:
+        bias = build.weights(
+            conv.bias, lambda ops, values: ops.take(values, [*range(channels)] * repeats), repeats
+        )
+    lower = _lower_fixed if plan.outputs else _lower_free
+    return lower(plan, build, conv, x, kernel, bias)
+
+
+def _lower_fixed(
+    plan: Plan, build: Builder, conv: Convolution, x: Value, kernel: Value, bias: Value | None
+) -> Value:
+    assert plan.inputs and plan.outputs
+    rows, columns, channels = plan.rows, plan.columns, plan.channels[1]
+    amounts = [
+        axis.padding(*sizes) for axis, *sizes in zip((rows, columns), plan.inputs, plan.outputs, strict=True)
+    ]
+    height, width = (
+        (size + sum(amount) - axis.taps) // axis.step + 1
+        for axis, size, amount in zip((rows, columns), plan.inputs, amounts, strict=True)
+    )
+    shape = (plan.batch, height, width, rows.phases * columns.phases * channels)
+    y = build.conv2d(
+        build.pad(x, [(0, 0), *amounts, (0, 0)]), kernel, bias, (rows.step, columns.step), "VALID", shape
+    )
+    if rows.phases > 1 and width > 1:
+        y = build.reshape(
+            y, (plan.batch and plan.batch * height, width, rows.phases, columns.phases * channels)
+        )
+        y = build.transpose(y, (0, 2, 1, 3))
+    laid_out = (plan.batch, height * rows.phases, width * columns.phases, channels)
+    if y.shape != laid_out or rows.phases > 1:
+        y = build.reshape(y, laid_out)
+    wanted: Shape = (plan.batch, *plan.outputs, channels)
+    if laid_out == wanted:
+        return y
+    begin = [0, rows.skip, columns.skip, 0]
+    end = [start + (size or 0) for start, size in zip(begin, wanted, strict=True)]
+    return build.crop(y, build.vector(begin), build.vector(end), wanted)
+
+
+def _lower_free(
+    plan: Plan, build: Builder, conv: Convolution, x: Value, kernel: Value, bias: Value | None
+) -> Value:
+    """Compute every output that the kernel touches, and crop by sizes that the graph works out."""
+    assert conv.output_shape is not None
+    rows, columns, channels = plan.rows, plan.columns, plan.channels[1]
+    # A VALID output may run up to a stride past the last tap.
+    spare = [int(conv.padding == "VALID" and axis.stride > 1) for axis in (rows, columns)]
+    amounts = [
+        (-axis.first, axis.taps - 1 + extra) for axis, extra in zip((rows, columns), spare, strict=True)
+    ]
+    shape = (plan.batch, None, None, rows.phases * columns.phases * channels)
+    y = build.conv2d(
+        build.pad(x, [(0, 0), *amounts, (0, 0)]), kernel, bias, (rows.step, columns.step), "VALID", shape
+    )
+    sizes = build.shape_of(y)
+
+    def scaled(vector: Value, factors: list[int], plus: list[int]) -> Value:
+        return build.arithmetic("add", build.arithmetic("multiply", vector, factors), plus)
+
+    if rows.phases > 1:
+        run = columns.phases * channels
+        # Reversing the sizes brings the width to the place where this reshape needs it.
+        split = scaled(build.reverse(sizes), [0, 1, 0, 0], [-1, 0, rows.phases, run])
+        y = build.transpose(build.reshape(y, (None, None, rows.phases, run), split), (0, 2, 1, 3))
+    free: Shape = (plan.batch, None, None, channels)
+    y = build.reshape(y, free, scaled(sizes, [1, rows.phases, columns.phases, 0], [0, 0, 0, channels]))
+
+    wanted, begin = build.input(conv.output_shape, (4,)), build.vector([0] * 4)
+    if conv.padding == "SAME":
+        overhang = [0, rows.kernel - rows.stride, columns.kernel - columns.stride, 0]
+        touched = scaled(build.shape_of(x), [0, rows.stride, columns.stride, 0], overhang)
+        begin = build.arithmetic("divide", build.arithmetic("subtract_to_zero", touched, wanted), [2] * 4)
+    return build.crop(y, begin, build.arithmetic("add", begin, wanted), free)

@@ -1,0 +1,1 @@
+"""Passes that merge several ops into fewer."""

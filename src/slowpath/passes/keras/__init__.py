@@ -1,0 +1,1 @@
+"""Passes that swap the layers of a Keras model."""

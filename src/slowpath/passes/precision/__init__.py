@@ -1,0 +1,1 @@
+"""Passes that change the type that a model computes in."""

@@ -1,0 +1,1 @@
+"""Passes on what only a TensorFlow graph has: variables, XLA and debug ops."""

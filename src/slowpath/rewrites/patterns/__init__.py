@@ -1,1 +1,0 @@
-"""The patterns that `streamline` looks for in LiteRT files. One kind a file."""
