@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import io
-import struct
 import wave
-import zlib
 
 import numpy as np
+import PIL.Image
 
 from slowpath.formats.tensorflow.decoders import Encoding, Example, Image, Wav
 from slowpath.formats.tensorflow.protos import message
@@ -85,12 +84,7 @@ def _wav(encoding: Wav, random: np.random.Generator) -> bytes:
 
 
 def _png(random: np.random.Generator) -> bytes:
-    def chunk(content: bytes) -> bytes:
-        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
-
-    rows = random.integers(0, random.integers(64, 256), (IMAGE_SIZE, 1 + 3 * IMAGE_SIZE), np.uint8)
-    rows[:, 0] = 0  # each row starts with its filter: none
-    header = b"IHDR" + struct.pack(">IIBBBBB", IMAGE_SIZE, IMAGE_SIZE, 8, 2, 0, 0, 0)  # 8 bits, RGB
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        map(chunk, [header, b"IDAT" + zlib.compress(rows.tobytes()), b"IEND"])
-    )
+    pixels = random.integers(0, random.integers(64, 256), (IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8)
+    content = io.BytesIO()
+    PIL.Image.fromarray(pixels).save(content, "PNG")
+    return content.getvalue()

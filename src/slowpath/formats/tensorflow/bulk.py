@@ -6,6 +6,7 @@ each large tensor, whose bytes give way to a short note of where they lie.
 
 from __future__ import annotations
 
+import io
 import mmap
 import os
 import struct
@@ -13,8 +14,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass
 from typing import IO, Any
 
+import leb128
 import numpy as np
-from google.protobuf.internal import decoder, encoder
 from google.protobuf.message import DecodeError
 
 from slowpath.formats.tensorflow.nodes import HALF
@@ -34,10 +35,7 @@ TO_CONSTANTS = (
     "tensor",
 )
 VARINT, LENGTH_DELIMITED, FIXED_SIZES = 0, 2, {1: 8, 5: 4}
-Content = bytes | mmap.mmap
-# Protobuf has no public names for these.
-_read_varint: Callable[[Content, int], tuple[int, int]] = vars(decoder)["_DecodeVarint"]
-_varint: Callable[[int], bytes] = vars(encoder)["_VarintBytes"]
+LONGEST_VARINT = 10
 
 
 @dataclass(frozen=True)
@@ -113,7 +111,7 @@ def pieces_of(hollow: Any) -> list[Piece]:
 class _Walk:
     """Replaces the content of tensors, and mends the length of each message around them."""
 
-    content: Content
+    content: bytes | mmap.mmap
     is_of_interest: Callable[[int, int], bool]
     replacement: Callable[[int, int], Piece]
 
@@ -129,7 +127,7 @@ class _Walk:
                 parts = self.message(field.message_type, inner, inner_end)
             else:
                 continue
-            pieces += [self.content[start:length_at], _varint(sum(map(len, parts))), *parts]
+            pieces += [self.content[start:length_at], bytes(leb128.u.encode(sum(map(len, parts)))), *parts]
             start = inner_end
         return [*pieces, self.content[start:end]]
 
@@ -137,19 +135,24 @@ class _Walk:
         """Each one's number, where its length is, and where its bytes start and end."""
         try:
             while at < end:
-                tag, length_at = _read_varint(self.content, at)
+                tag, length_at = self._varint(at)
                 if tag & 7 in (VARINT, LENGTH_DELIMITED):
-                    value, at = _read_varint(self.content, length_at)
+                    value, at = self._varint(length_at)
                 else:
                     at = length_at + FIXED_SIZES[tag & 7]
                 if tag & 7 == LENGTH_DELIMITED:
                     at += value
                     if at <= end:
                         yield tag >> 3, length_at, at - value, at
-        except LookupError:
+        except (KeyError, EOFError):
             raise DecodeError("not a field") from None
         if at != end:
             raise DecodeError("cut off")
+
+    def _varint(self, at: int) -> tuple[int, int]:
+        """Its value, and where it ends."""
+        value, size = leb128.u.decode_reader(io.BytesIO(self.content[at : at + LONGEST_VARINT]))
+        return value, at + size
 
 
 def _leads_to_constants(holder: Any, field: Any) -> bool:
