@@ -8,6 +8,7 @@ import os
 import posixpath
 import shutil
 import struct
+import sys
 import tarfile
 import zipfile
 import zlib
@@ -17,6 +18,11 @@ from typing import IO
 
 from slowpath.results import limits
 from slowpath.results.errors import SlowpathError
+
+if sys.version_info >= (3, 12):
+    import tarfile as filters
+else:  # early releases of 3.10 and 3.11, such as Debian 12's, have no filters
+    from backports import tarfile as filters
 
 ZIP, GZIP = b"PK\x03\x04", b"\x1f\x8b"
 COMPRESSED = (GZIP, b"BZh9", b"\xfd7zXZ")
@@ -86,7 +92,7 @@ class Unpacker:
                 with archive.open(member) as source:
                     if S_ISLNK(member.external_attr >> 16):
                         leads_to = os.fsdecode(source.read(LONGEST_LINK))
-                        links[target] = self._follow(folder, member.filename, leads_to)
+                        links[target] = self._place(folder, member.filename, leads_to)
                     else:
                         _write(source, target)
         return links
@@ -100,7 +106,7 @@ class Unpacker:
                 if member.isdir():
                     target.mkdir(parents=True, exist_ok=True)
                 elif member.issym():
-                    links[target] = self._follow(folder, member.name, member.linkname)
+                    links[target] = self._place(folder, member.name, member.linkname)
                 elif member.islnk():
                     links[target] = self._place(folder, member.linkname)
                 elif member.isfile() and (source := archive.extractfile(member)):
@@ -123,24 +129,22 @@ class Unpacker:
         self._bytes, self._members = self._bytes + size, self._members + members
         limits.check_unpacking(self._title, self._packed, self._bytes, self._members)
 
-    def _follow(self, folder: Path, name: str, leads_to: str) -> Path:
-        if leads_to.startswith("/"):
-            raise self._leads_outside(name)
-        return self._place(folder, posixpath.join(posixpath.dirname(name), leads_to))
-
-    def _place(self, folder: Path, name: str) -> Path:
-        """A leading slash is dropped, as tar itself drops it."""
-        parts = posixpath.normpath(name.replace("\\", "/").lstrip("/")).split("/")
-        limits.FOLDER_DEPTH.check(len(parts), self._title)
-        if ".." in parts or not folder.joinpath(*parts).is_relative_to(folder):
-            raise self._leads_outside(name)
-        return folder.joinpath(*parts)
-
-    def _leads_outside(self, name: str) -> SlowpathError:
-        return SlowpathError(
-            f"{self._title} holds {name[:200]}, which leads outside the archive.",
-            "Get the model from a source that you trust, or pack it again without that entry.",
-        )
+    def _place(self, folder: Path, name: str, leads_to: str = "") -> Path:
+        """Where a member goes, or where its link leads. tarfile's filter judges a zip's names too."""
+        member = filters.TarInfo(posixpath.normpath(name.replace("\\", "/")).lstrip("/"))
+        place: str = member.name
+        if leads_to:
+            member.type, member.linkname = tarfile.SYMTYPE, posixpath.normpath(leads_to.replace("\\", "/"))
+            place = posixpath.normpath(posixpath.join(posixpath.dirname(place), member.linkname))
+        limits.FOLDER_DEPTH.check(place.count("/") + 1, self._title)
+        try:
+            filters.data_filter(member, str(folder))
+        except filters.FilterError:
+            raise SlowpathError(
+                f"{self._title} holds {name[:200]}, which leads outside the archive.",
+                "Get the model from a source that you trust, or pack it again without that entry.",
+            ) from None
+        return (folder / place).resolve()
 
 
 def _write(source: IO[bytes], target: Path) -> None:
