@@ -14,12 +14,13 @@ from typing import BinaryIO
 
 from slowpath.formats.recognise import HDF5, HEAD_BYTES, OTHER_FORMATS, head_of, is_litert, saved_model_in
 from slowpath.formats.tensorflow.frozen import looks_like_graph_def
+from slowpath.formats.text import encoding_of
 from slowpath.graph.view import Graph
 from slowpath.results.errors import SlowpathError, reading_from
 from slowpath.results.logs import Reading
 from slowpath.results.options import PathLike
 from slowpath.traces.capture import captures_in, read_capture
-from slowpath.traces.text.blocks import BLOCK_BYTES, encoding_of
+from slowpath.traces.text.blocks import BLOCK_BYTES
 from slowpath.traces.text.reader import read_text
 
 GetGraph = Callable[[], Graph]  # asked only for a capture, as a Keras model must be loaded for it

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from slowpath.formats.tensorflow import bulk
 from slowpath.formats.tensorflow.protos import message
+from slowpath.formats.text import encoding_of
 from slowpath.results import limits
 from slowpath.results.errors import Refusal, SlowpathError
 
@@ -20,9 +20,7 @@ PARSED_WHOLE_BELOW = 2**26
 
 
 def decode(data: bytes) -> str:
-    """Text as editors and PowerShell save it."""
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    return data.decode(encoding_of(data) or "utf-8", errors="replace")
 
 
 def read_proto(name: str, path: Path, as_text: bool, hollow: bool = False) -> Any:

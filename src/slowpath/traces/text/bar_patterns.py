@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from slowpath.traces.text.numbers import MICRO
 from slowpath.traces.text.step_times import Bar
 
 COUNT = r"\d{1,9}(?:[,.]\d{3}){0,2}"
 DASH = r"[-\u2013\u2014]"
-PER_STEP = r"(\d{1,9}(?:[.,]\d{1,6})?[ ]?(?:[mµμu]?s))/(step|sample|batch)"
+PER_STEP = rf"(\d{{1,9}}(?:[.,]\d{{1,6}})?[ ]?(?:[mu]?s|{MICRO}s))/(step|sample|batch)"
 CLOCK = rf"{COUNT}s|\d{{1,6}}(?::\d\d){{1,2}}"
 BAR = r"\[[=>.…]{3,200}\]|[^\s\d]{5,200}"
 # Every branch starts with a fixed character, which lets the search skip the metrics quickly.

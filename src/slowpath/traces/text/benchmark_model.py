@@ -8,29 +8,26 @@ from slowpath.results.logs import LoggedRun
 from slowpath.traces.text import delegates
 from slowpath.traces.text.benchmark_run import BenchmarkRun
 from slowpath.traces.text.call_times import overall_in, result_in, statistics_in
+from slowpath.traces.text.cues import Cue
 from slowpath.traces.text.numbers import Unreadable
 from slowpath.traces.text.op_rows import BARE_ROW, OpColumns
 from slowpath.traces.text.op_tables import GraphTables
 from slowpath.traces.text.tables import MOST_RUNS, LineReader, Problems
 
-START = r"STARTING!|Graph: \[|Loaded model "
+STARTS = ("STARTING!", "Graph: [", "Loaded model ")
 THREADS = r"(?:Num threads|#threads used for CPU inference): \[(\d{1,4})\]"
-PHASE = r"Running benchmark for "
-OVERALL = r"timings in us"
+PHASE = "Running benchmark for "
+OVERALL = "timings in us"
 BLOCK = r"Profiling Info for (Benchmark Init|Regular)"
 SECTION = r"(Primary graph|Subgraph \(index: \d{1,9}|Delegate internal)"
 TITLE = r"(Run Order|Top by Computation Time|Top by Memory Use|Summary by node type)"
-# A piece of each line that matters. Starting every one with a fixed character keeps the search quick.
-CUES = (
-    START,
-    PHASE,
-    OVERALL,
-    delegates.CUE,
-    "Num threads|#threads|Profiling Info|Run Order|Top by|Primary graph",
-    r"Subgraph \(|Delegate internal|count=\d.{0,20} (?:first|curr)=|Inference \(avg",
-    "de type|de Type|DE TYPE|de_type",
+# A piece of each line that matters.
+PHRASES = (
+    *(*STARTS, PHASE, OVERALL, *delegates.PHRASES, "Num threads", "#threads", "Profiling Info", "Run Order"),
+    *("Top by", "Primary graph", "Subgraph (", "Delegate internal", "Inference (avg"),
+    *("de type", "de Type", "DE TYPE", "de_type"),
 )
-CUE = re.compile("|".join([BARE_ROW.pattern, *(cue.replace(" ", r"\s+") for cue in CUES)]))
+CUE = Cue(PHRASES, {"%": BARE_ROW.pattern, "count=": r"count=\d.{0,20}\s+(?:first|curr)="})
 PATIENCE = 20  # lines from other sources that may come between two rows
 
 
@@ -111,14 +108,14 @@ class BenchmarkReader(LineReader):
             self._run(number, before="times").note_delegate(delegate)
         elif found := re.search(THREADS, words):
             self._run(number, before="times").threads = int(found[1]) or None
-        elif re.search(START, words):
+        elif any(start in words for start in STARTS):
             self._run(number, before="times")
-        elif re.search(PHASE, words):
+        elif PHASE in words:
             # TensorFlow's tool adds a third, profiled pass.
             self._skips_timing = "with detailed stat" in words
             if not self._skips_timing:
                 self._run(number, before="steady").is_warming_up = "0.5 seconds" in words.replace(",", ".")
-        elif re.search(OVERALL, words):
+        elif OVERALL in words:
             steady = self._runs[-1].timings if self._runs else []
             overall = overall_in(words, steady[-1] if steady else None)
             if not self._runs or overall != self._runs[-1].overall or self._runs[-1].graphs:

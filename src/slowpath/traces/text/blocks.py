@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import codecs
+import html
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
-from slowpath.traces.text.cues import holds
+from slowpath.traces.text.cues import Cue
+from slowpath.traces.text.numbers import legible
 
 BLOCK_BYTES = 2**20
 LONGEST_LINE = 3000  # of a table: only a kernel's template arguments run on further
 WORD_END = 200
 
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it starts with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-BINARY = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\([A-Z]|\][^\x07\x1b\n]{0,200}\x07?)")
 # Browsers and pagers drop or spell out the escape character, and leave the rest of a colour code.
 SPELLED_ESCAPE = re.compile(r"(?:\^\[|␛|\ufffd|←|\\u001b|\\x1b|\\033|ESC)?\[\d{1,2}(?:;\d{1,3}){0,5}m")
@@ -29,24 +24,9 @@ INVISIBLE = {
     **dict.fromkeys("\0\x08\ufeff\u200b\u200e\u200f\u2060\xad`", ""),
     **dict.fromkeys("\xa0\u2007\u2009\u202f\u3000\x0c", " "),
 }
-# PowerShell reads a program's UTF-8 in the console's code page. These are the characters inside numbers.
-MISDECODED = {
-    char.encode().decode(page): char for char in "\xa0\u202fµμ\u2019" for page in ("cp437", "cp850", "cp1252")
-}
-LOST_SEPARATOR = re.compile(r"\?(?<=\d\?)(?=\d{3}(?!\d))")  # a narrow space that the encoding lacked
 MARKUP = re.compile(r"</?(?:pre|code|br ?/?)>")
-ENTITIES = {"&lt;": "<", "&gt;": ">", "&quot;": '"', "&nbsp;": " ", "&amp;": "&"}
+ENTITY = re.compile(r"&#?\w{1,8};")  # only with its semicolon: a kernel's name can hold `const&params`
 LINE = re.compile(r"[^\r\n]+")
-
-
-def encoding_of(head: bytes) -> str | None:
-    """None if the bytes are not text."""
-    encoding = next((name for mark, name in MARKS.items() if head.startswith(mark)), "utf-8")
-    for name, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-        if encoding == "utf-8" and high_bytes.count(0) > len(head) / 4 and head.count(0) <= len(head) * 0.51:
-            encoding = name
-    text = head.decode(encoding, errors="replace")
-    return encoding if len(BINARY.findall(text)) <= len(text) / 100 else None
 
 
 class Block:
@@ -84,22 +64,22 @@ class Block:
         ends = (w if len(w) < 2 * WORD_END else w[:WORD_END] + w[-WORD_END:] for w in self._different_words)
         return b" ".join(ends).decode(errors="replace")
 
-    def lines(self, cue: re.Pattern[str], wants_next: Callable[[], bool]) -> Iterator[tuple[int, str]]:
+    def lines(self, cue: Cue, wants_next: Callable[[], bool]) -> Iterator[tuple[int, str]]:
         """The lines that hold `cue`, and those after them for as long as `wants_next`, with their numbers."""
         text, position = self.text, 0
         is_cut = max(map(len, self._different_words), default=0) >= 2 * WORD_END
-        if not wants_next() and not holds(self.forms, self.forms if is_cut else self.words, cue):
+        if not wants_next() and not cue.is_in(self.forms, self.forms if is_cut else self.words):
             return
         while True:
             if not wants_next():
-                if not (found := cue.search(text, position)):
+                if not (found := cue.pattern.search(text, position)):
                     return
                 position = max(position, *(text.rfind(end, position, found.start()) + 1 for end in "\r\n"))
             if not (line := LINE.search(text, position)):
                 return
             position = line.end()
             if not line[0].isspace():
-                yield self.line_at(line.start()), line[0][:LONGEST_LINE]
+                yield self.line_at(line.start()), legible(line[0][:LONGEST_LINE])
 
 
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
@@ -130,13 +110,10 @@ def _plain(text: str) -> str:
     for _ in range(7):
         if "\x08" in text:
             text = ERASED.sub("", text)
-    if not text.isascii():
-        for garbled, char in MISDECODED.items():
-            text = text.replace(garbled, char) if garbled[0] in text else text
-    if "?" in text:
-        text = LOST_SEPARATOR.sub(" ", text)
     if "<" in text:
         text = MARKUP.sub("", text)
-    for char, replacement in (INVISIBLE | ENTITIES if "&" in text else INVISIBLE).items():
+    if "&" in text:
+        text = ENTITY.sub(lambda found: html.unescape(found[0]), text)
+    for char, replacement in INVISIBLE.items():
         text = text.replace(char, replacement)
     return text

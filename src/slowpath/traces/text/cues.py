@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import re
-from functools import cache
-
-PIECE = re.compile(r"\\.|\[(?:\\.|[^\]])+\]|.", re.DOTALL)
-FIRST_WORD = re.compile(r"(?:[A-Za-z_#%](?![?*{]))*")
+from collections.abc import Iterable
 
 
-@cache
-def _branches(pattern: str) -> list[tuple[str, str]]:
-    """Each top-level alternative, after the fixed letters that it starts with."""
-    branches, depth = [""], 0
-    for piece in PIECE.findall(pattern):
-        depth += (piece == "(") - (piece == ")")
-        if piece == "|" and not depth:
-            branches.append("")
-        else:
-            branches[-1] += piece
-    return [(FIRST_WORD.findall(branch)[0], branch) for branch in branches]
+class Cue:
+    """Phrases, in which a space stands for any white space, and patterns, each under a word that it needs.
 
+    Such a word has no space or digit. A pattern is quickest if it starts with a fixed character.
+    """
 
-def holds(text: str, words: str, cue: re.Pattern[str]) -> bool:
-    """`words` has every run of letters that `text` has."""
-    return any(word in words and re.search(branch, text) for word, branch in _branches(cue.pattern))
+    def __init__(self, phrases: Iterable[str], patterns: dict[str, str]) -> None:
+        spaced = [(each.split()[0], r"\s+".join(map(re.escape, each.split(" ")))) for each in phrases]
+        self._branches = [*spaced, *patterns.items()]
+        self.pattern = re.compile("|".join(branch for _, branch in self._branches))
+
+    def is_in(self, text: str, words: str) -> bool:
+        """`words` has every word that `text` has."""
+        return any(word in words and re.search(branch, text) for word, branch in self._branches)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from slowpath.results.logs import Delegate
 from slowpath.results.measurements import Engaged
 
-CUE = (
-    r"executed by the delegate|with delegate \(|will run on the GPU|Created TensorFlow Lite|Failed to apply"
-    r"|nodes delegated|GPU delegate kernels"
+PHRASES = (
+    *("executed by the delegate", "with delegate (", "will run on the GPU", "Created TensorFlow Lite"),
+    *("Failed to apply", "nodes delegated", "GPU delegate kernels"),
 )
 APPLIED = re.compile(
     r"(?:[Aa]pplied|Though) (\w{1,30}) delegate.{1,60}?(completely|partially|not be) executed by the delegate"

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import combinations
 
 from slowpath.traces.text.numbers import (
+    MICRO,
     MS_PER,
     NUMBER,
     Unreadable,
@@ -26,16 +27,16 @@ HEADING = re.compile(
     r"|(?P<name>Name|Operations?|Range)|(?P<other>[A-Za-z]{3,})",
     re.IGNORECASE,
 )
-UNIT = re.compile(r"\( ?(ns|us|µs|μs|ms|s|nano|micro|milli)(?:ec|econds?|seconds?)? ?\)")
+UNIT = re.compile(r"\( ?(ns|us|ms|s|nano|micro|milli)(?:ec|econds?|seconds?)? ?\)")
 UNIT_WORDS = {"nano": "ns", "micro": "us", "milli": "ms"}
-TIME = rf"({NUMBER}(?: \d{{3}}(?:[.,]\d+)?)?) ?(ns|us|µs|μs|ms|s)"
+TIME = rf"({NUMBER}(?: \d{{3}}(?:[.,]\d+)?)?) ?(ns|us|ms|s)"
 NVPROF_ROW = re.compile(
     rf"(?<![\d.,])(?P<share>{NUMBER}) ?%\s+{TIME}\s+(?P<calls>\d[\d.,]*(?:e\+\d\d|(?: \d{{3}})*?))"
-    rf"(?:\s+{NUMBER}(?: \d{{3}}(?:[.,]\d+)?)? ?[nuµμm]?s){{3,5}}\s+(?P<name>\S.*)"
+    rf"(?:\s+{NUMBER}(?: \d{{3}}(?:[.,]\d+)?)? ?[num]?s){{3,5}}\s+(?P<name>\S.*)"
 )
-UNITS_ROW = re.compile(r"%\s+([nuµμm]?s)(?:\s+[nuµμm]?s){3}")
-NVPROF_CUE = r"%[ \t]+[\d.,]{1,12}[nuµμm]?s[ \t]+\d+[ \t]+[\d.,]{1,12}[nuµμm]?s"
-NSYS_CUE = r"void |volta_|turing_|ampere_|maxwell_|_xmma_|nvjet_|redzone_checker"
+UNITS_ROW = re.compile(r"%\s+([num]?s)(?:\s+[num]?s){3}")
+NVPROF_CUE = r"%[ \t]+{0}[ \t]+\d+[ \t]+{0}".format(rf"[\d.,]{{1,12}}(?:[num]|{MICRO})?s")
+NSYS_NAMES = ("void ", "volta_", "turing_", "ampere_", "maxwell_", "_xmma_", "nvjet_", "redzone_checker")
 FIGURE = re.compile(rf"{NUMBER}%?")
 MOST_GROUPS = 6
 
@@ -89,7 +90,7 @@ class KernelColumns:
             return cls()
         columns = cls(tool="nsys", unit="ns")
         try:
-            return columns if re.search(NSYS_CUE, line) and columns.row(line) else None
+            return columns if any(name in line for name in NSYS_NAMES) and columns.row(line) else None
         except Unreadable:
             return None
 

@@ -7,14 +7,19 @@ from dataclasses import dataclass, field, replace
 
 from slowpath.results.logs import Kernel, LoggedRun
 from slowpath.traces.kernels import classify, kernel_run
-from slowpath.traces.text.kernel_rows import NSYS_CUE, NVPROF_CUE, KernelColumns, KernelRow, unit_in
+from slowpath.traces.text.cues import Cue
+from slowpath.traces.text.kernel_rows import NSYS_NAMES, NVPROF_CUE, KernelColumns, KernelRow, unit_in
 from slowpath.traces.text.numbers import Unreadable
 from slowpath.traces.text.tables import MOST_ROWS, MOST_RUNS, LineReader, Problems
 
-MARKERS = r"API\s+calls|NVTX\s+result|Profiling\s+result|GPU\s+activities|Kernel\s+Statistics"
-CUE = re.compile(
-    rf"Time[ _]*\\?\(%|time[ _]*\(%|TIME[ _]*\(%|Time[\s,;]+Total\s+Time|{MARKERS}|{NVPROF_CUE}|{NSYS_CUE}"
-)
+MARKERS = ("API calls", "NVTX result", "Profiling result", "GPU activities", "Kernel Statistics")
+MARKER = Cue(MARKERS, {}).pattern
+HEADINGS = {
+    "Time": r"Time(?:[ _]*\\?\(%|[\s,;]+Total\s+Time)",
+    "time": r"time[ _]*\(%",
+    "TIME": r"TIME[ _]*\(%",
+}
+CUE = Cue([*MARKERS, *NSYS_NAMES], {**HEADINGS, "%": NVPROF_CUE})
 OTHER_TABLE = re.compile(
     r"(?:Statistics|Summary) ?[(:]|stats report|\bTotal\b.*\b(?:Count|Operations)\b|\[node"
     r"|\*\* (?:CUDA|NVTX|OS) "
@@ -79,7 +84,7 @@ class KernelTableReader(LineReader):
             self._columns = None
 
     def _note_markers(self, line: str) -> None:
-        if not (found := re.search(MARKERS, line)):
+        if not (found := MARKER.search(line)):
             return
         marker = found[0].split()[0]
         if marker == "Kernel":

@@ -11,11 +11,20 @@ SPELLINGS = {
 }
 EXPONENT = re.compile(r"(.*?)([eE][-+]?\d{1,2})?", re.DOTALL)
 ALWAYS_GROUPS = re.compile(r"[ '\u2019](?=\d{3}(?!\d))")
-MS_PER = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "μs": 1e-3, "ms": 1.0, "s": 1e3}
+MS_PER = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
+# Consoles garble or drop what is not ASCII, so a micro sign and a thin space are known by where they stand.
+MICRO = r"[^\x00-\x7f]{1,2}"
+MICROSECONDS = re.compile(rf"(?<![^\d\s(,;_\"]){MICRO}(?=s(?:ec\w*)?\b)")
+GROUP_GAP = re.compile(r"(?<=\d)(?:[?\ufffd]|[^\x00-\x7f]{2,3}|[^\x00-\x7f] )(?=\d{3}(?!\d))")
 
 
 class Unreadable(Exception):
     """Text that looks like evidence and cannot be read for certain. The argument names the cause."""
+
+
+def legible(text: str) -> str:
+    """With `us` for microseconds, and a space between thousands."""
+    return text if text.isascii() and "?" not in text else GROUP_GAP.sub(" ", MICROSECONDS.sub("u", text))
 
 
 def readings(text: str) -> dict[str, float]:

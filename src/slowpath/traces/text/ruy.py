@@ -7,10 +7,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from slowpath.results.logs import RuyProfile
+from slowpath.traces.text.cues import Cue
 from slowpath.traces.text.numbers import percentage
 from slowpath.traces.text.tables import MOST_RUNS, LineReader, Problems
 
-CUE = re.compile(r"Profile \(\d+ threads|Thread \w+ \(\d+ samples|%[ \t]+(?:Kernel|TrMul)\b")
+CUE = Cue(
+    ["% Kernel", "% TrMul"], {"Profile": r"Profile \(\d+ threads", "Thread": r"Thread \w+ \(\d+ samples"}
+)
 THREAD = re.compile(r"Thread \w{1,16} \((\d{1,12}) samples")
 LABEL = re.compile(r"(?<![\d.,])(\d{1,3}(?:[.,]\d{1,6})?)% (Kernel(?= \(| k[A-Z])|TrMul \(Path=)(.{0,80})")
 PLAIN_KERNEL = re.compile(r"Standard ?C", re.IGNORECASE)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from slowpath.results.logs import LoggedRun
 from slowpath.results.measurements import Timing
-from slowpath.traces.text.numbers import MS_PER
+from slowpath.traces.text.numbers import MS_PER, legible
 
 Bar = tuple[str, str | None]  # the time of the epoch and of a step, as printed
 MOST_DIFFERENT_BARS = 10_000
@@ -157,7 +157,7 @@ def _estimate(bar: Bar, steps: int | None) -> Estimate | None:
     seconds = sum(whole(part) * 60**power for power, part in enumerate(reversed(clock.split(":"))))
     by_epoch = _rounded(seconds, 1.0, 1e3 / steps) if steps else None
     by_step = None
-    if found := re.fullmatch(r"(\d+)(?:[.,](\d+))? ?(\D+)", per_step or ""):
+    if found := re.fullmatch(r"(\d+)(?:[.,](\d+))? ?(\D+)", legible(per_step or "")):
         digits = found[2] or ""
         by_step = _rounded(float(f"{found[1]}.{digits}"), 10.0 ** -len(digits), MS_PER[found[3]])
     if not by_epoch or not by_step:

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from slowpath.traces.text.blocks import Block
+from slowpath.traces.text.cues import Cue
 from slowpath.traces.text.numbers import Unreadable
 
 MOST_ROWS, MOST_RUNS, MOST_PROBLEMS = 20_000, 50, 5
@@ -78,7 +79,7 @@ class Problems:
 class LineReader(ABC):
     """Sees the lines that hold `cue`, and every line while a table is open, until it is full."""
 
-    def __init__(self, cue: re.Pattern[str], problems: Problems) -> None:
+    def __init__(self, cue: Cue, problems: Problems) -> None:
         self._cue, self._problems = cue, problems
         self.has_more = False
 
