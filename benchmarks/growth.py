@@ -18,7 +18,7 @@ from harness import row, table
 
 import slowpath
 from slowpath.formats.recognise import read_model
-from slowpath.measure.bench import open_bench
+from slowpath.measure.pool import open_pool
 from slowpath.passes.base import PassContext
 from slowpath.passes.cleanups import streamlining
 from slowpath.results.errors import Refusal
@@ -41,8 +41,8 @@ def cpu_seconds(work):
 
 def apply(model, rewrite):
     """Every op that it offers to change, in its first form. Timing and verifying are bound by --budget."""
-    with open_bench(Options(), model.runtime) as bench:
-        rewrite.run(model, PassContext(bench))
+    with open_pool(Options(), model.runtime) as pool:
+        rewrite.run(model, PassContext(pool))
 
 
 def steps(kind, blocks, nodes, only=None):

@@ -12,7 +12,7 @@ from support.litert import rewrite_all
 from support.logs import benchmark_log, fit_log, nsys_table
 from support.tensorflow_models import save, spec
 
-from slowpath.workflows.demo import write_demo_model
+from slowpath.commands.demo import write_demo_model
 
 LAYERS = """\
 import keras

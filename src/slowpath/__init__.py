@@ -6,16 +6,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from slowpath.commands.cast import cast
+    from slowpath.commands.check import check
+    from slowpath.commands.compare.command import compare
+    from slowpath.commands.env import env
+    from slowpath.commands.fix import fix
+    from slowpath.commands.run import run
+    from slowpath.commands.tune import tune
     from slowpath.results.errors import SlowpathError
     from slowpath.results.options import Options
     from slowpath.results.report import Report
-    from slowpath.workflows.cast import cast
-    from slowpath.workflows.check import check
-    from slowpath.workflows.compare import compare
-    from slowpath.workflows.env import env
-    from slowpath.workflows.fix import fix
-    from slowpath.workflows.run import run
-    from slowpath.workflows.tune import tune
 
 __all__ = ["Options", "Report", "SlowpathError", "cast", "check", "compare", "env", "fix", "run", "tune"]
 
@@ -24,13 +24,13 @@ _HOMES = {
     "Options": "results.options",
     "Report": "results.report",
     "SlowpathError": "results.errors",
-    "cast": "workflows.cast",
-    "check": "workflows.check",
-    "compare": "workflows.compare",
-    "env": "workflows.env",
-    "fix": "workflows.fix",
-    "run": "workflows.run",
-    "tune": "workflows.tune",
+    "cast": "commands.cast",
+    "check": "commands.check",
+    "compare": "commands.compare.command",
+    "env": "commands.env",
+    "fix": "commands.fix",
+    "run": "commands.run",
+    "tune": "commands.tune",
 }
 
 

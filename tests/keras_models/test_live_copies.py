@@ -7,7 +7,7 @@ from support.command import noise, relative_error
 from support.keras_models import IS_KERAS_3, assert_same, keras, layers, policy, scales_loss
 
 import slowpath
-from slowpath.worker import keras_copies
+from slowpath.worker.keras import copies
 
 BRIEF = {"runs": 2, "budget": 5}
 X, Y = noise(8, 4), noise(8, 1, seed=1)
@@ -33,7 +33,7 @@ def test_adapted_statistics():
 
 
 def test_a_copy_that_lost_something_is_refused_whatever_the_tolerance(monkeypatch):
-    monkeypatch.setattr(keras_copies, "_alike", lambda *_: [])
+    monkeypatch.setattr(copies, "_alike", lambda *_: [])
     with pytest.raises(slowpath.SlowpathError, match="even an unchanged copy"):
         as_mixed(normalizing(), tolerance=0.99)
 

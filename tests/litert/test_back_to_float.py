@@ -12,8 +12,8 @@ from slowpath.graph.shapes import Shapes
 from slowpath.passes.precision.back_to_float import back_to_float
 from slowpath.results.errors import Refusal
 from slowpath.results.measurements import Speedup
+from slowpath.rules.precision.slow_quantized_op import NAME, detect
 from slowpath.rules.rule import Evidence
-from slowpath.rules.slow_quantized_op import NAME, detect
 
 KINDS = ["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"]
 CLAMPS = ("MAXIMUM", "MINIMUM")

@@ -10,7 +10,7 @@ from support.litert import flex_op, plain_convolution, rewrite_all, times_zero, 
 import slowpath
 from slowpath.formats.litert import flatbuffer
 from slowpath.formats.litert.sketch import Sketch
-from slowpath.measure import statistics
+from slowpath.measure.timing import statistics
 
 
 def subtraction(path, inputs=("a", "b"), output="y", shape=(1, 8), flip=False):

@@ -6,7 +6,7 @@ from support.litert import flex_op, op_types, plain_convolution, run, times_zero
 import slowpath
 from slowpath.formats.litert import versions
 from slowpath.formats.litert.model import LiteRTModel
-from slowpath.measure import statistics
+from slowpath.measure.timing import statistics
 from slowpath.passes.conv.phases import Axis
 
 

@@ -4,10 +4,10 @@ import shutil
 from support.passes import written_by
 
 import slowpath
+from slowpath import job
 from slowpath.formats.recognise import read_model
-from slowpath.rules import slow_transposed_conv
+from slowpath.rules.ops import slow_transposed_conv
 from slowpath.rules.rule import Diagnosis, Rule
-from slowpath.workflows import job
 
 
 def test_check_times_either_kind_of_rewrite_and_none_without_a_suspicion(slow_tflite, monkeypatch):

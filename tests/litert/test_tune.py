@@ -9,12 +9,12 @@ from support.litert import flex_op, plain_convolution, run, times_zero, upsample
 from support.passes import written_by
 
 import slowpath
+from slowpath.engine.tournament import final, heats, search
 from slowpath.formats.litert import weights
 from slowpath.formats.recognise import read_model
 from slowpath.passes.cleanups import WINOGRAD
 from slowpath.results.errors import CannotRun
 from slowpath.results.measurements import Speedup
-from slowpath.workflows.tuning import final, race, rewriting
 
 QUICK = {"budget": 20, "threads": 1}
 
@@ -50,7 +50,7 @@ def test_a_wrong_a_crashing_and_an_unproven_candidate_are_rows(tmp_path, monkeyp
 
     offered = [written_by("scrambled", scrambled), written_by("crashing", crashing)]
     offered.append(written_by("raising", lambda *_: [][0]))
-    monkeypatch.setattr(rewriting, "streamlining", lambda graph, runtime: offered)
+    monkeypatch.setattr(search, "streamlining", lambda graph, runtime: offered)
     model = plain_convolution(tmp_path / "plain.tflite")
     found = rows(slowpath.tune(model, tmp_path / "a", **QUICK))
     assert found["scrambled"].status == found["crashing"].status == "failed"
@@ -91,8 +91,8 @@ def test_quantized_candidates_need_a_tolerance_and_real_inputs(tmp_path, toleran
 
 def test_winograd_tiles_are_not_quantized(tmp_path, monkeypatch):
     copied = written_by(WINOGRAD, lambda model, path: model.edited_copy(id, path))
-    monkeypatch.setattr(rewriting, "streamlining", lambda graph, runtime: [copied])
-    monkeypatch.setattr(rewriting, "time_sides", lambda *_: ([], [Speedup(2, 2, 2, "faster", 2, 1)]))
+    monkeypatch.setattr(search, "streamlining", lambda graph, runtime: [copied])
+    monkeypatch.setattr(search, "time_sides", lambda *_: ([], [Speedup(2, 2, 2, "faster", 2, 1)]))
     np.save(tmp_path / "x.npy", noise(4, 32, 32, 32))
     model = plain_convolution(tmp_path / "plain.tflite")
     report = slowpath.tune(model, tmp_path / "tuned", tolerance=0.1, inputs=tmp_path / "x.npy", **QUICK)
@@ -100,7 +100,7 @@ def test_winograd_tiles_are_not_quantized(tmp_path, monkeypatch):
 
 
 def test_a_distant_second_wins_if_the_leader_fails(slow_tflite, tmp_path, monkeypatch):
-    admit = race.Race.admit
+    admit = heats.Race.admit
 
     def with_xnnpack_off_far_ahead(self, recipe, whole):
         candidate = admit(self, recipe, whole)
@@ -108,14 +108,14 @@ def test_a_distant_second_wins_if_the_leader_fails(slow_tflite, tmp_path, monkey
         return candidate
 
     def crashing_without_xnnpack(sides, *_):
-        if sides[1][0].bench.settings.xnnpack is False:
+        if sides[1][0].pool.settings.xnnpack is False:
             raise CannotRun("The worker crashed.", "")
         return [], [Speedup(2, 2, 2, "faster", 2, 1)]
 
     copied = written_by("copied", lambda model, path: model.edited_copy(id, path))
-    monkeypatch.setattr(rewriting, "streamlining", lambda graph, runtime: [copied])
-    monkeypatch.setattr(rewriting, "time_sides", lambda *_: ([], [Speedup(2, 2, 2, "faster", 2, 1)]))
-    monkeypatch.setattr(race.Race, "admit", with_xnnpack_off_far_ahead)
+    monkeypatch.setattr(search, "streamlining", lambda graph, runtime: [copied])
+    monkeypatch.setattr(search, "time_sides", lambda *_: ([], [Speedup(2, 2, 2, "faster", 2, 1)]))
+    monkeypatch.setattr(heats.Race, "admit", with_xnnpack_off_far_ahead)
     monkeypatch.setattr(final, "confirmed_race", crashing_without_xnnpack)
     found = rows(slowpath.tune(slow_tflite, tmp_path / "tuned", ignore=["slow-transposed-conv"], **QUICK))
     assert found["copied"].status == "winner" and found["copied, XNNPACK off"].status == "failed"

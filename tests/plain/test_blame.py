@@ -1,6 +1,6 @@
 import pytest
 
-from slowpath.measure.blame import OUTSIDE_OPS, blame
+from slowpath.measure.profile.blame import OUTSIDE_OPS, blame
 from slowpath.results.measurements import OpTime, Profile
 
 

@@ -6,7 +6,7 @@ from support import logs
 from support.logs import check_text, console, rules, switches
 
 import slowpath
-from slowpath.rules.console import SIGNS
+from slowpath.diagnose.logs.console import SIGNS
 from slowpath.traces.text.messages import known_messages
 from slowpath.traces.text.progress_bars import BarReader
 from slowpath.traces.text.reader import read_text

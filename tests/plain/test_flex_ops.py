@@ -3,7 +3,8 @@ import pytest
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op, Tensor
 from slowpath.results.logs import LoggedRun, Reading, TypeTime
-from slowpath.rules import debug_ops, flex_ops
+from slowpath.rules.litert import flex_ops
+from slowpath.rules.ops import debug_ops
 from slowpath.rules.rule import Evidence
 
 

@@ -3,9 +3,9 @@ import pytest
 
 from slowpath.cli.invoke import parse_shape
 from slowpath.graph.view import Graph, Quantization, Tensor
-from slowpath.measure.generate import generate
-from slowpath.measure.input_files import read_inputs
-from slowpath.measure.input_shapes import requested_shapes
+from slowpath.measure.inputs.files import read_inputs
+from slowpath.measure.inputs.generate import generate
+from slowpath.measure.inputs.input_shapes import requested_shapes
 from slowpath.results.errors import SlowpathError
 from slowpath.worker.protocol import load_arrays, save_arrays
 

@@ -19,7 +19,7 @@ import slowpath
 from slowpath.formats.litert.sketch import Sketch
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.proto_files import write_proto
-from slowpath.measure.generate import generate
+from slowpath.measure.inputs.generate import generate
 from slowpath.results import limits
 
 check = partial(slowpath.check, static=True)

@@ -7,13 +7,14 @@ import pytest
 from rich.console import Console
 from support.machines import AVX2, GPU_HOST, NEON, RTX_4090, T4, rules_in, with_variables
 
+from slowpath.commands.env import JUDGES
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op, Tensor
 from slowpath.report.terminal import print_report
 from slowpath.results.machine import RuyTimes
 from slowpath.results.report import Report
-from slowpath.rules import (
-    find_rule,
+from slowpath.rules import find_rule
+from slowpath.rules.environment import (
     gpu_not_visible,
     ineffective_env_var,
     ptxas_too_old,
@@ -21,7 +22,6 @@ from slowpath.rules import (
     tf32_overridden,
 )
 from slowpath.rules.rule import Evidence
-from slowpath.workflows.env import JUDGES
 
 FORCED = {"plain C++": 50.0, "AVX": 2.0, "AVX2": 1.0}
 

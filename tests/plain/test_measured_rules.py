@@ -5,14 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from slowpath.diagnose.findings import diagnoses_of
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op, Tensor
 from slowpath.measure.probes import Undisturbed
 from slowpath.results.findings import Finding
 from slowpath.results.measurements import Ceilings, FirstRequest, OpTime, Profile, Speedup, Threads
-from slowpath.rules import inefficient_op, onednn_reference_kernel, slow_first_call, too_many_threads
+from slowpath.rules.environment import slow_first_call, too_many_threads
+from slowpath.rules.ops import inefficient_op, onednn_reference_kernel
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
-from slowpath.workflows.evidence import diagnoses_of
 
 FASTER, SAME = Speedup(4.0, 3.5, 4.5, "faster", 4, 1), Speedup(1.0, 0.98, 1.02, "same", 1, 1)
 
@@ -95,12 +96,12 @@ def test_a_swarm_of_tiny_ops():
 
 
 @pytest.mark.parametrize(
-    ("ops", "share", "gives_way"), [(("sort",), None, True), ((), 0.7, True), (("other",), 0.15, False)]
+    ("ops", "share", "is_fallback"), [(("sort",), None, True), ((), 0.7, True), (("other",), 0.15, False)]
 )
-def test_it_gives_way_to_a_finding_on_the_same_ops_or_the_same_time(ops, share, gives_way):
+def test_it_gives_way_to_a_finding_on_the_same_ops_or_the_same_time(ops, share, is_fallback):
     other = Rule("other", "", "", lambda _: Diagnosis([Finding("other", "measured", ops, "", False, share)]))
     found = diagnoses_of([inefficient_op.RULE, other], evidence(SORT, sort_at(0.01)))
-    assert bool(found[inefficient_op.RULE].findings) != gives_way
+    assert bool(found[inefficient_op.RULE].findings) != is_fallback
 
 
 def convolution(source):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support.command import noise
 
-from slowpath.measure.outputs import Expectation, compare_outputs
+from slowpath.measure.verify.outputs import Expectation, compare_outputs
 
 VARYING = [noise(4, 10, seed=seed) for seed in range(3)]
 

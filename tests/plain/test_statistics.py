@@ -5,7 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from slowpath.measure.statistics import combine, estimate, gate_verdict, speedup_of, timing_of, total_speedup
+from slowpath.measure.timing.statistics import (
+    combine,
+    estimate,
+    gate_verdict,
+    speedup_of,
+    timing_of,
+    total_speedup,
+)
 
 
 def blocks(random, ms, rounds=20, noise=0.05, bursts=0.1):

@@ -12,7 +12,7 @@ from slowpath.formats.recognise import read_model
 from slowpath.graph.layers import Network
 from slowpath.graph.shapes import Shapes
 from slowpath.results.measurements import OpTime, Profile, Speedup
-from slowpath.rules.layout_transposes import RULE
+from slowpath.rules.ops.layout_transposes import RULE
 from slowpath.rules.rule import Evidence
 
 

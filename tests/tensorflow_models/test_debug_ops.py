@@ -9,7 +9,7 @@ from slowpath.formats.recognise import read_model
 from slowpath.graph.debugging import DEBUG_TYPES
 from slowpath.graph.shapes import Shapes
 from slowpath.results.measurements import Speedup
-from slowpath.rules.debug_ops import NAME, detect, propose
+from slowpath.rules.ops.debug_ops import NAME, detect, propose
 from slowpath.rules.rule import Evidence
 
 X = np.abs(noise(4, 8))

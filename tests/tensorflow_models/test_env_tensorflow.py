@@ -10,8 +10,8 @@ from support.machines import pretend_a_driver, rules_in, write_ptxas
 from support.tensorflow_models import save, spec
 
 import slowpath
-from slowpath.workflows.env import add_variable_findings
-from slowpath.workflows.job import Job
+from slowpath.commands.env import add_variable_findings
+from slowpath.job import Job
 
 OLD_PYTHON = os.environ.get("SLOWPATH_TEST_OLD_PYTHON") or Path(__file__).parents[2] / ".venv-tf2.15"
 

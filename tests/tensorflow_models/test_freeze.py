@@ -5,15 +5,15 @@ from support.command import digest, noise
 from support.passes import apply_pass
 from support.tensorflow_models import call, call_in_session, freeze, save, spec, v1
 
+from slowpath.engine.evaluator import Attempt
 from slowpath.formats.recognise import read_model
-from slowpath.measure.subject import Whole, run_whole
+from slowpath.job import Job
+from slowpath.measure.loaded import LoadedModel, load_and_call
 from slowpath.passes.tensorflow import freezing
 from slowpath.passes.tensorflow.freeze import freeze_weights, with_variable_weights
 from slowpath.results.errors import Refusal
 from slowpath.results.measurements import Speedup
 from slowpath.results.options import Options
-from slowpath.workflows.attempt import Attempt
-from slowpath.workflows.job import Job
 
 X = noise(2, 4)
 
@@ -122,10 +122,10 @@ def test_a_win_at_batch_1_is_kept_unless_it_loses_elsewhere(tmp_path, monkeypatc
 
     w = weights(0)
     job = Job("fix", save(lambda x: x @ w, spec(None, 4), tmp_path / "model", w=w), Options(budget=4))
-    monkeypatch.setattr(Whole, "speedup_at_batch_1", lambda *_: verdict("faster"))
-    with job.bench() as bench:
-        whole = run_whole(bench, job.model, job.graph, job.request)
+    monkeypatch.setattr(LoadedModel, "speedup_at_batch_1", lambda *_: verdict("faster"))
+    with job.pool() as pool:
+        whole = load_and_call(pool, job.model, job.graph, job.request)
         for effect, is_kept in (("same", True), ("slower", False)):
-            monkeypatch.setattr(Whole, "speedup_of", lambda *_, effect=effect: verdict(effect))
+            monkeypatch.setattr(LoadedModel, "speedup_of", lambda *_, effect=effect: verdict(effect))
             [outcome], _ = Attempt(job, whole, "rule", freeze_weights(job.graph), False, True).run()
             assert outcome.kept == is_kept and "at batch 1" in outcome.reason

@@ -11,18 +11,18 @@ from support.targets import convolution, switch
 from support.tensorflow_models import call, save, spec
 
 import slowpath
+from slowpath.backends.tensorflow import tf32
+from slowpath.diagnose.gpu import by_numbers, together
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.protos import message
 from slowpath.graph.shapes import Shapes
-from slowpath.measure import tf32
-from slowpath.measure.bench import open_bench
+from slowpath.measure.pool import open_pool
 from slowpath.measure.runner import Call, Runner
 from slowpath.passes.precision.tf32_rounding import with_tf32_rounding
 from slowpath.traces.capture import kernels_in
 from slowpath.traces.gpu import attribute_launches
 from slowpath.traces.xplane import OpEvent, launches_in, parse_xplane
-from slowpath.worker.tensorflow_gpu import Awaited, waiter
-from slowpath.workflows.on_the_gpu import by_numbers, together
+from slowpath.worker.tensorflow.gpu import Awaited, waiter
 
 GPUS = tf.config.list_physical_devices("GPU")
 CAPABILITY = tf.config.experimental.get_device_details(GPUS[0]).get("compute_capability", ()) if GPUS else ()
@@ -45,8 +45,8 @@ def wide(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def on_cpu():
-    with open_bench(slowpath.Options(device="cpu"), "tensorflow") as bench:
-        yield bench
+    with open_pool(slowpath.Options(device="cpu"), "tensorflow") as pool:
+        yield pool
 
 
 def test_the_numbers_tell_rounded_operands_from_float32(small, on_cpu, tmp_path):

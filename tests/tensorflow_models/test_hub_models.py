@@ -11,12 +11,12 @@ from support.passes import apply_pass
 from support.tensorflow_models import meta_graph, spec
 
 from slowpath.formats.recognise import read_model
-from slowpath.measure import input_shapes
-from slowpath.measure.bench import open_bench
-from slowpath.measure.generate import generate
+from slowpath.measure.inputs import input_shapes
+from slowpath.measure.inputs.generate import generate
+from slowpath.measure.inputs.workload import Request, establish
+from slowpath.measure.pool import open_pool
 from slowpath.measure.runner import Runner
-from slowpath.measure.verify import Reference
-from slowpath.measure.workload import Request, establish
+from slowpath.measure.verify.reference import Reference
 from slowpath.passes.tensorflow.freeze import freeze_weights
 from slowpath.results.options import Options
 
@@ -157,9 +157,9 @@ def test_a_change_to_a_signature_that_cannot_be_called_is_unproven(tmp_path):
         return read_model(tmp_path / name)
 
     original, changed = save("original", tf.tanh), save("changed", tf.sin)
-    with open_bench(Options(python=sys.executable, budget=8), "tensorflow") as bench:
+    with open_pool(Options(python=sys.executable, budget=8), "tensorflow") as pool:
         runner, same, other = (
-            Runner(bench, each, bench.spare_worker()) for each in (original, original, changed)
+            Runner(pool, each, pool.spare_worker()) for each in (original, original, changed)
         )
         reference = Reference(runner, establish(runner, original.graph(), Request()))
         assert list(reference.skipped) == ["packed"]

@@ -7,10 +7,10 @@ from support.command import noise, relative_error
 from support.tensorflow_models import call, call_frozen, freeze, save, spec, v1
 
 import slowpath
+from slowpath.commands import cast
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow import bulk, proto_files
 from slowpath.formats.tensorflow.proto_files import read_proto
-from slowpath.workflows import cast
 
 KERNELS = [noise(200, 200, seed=seed) / 14 for seed in range(3)]
 

@@ -15,7 +15,7 @@ from slowpath.formats.recognise import read_model
 from slowpath.graph.cost import cost_of
 from slowpath.graph.dataflow import index_bound
 from slowpath.graph.shapes import Shapes
-from slowpath.measure.input_files import read_inputs
+from slowpath.measure.inputs.files import read_inputs
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ from support.command import digest, json_report, noise, relative_error
 from support.tensorflow_models import call, call_frozen, freeze, save, spec, v1
 
 import slowpath
-from slowpath.workflows.tuning import settings
-from slowpath.workflows.tuning.race import Race
+from slowpath.backends.tensorflow import variations
+from slowpath.engine.tournament.heats import Race
 
 CUSTOM_LAYER = """
 import tensorflow as tf
@@ -111,9 +111,9 @@ def test_onednn_is_raced_on_a_candidate_whose_worker_was_closed(tmp_path, monkey
         return candidate
 
     monkeypatch.setattr(Race, "admit", ahead_and_closed)
-    monkeypatch.setattr(settings, "_with_xla", lambda *_: None)
-    monkeypatch.setattr(settings, "_under", lambda race, base, recipe: tried.append(recipe.name))
-    monkeypatch.setattr("slowpath.workflows.tune.find_winner", lambda race, effort: race.original)
+    monkeypatch.setattr(variations, "_with_xla", lambda *_: None)
+    monkeypatch.setattr(variations, "_under", lambda race, base, recipe: tried.append(recipe.name))
+    monkeypatch.setattr("slowpath.commands.tune.find_winner", lambda race, effort: race.original)
     tried, options = [], {"runtime": "tensorflow", "threads": 1, "runs": 5, "ignore": ["slow-first-call"]}
     slowpath.tune(dense(tmp_path / "dense"), tmp_path / "tuned", **options)
     assert tried[0].startswith("freeze-weights, oneDNN")

@@ -10,9 +10,9 @@ from support.litert import run
 from slowpath.formats.recognise import read_model
 from slowpath.graph.shapes import Shapes
 from slowpath.results.measurements import OpTime, Profile
-from slowpath.rules import outside_xnnpack
+from slowpath.rules.litert import outside_xnnpack
+from slowpath.rules.litert.unfused_rnn import detect
 from slowpath.rules.rule import Evidence
-from slowpath.rules.unfused_rnn import detect
 
 
 def network(library, steps, cell="LSTM", **layer):

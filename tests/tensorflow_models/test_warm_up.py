@@ -11,9 +11,9 @@ from slowpath.formats.tensorflow.warm_up import has_warm_up
 from slowpath.passes.tensorflow.compile_signature import compile_signature
 from slowpath.results.errors import Refusal
 from slowpath.results.measurements import FirstRequest
-from slowpath.rules import slow_first_call
-from slowpath.worker import tensorflow_warm_up
+from slowpath.rules.environment import slow_first_call
 from slowpath.worker.protocol import save_arrays
+from slowpath.worker.tensorflow import warm_up
 
 FILE = "assets.extra/tf_serving_warmup_requests"
 
@@ -35,7 +35,7 @@ def test_fix_adds_the_file_and_leaves_the_rest(tmp_path, always_cold):
     assert report.speedup is None and (digest(path), digest(tmp_path / "elsewhere")) == before
     assert set(before[0]) < set(digest(tmp_path / "out"))
     assert (tmp_path / "out/assets.extra/labels.txt").read_text() == "cat"
-    [(signature, feeds)] = tensorflow_warm_up.read(str(tmp_path / "out" / FILE))
+    [(signature, feeds)] = warm_up.read(str(tmp_path / "out" / FILE))
     assert (signature, feeds["x"].shape) == ("serving_default", (1, 3))
     assert has_warm_up(tmp_path / "out") and not has_warm_up(path)
 
@@ -51,7 +51,7 @@ def test_the_record_has_the_bytes_of_a_prediction_log(tmp_path):
     """The expected bytes are from tensorflow-serving-api's own classes."""
     save_arrays(str(tmp_path / "x.npz"), {"x": np.array([b"a\0"], object)})
     source = {"signatures": {"s": {"inputs": {"x": {"dtype": "string"}}}}}
-    tensorflow_warm_up.write(source, ["s"], str(tmp_path / "x.npz"), str(tmp_path / "file"))
+    warm_up.write(source, ["s"], str(tmp_path / "x.npz"), str(tmp_path / "file"))
     [record] = tf.data.TFRecordDataset(str(tmp_path / "file"))
     assert record.numpy().hex() == "321a0a180a031a017312110a0178120c080712041202080142026100"
 

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from slowpath.cli.invoke import invoke
+from slowpath.commands.demo import write_demo_model
 from slowpath.processes.scratch import scratch_folder
-from slowpath.workflows.demo import write_demo_model
 
 SLOW, FAST = "vocoder.tflite", "vocoder-fast.tflite"
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from slowpath.graph.cost import cost_of
-from slowpath.measure import input_shapes
-from slowpath.measure.subject import Whole
+from slowpath.measure.inputs import input_shapes
+from slowpath.measure.loaded import LoadedModel
 from slowpath.results.wording import milliseconds
 
 # A call this short is mostly dispatch, on any processor of the last ten years.
@@ -17,7 +17,7 @@ MARGIN = 4
 BYTES_A_MILLISECOND = 1e7
 
 
-def too_small(whole: Whole) -> str | None:
+def too_small(whole: LoadedModel) -> str | None:
     """A sentence that says so, and names a size that would do."""
     call_ms, profile = whole.steady.ms, whole.profile
     if profile is None or call_ms > SHORT_CALL_MS[whole.model.runtime]:

@@ -6,11 +6,11 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from slowpath.measure import profile
-from slowpath.measure.first_request import time_first_request, why_no_warm_up
+from slowpath.backends.tensorflow.first_request import time_first_request, why_no_warm_up
+from slowpath.measure.loaded import LoadedModel
+from slowpath.measure.profile import per_op
 from slowpath.measure.runner import Runner
-from slowpath.measure.subject import Whole
-from slowpath.measure.timing import GLANCE, time_alone
+from slowpath.measure.timing.clock import GLANCE, time_one
 from slowpath.results.errors import CannotRun
 from slowpath.results.measurements import FirstRequest, Profile, Speedup
 
@@ -28,7 +28,7 @@ class Undisturbed:
 class Probes:
     """Each is None where it does not apply or the model fails under it."""
 
-    def __init__(self, whole: Whole) -> None:
+    def __init__(self, whole: LoadedModel) -> None:
         self.whole = whole
         self._gains: dict[int, Speedup | None] = {}
 
@@ -54,7 +54,7 @@ class Probes:
             return None
         if whole.at_batch_1.ms < max(LAG_MS, LAG * self.ms / batch):
             return None
-        single = Whole(whole.runner, replace(whole.workload, call=call, chosen_batch=1))
+        single = LoadedModel(whole.runner, replace(whole.workload, call=call, chosen_batch=1))
         single.note_time(whole.at_batch_1)
         return Probes(single)
 
@@ -62,38 +62,36 @@ class Probes:
     def undisturbed(self) -> Undisturbed | None:
         """A live model keeps the threads of its process."""
         whole = self.whole
-        whole.bench.say("Profiling the ops again, on one thread")
+        whole.pool.say("Profiling the ops again, on one thread")
         try:
-            if whole.facts["threads"] == 1 or whole.bench.host:
+            if whole.facts["threads"] == 1 or whole.pool.host:
                 return self._undisturbed(whole.runner)
-            with closing(Runner(whole.bench.variant(threads=1), whole.model)) as runner:
+            with closing(Runner(whole.pool.variant(threads=1), whole.model)) as runner:
                 return self._undisturbed(runner)
         except CannotRun:
             return None
 
     def _undisturbed(self, runner: Runner) -> Undisturbed | None:
         whole, call = self.whole, self.whole.workload.call
-        ms = time_alone(runner, call, GLANCE).ms
-        calls = max(1, min(10, round(profile.TRACE_MS / ms)))
+        ms = time_one(runner, call, GLANCE).ms
+        calls = max(1, min(10, round(per_op.TRACE_MS / ms)))
         ms = min(ms, runner.processor_ms(calls))
-        trace = profile.trace_call(runner, whole.graph, call, whole.shapes, ms)
+        trace = per_op.trace_call(runner, whole.graph, call, whole.shapes, ms)
         if trace is None:
             return None
         scale = min(1.0, ms / max(sum(row.ms for row in trace.rows), 1e-9))
         trace = replace(trace, rows=[replace(row, ms=row.ms * scale) for row in trace.rows])
-        return Undisturbed(
-            trace.call_ms or ms, profile.build_profile(runner.bench, trace, whole.hot_shapes, 1)
-        )
+        return Undisturbed(trace.call_ms or ms, per_op.build_profile(runner.pool, trace, whole.hot_shapes, 1))
 
     def gain_on_threads(self, threads: int) -> Speedup | None:
         whole = self.whole
-        if threads not in self._gains and not whole.bench.host:
+        if threads not in self._gains and not whole.pool.host:
             self._gains[threads] = None
             with (
                 suppress(CannotRun),
-                closing(Runner(whole.bench.variant(threads=threads), whole.model)) as runner,
+                closing(Runner(whole.pool.variant(threads=threads), whole.model)) as runner,
             ):
-                self._gains[threads] = whole.speedup_of(Whole(runner, whole.workload))
+                self._gains[threads] = whole.speedup_of(LoadedModel(runner, whole.workload))
         return self._gains.get(threads)
 
     @cached_property

@@ -8,7 +8,7 @@ from typing import Any
 
 from slowpath.formats.model import Model
 from slowpath.graph.view import Array
-from slowpath.measure.bench import Bench
+from slowpath.measure.pool import WorkerPool
 from slowpath.processes.worker import Worker
 from slowpath.results.errors import CannotLoad, CannotRun, Rejected
 from slowpath.results.wording import listed
@@ -23,16 +23,16 @@ class Call:
     feeds: Arrays
 
 
-def opened(bench: Bench, model: Model) -> Model:
+def opened(pool: WorkerPool, model: Model) -> Model:
     """Loading some formats runs what is stored in them, and shows more of what a call would do."""
-    _require_trust(bench, model)
-    model = model.opened(bench.spare_worker, bench.new_path("traced"))
-    _require_trust(bench, model)
+    _require_trust(pool, model)
+    model = model.opened(pool.spare_worker, pool.new_path("traced"))
+    _require_trust(pool, model)
     return model
 
 
-def _require_trust(bench: Bench, model: Model) -> None:
-    if model.side_effects and not bench.options.trust:
+def _require_trust(pool: WorkerPool, model: Model) -> None:
+    if model.side_effects and not pool.options.trust:
         raise CannotRun(
             f"The model was not run, as it writes files or calls Python ({listed(model.side_effects)}).",
             "Add --trust if you know where it came from.",
@@ -42,12 +42,12 @@ def _require_trust(bench: Bench, model: Model) -> None:
 class Runner:
     """Has a process to itself, unless it is a live model or an op cut out alone, given a worker to share."""
 
-    def __init__(self, bench: Bench, model: Model, shared: Worker | None = None) -> None:
-        self.bench, self.model = bench, opened(bench, model)
-        self._is_shared = shared is not None or bench.host is not None
-        self.worker = shared or bench.take_worker()
-        self.source = {**self.model.source(bench.new_path("runnable")), "xla": bench.settings.xla}
-        self._inputs = self._slot = str(bench.new_path("inputs.npz"))
+    def __init__(self, pool: WorkerPool, model: Model, shared: Worker | None = None) -> None:
+        self.pool, self.model = pool, opened(pool, model)
+        self._is_shared = shared is not None or pool.host is not None
+        self.worker = shared or pool.take_worker()
+        self.source = {**self.model.source(pool.new_path("runnable")), "xla": pool.settings.xla}
+        self._inputs = self._slot = str(pool.new_path("inputs.npz"))
         self._exact: Runner | None = None
         self.load()
 
@@ -70,7 +70,7 @@ class Runner:
 
     def restart(self) -> None:
         self.close()
-        self.worker = self.bench.take_worker()
+        self.worker = self.pool.take_worker()
         self.load()
 
     def close(self) -> None:
@@ -87,12 +87,12 @@ class Runner:
 
         For a proof, a Keras model starts from the state that it came in, and trains without dropout.
         """
-        if for_proof and self.worker.facts.get("tf32") and not (self.bench.settings.tf32 or self.bench.host):
+        if for_proof and self.worker.facts.get("tf32") and not (self.pool.settings.tf32 or self.pool.host):
             # TF32 alone would move the outputs by more than an exact rewrite may.
-            exact = self.bench.variant(tf32=False)
+            exact = self.pool.variant(tf32=False)
             self._exact = self._exact or Runner(exact, self.model, shared=exact.spare_worker())
             return self._exact.run(call, for_proof)
-        outputs = self.bench.new_path("outputs.npz")
+        outputs = self.pool.new_path("outputs.npz")
         self._current, self._is_fresh = None, False
         save_arrays(self._inputs, call.feeds)
         request = {"signature": call.signature, "inputs": self._inputs, "outputs": str(outputs)}
@@ -114,7 +114,7 @@ class Runner:
         return float(self.worker.ask("processor_ms", "timing the model", slot=self._slot, calls=calls))
 
     def trace(self, calls: int) -> Any:
-        folder = str(self.bench.new_path("trace"))
+        folder = str(self.pool.new_path("trace"))
         return self.worker.ask("trace", "profiling the model", slot=self._slot, calls=calls, folder=folder)
 
     def partitions(self) -> Any:
@@ -128,7 +128,7 @@ class Runner:
         self._inspect("export", folder=str(folder))
 
     def peak_mb(self) -> float | None:
-        if self.bench.host:
+        if self.pool.host:
             return None  # the process holds much else
         peak = self.worker.ask("peak_mb", "reading its memory use")
         return None if peak is None else round(float(peak), 1)

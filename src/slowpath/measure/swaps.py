@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.model import Model
-from slowpath.measure.subject import Whole
+from slowpath.measure.loaded import LoadedModel
 from slowpath.results.errors import Rejected
 from slowpath.results.measurements import Outputs
 from slowpath.results.wording import count
 
 
-def with_swaps_alone(original: Whole, candidate: Model, whole: Outputs) -> Outputs:
+def with_swaps_alone(original: LoadedModel, candidate: Model, whole: Outputs) -> Outputs:
     """A first loss says nothing of gradients, and a model with constant outputs says nothing at all."""
     model, tolerance = original.model, whole.tolerance
     if not (isinstance(model, KerasModel) and isinstance(candidate, KerasModel) and candidate.swaps):
@@ -19,7 +19,7 @@ def with_swaps_alone(original: Whole, candidate: Model, whole: Outputs) -> Outpu
         return whole
     request = {"origin": model.origin, "swaps": candidate.swaps}
     try:
-        error = original.runner.worker.job("keras_swaps", "swap_error", "running a layer alone", **request)
+        error = original.runner.worker.job("keras.swaps", "swap_error", "running a layer alone", **request)
     except Rejected as failure:
         return Outputs("unproven", None, tolerance, f"a new layer does not run alone: {failure.cause}")
     alone = f"the outputs and gradients of {count(len(candidate.swaps), 'new layer')} alone are"

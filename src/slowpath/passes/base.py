@@ -13,7 +13,7 @@ from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.builder import Lowering
 from slowpath.graph.view import Op
-from slowpath.measure.bench import Bench
+from slowpath.measure.pool import WorkerPool
 from slowpath.results.errors import CannotCopy, Reason, Refusal
 from slowpath.results.findings import Tradeoff, in_words
 from slowpath.results.measurements import Outputs, Speedup
@@ -52,11 +52,11 @@ def first_lowerings(matches: Sequence[Match], as_one_group: bool) -> list[Choice
 
 @dataclass(frozen=True)
 class PassContext:
-    bench: Bench
+    pool: WorkerPool
     choose: Chooser = first_lowerings
 
     def path_for(self, model: Model) -> Path:
-        return self.bench.new_path(f"candidate{model.suffix}")
+        return self.pool.new_path(f"candidate{model.suffix}")
 
 
 @dataclass(frozen=True)
@@ -99,8 +99,8 @@ class Pass:
             raise Refusal(cause.reason, message) from None
         return result and PassResult(result.model, (*self.tradeoffs, *result.tradeoffs), result.choices)
 
-    def apply(self, model: Model, bench: Bench) -> Model:
-        result = self.run(model, PassContext(bench))
+    def apply(self, model: Model, pool: WorkerPool) -> Model:
+        result = self.run(model, PassContext(pool))
         if result is None:
             raise Refusal(Reason.UNSUPPORTED, self.no_match)
         return result.model
@@ -114,12 +114,10 @@ def by_format(writers: Mapping[type, Writer], otherwise: str = "") -> Make:
     """For a change to a file as a whole. A format that has no writer is refused, saying `otherwise`."""
 
     def make(model: Model, context: PassContext) -> PassResult | None:
-        write, bench = model.pick(writers), context.bench
+        write, pool = model.pick(writers), context.pool
         if write is None:
             raise Refusal(Reason.FORMAT, otherwise or f"It does not apply to a {model.format} model.")
-        written = write(
-            model, context.path_for(model), bench.any_worker if model.keras else bench.spare_worker
-        )
+        written = write(model, context.path_for(model), pool.any_worker if model.keras else pool.spare_worker)
         return PassResult(written) if written else None
 
     return make

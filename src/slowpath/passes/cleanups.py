@@ -12,7 +12,7 @@ from slowpath.formats.litert.sweeps import write_swept
 from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.recognise import read_model
 from slowpath.graph.view import Graph, Op
-from slowpath.measure.outputs import EXACT
+from slowpath.measure.verify.outputs import EXACT
 from slowpath.passes.base import Pass, by_format
 from slowpath.passes.conv import conv_products, lanes
 from slowpath.passes.conv.conv_plans import CACHED_VALUES, LANES

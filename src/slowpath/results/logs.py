@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from slowpath.results.measurements import Backend, Engaged, OpTime, Timing
+from slowpath.results.measurements import Engaged, KernelSet, OpTime, Timing
 
 RunKind = Literal["benchmark", "kernels", "capture", "training", "steps"]
 Weight = Literal["warning", "fact", "noise"]
@@ -23,7 +23,7 @@ class TypeTime:
     count: int
     ms: float
     share: float
-    backend: Backend | None = None
+    backend: KernelSet | None = None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from slowpath.results.wording import count, percent
 
 Effect = Literal["faster", "same", "slower", "unknown"]
 Engaged = Literal["yes", "partly", "no", "unknown"]
-Backend = Literal["xnnpack", "builtin", "xla", "onednn", "tensorflow"]
+KernelSet = Literal["xnnpack", "builtin", "xla", "onednn", "tensorflow"]
 Verdict = Literal["equal", "different", "unproven"]
 
 
@@ -86,7 +86,7 @@ class OpTime:
     gbytes_per_second: float | None = None
     of_ceiling: float | None = None
     bound: Literal["arithmetic", "memory"] | None = None
-    backend: Backend | None = None
+    backend: KernelSet | None = None
     runs: float = 1  # how often it runs in one call, as in a loop
 
 

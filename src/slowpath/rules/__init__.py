@@ -6,45 +6,38 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from slowpath.results.errors import SlowpathError
-from slowpath.rules import (
-    conv3d_outside_xnnpack,
-    debug_ops,
-    depthwise_under_xla_on_gpu,
-    dilation_as_space_to_batch,
-    flex_ops,
-    float64_compute,
+from slowpath.rules.environment import (
     gpu_not_visible,
-    grouped_conv_as_depthwise,
-    half_precision_on_cpu,
     ineffective_env_var,
-    inefficient_op,
-    input_bound,
-    layout_conversions,
-    layout_transposes,
-    missing_kernel,
-    no_tensor_cores,
-    onednn_reference_kernel,
-    outside_xnnpack,
-    predict_in_loop,
-    profile_is_autotuning,
     ptxas_too_old,
-    retracing,
-    rnn_off_cudnn,
     ruy_slow_path,
     slow_first_call,
-    slow_quantized_op,
-    slow_transposed_conv,
-    slow_under_xla,
-    split_depthwise_conv,
-    tensor_core_alignment,
-    tf32_cannot_help,
     tf32_overridden,
     too_many_threads,
-    unfused_rnn,
-    unrolled_time_distributed,
-    xla_recompiles,
 )
+from slowpath.rules.gpu import (
+    layout_conversions,
+    missing_kernel,
+    no_tensor_cores,
+    profile_is_autotuning,
+    tensor_core_alignment,
+    tf32_cannot_help,
+)
+from slowpath.rules.keras import grouped_conv_as_depthwise, rnn_off_cudnn, unrolled_time_distributed
+from slowpath.rules.litert import conv3d_outside_xnnpack, flex_ops, outside_xnnpack, unfused_rnn
+from slowpath.rules.ops import (
+    debug_ops,
+    dilation_as_space_to_batch,
+    inefficient_op,
+    layout_transposes,
+    onednn_reference_kernel,
+    slow_transposed_conv,
+    split_depthwise_conv,
+)
+from slowpath.rules.precision import float64_compute, half_precision_on_cpu, slow_quantized_op
 from slowpath.rules.rule import Rule
+from slowpath.rules.scripts import input_bound, predict_in_loop, retracing
+from slowpath.rules.xla import depthwise_under_xla_on_gpu, slow_under_xla, xla_recompiles
 
 # `fix` works in this order, each rule on what the ones before it left.
 RULES = (

@@ -83,7 +83,7 @@ class Rule:
 
     With `needs_trial`, `check` times the first of them before it asks `detect`. A rule whose rewrite applies
     to many healthy models has `suspects`, and nothing is tried until the measurements satisfy that.
-    A rule that `gives_way` is asked last, and told what the others found.
+    A rule that `is_fallback` is asked last, and told what the others found.
     """
 
     name: str
@@ -93,5 +93,5 @@ class Rule:
     propose: Callable[[Graph, str], list[Pass]] = lambda graph, runtime: []
     needs_trial: bool = False
     suspects: Callable[[Evidence], bool] | None = None
-    gives_way: bool = False
+    is_fallback: bool = False
     shows_at_batch_1: bool = False  # so its rewrite is judged there too

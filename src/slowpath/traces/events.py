@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from slowpath.graph.view import Op
-from slowpath.results.measurements import Backend
+from slowpath.results.measurements import KernelSet
 
 
 @dataclass
@@ -17,4 +17,4 @@ class Spent:
     ms: float
     op: Op | None = None
     runs: float = 1
-    backend: Backend | None = None
+    backend: KernelSet | None = None

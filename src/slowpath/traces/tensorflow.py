@@ -9,7 +9,7 @@ from statistics import median
 
 from slowpath.graph.shapes import Sizes
 from slowpath.graph.view import Graph, Op, Tensor
-from slowpath.results.measurements import Backend
+from slowpath.results.measurements import KernelSet
 from slowpath.traces.events import Spent
 from slowpath.traces.filter_gradients import FilterGradients
 from slowpath.traces.xplane import OpEvent
@@ -73,7 +73,7 @@ def attribute_events(graph: Graph, events: Iterable[OpEvent], calls: int) -> lis
         name, kind = (
             (op.name, op.type) if op else (re.sub(r"(Stateful)?PartitionedCall(_\d+)?/", "", name), kind)
         )
-        backend: Backend = "xla" if under_xla else "onednn" if "_Mkl" in runtime_type else "tensorflow"
+        backend: KernelSet = "xla" if under_xla else "onednn" if "_Mkl" in runtime_type else "tensorflow"
         row = rows.setdefault(f"{name}:{kind}", Spent(name, kind, 0.0, op, 0, backend))
         # A median leaves out the runs that another process held up. XLA's events are parts of unlike size.
         row.ms += (sum(times) if under_xla else median(times) * len(times)) / calls

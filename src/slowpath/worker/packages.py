@@ -22,5 +22,8 @@ def distributions() -> dict[str, str]:
 
 
 if __name__ == "__main__":
+    # This folder's own `tensorflow` and `keras` are not the packages.
+    here = os.path.dirname(os.path.realpath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
     modules = [name for name in sys.argv[1:] if importlib.util.find_spec(name)]
     print(json.dumps({"python": platform.python_version(), "modules": modules, "versions": distributions()}))

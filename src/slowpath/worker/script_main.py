@@ -85,7 +85,7 @@ def main() -> int:
     worker.import_own_package()
     for number in (requests, replies):
         os.set_inheritable(number, False)
-    hooks = importlib.import_module(worker.PACKAGE + ".script_hooks")
+    hooks = importlib.import_module(worker.PACKAGE + ".script.hooks")
     watch, own = hooks.install(steps), os.getpid()
     status = run_script(sys.argv[5:], hooks.Enough)
     if os.getpid() != own:  # the script forked

@@ -12,7 +12,7 @@ from typing import Any, Callable
 
 import numpy as np
 
-from . import keras_library
+from .keras import library
 from .protocol import load_arrays, save_arrays
 
 COPY_BYTES = 40 * 2**20
@@ -26,8 +26,8 @@ class Service:
 
     def start(self, runtime: str, **settings: Any) -> dict[str, Any]:
         if settings["keras"] and not settings["is_guest"]:
-            keras_library.select(settings["keras"])
-        module = importlib.import_module(f".{runtime}_runtime", __package__)
+            library.select(settings["keras"])
+        module = importlib.import_module(f".{runtime}.runtime", __package__)
         self._runtime = module.Runtime(**settings)
         return {"python": platform.python_version(), **self._runtime.describe()}
 

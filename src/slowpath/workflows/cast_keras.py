@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from slowpath.diagnose.predict import aim
+from slowpath.engine.export import hand_back_unchanged, note_batch_1, publish
 from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
-from slowpath.measure.bench import Bench
+from slowpath.job import Job
+from slowpath.measure.loaded import LoadedModel, load_and_call
+from slowpath.measure.pool import WorkerPool
 from slowpath.measure.runner import Runner
-from slowpath.measure.subject import Whole, run_whole
 from slowpath.passes.precision.float32 import NOTHING_TO_WIDEN, all_to_float32
 from slowpath.passes.precision.mixed_policy import to_mixed_policy
 from slowpath.results.errors import CannotRun, Refusal, Rejected, SlowpathError
@@ -15,35 +18,32 @@ from slowpath.results.findings import RewriteOutcome
 from slowpath.results.measurements import Outputs
 from slowpath.results.report import Report
 from slowpath.results.wording import count
-from slowpath.rules import half_precision_on_cpu
-from slowpath.workflows.job import Job
+from slowpath.rules.precision import half_precision_on_cpu
 from slowpath.workflows.on_the_cpu import does_not_load
-from slowpath.workflows.predict import aim
-from slowpath.workflows.shipping import hand_back_unchanged, note_batch_1, publish
 
 RULE = half_precision_on_cpu.NAME
 
 
 def cast_keras(job: Job, dtype: str, destination: Destination | None) -> Report:
     rewrite, report = all_to_float32() if dtype == "float32" else to_mixed_policy(dtype), job.report
-    with job.bench(opens=False) as bench:
-        aim(job, bench, dtype)
-        original = _original(job, bench)
-        bench.say("Converting the model")
+    with job.pool(opens=False) as pool:
+        aim(job, pool, dtype)
+        original = _original(job, pool)
+        pool.say("Converting the model")
         try:
-            result = rewrite.apply(job.model, bench)
+            result = rewrite.apply(job.model, pool)
         except Refusal as refusal:
             if refusal.message != NOTHING_TO_WIDEN:
                 raise SlowpathError(refusal.message, "" if job.model.host else rewrite.in_source) from None
             report.rewrites = [RewriteOutcome(rewrite.name, RULE, False, refusal.message)]
             _note_what_is_left(job, job.model)
-            if destination is None and isinstance(original, Whole):
+            if destination is None and isinstance(original, LoadedModel):
                 hand_back_unchanged(job, original)
             else:
-                publish(job, bench, job.model, destination)
+                publish(job, pool, job.model, destination)
             return report
         tolerance = job.tolerance_for(rewrite)
-        if isinstance(original, Whole):
+        if isinstance(original, LoadedModel):
             result, outputs = _verify(job, original, result, tolerance)
         else:
             outputs = Outputs(
@@ -56,17 +56,17 @@ def cast_keras(job: Job, dtype: str, destination: Destination | None) -> Report:
             if dtype == "float32":
                 _note_what_is_left(job, result)
             assert isinstance(result, KerasModel) and isinstance(job.model, KerasModel)
-            _note_what_training_meets(job, bench, job.model, result, dtype)
-            publish(job, bench, result, destination)
+            _note_what_training_meets(job, pool, job.model, result, dtype)
+            publish(job, pool, result, destination)
     return report
 
 
-def _original(job: Job, bench: Bench) -> Whole | CannotRun:
+def _original(job: Job, pool: WorkerPool) -> LoadedModel | CannotRun:
     if not job.model.side_effects or job.options.trust:
-        bench.start_spares(2)
+        pool.start_spares(2)
     try:
-        job.open(bench)
-        whole = run_whole(bench, job.model, job.graph, job.request)
+        job.open(pool)
+        whole = load_and_call(pool, job.model, job.graph, job.request)
     except CannotRun as error:
         if job.model.host:
             raise
@@ -75,16 +75,16 @@ def _original(job: Job, bench: Bench) -> Whole | CannotRun:
     return whole
 
 
-def _verify(job: Job, original: Whole, result: Model, tolerance: float) -> tuple[Model, Outputs]:
+def _verify(job: Job, original: LoadedModel, result: Model, tolerance: float) -> tuple[Model, Outputs]:
     reference = original.reference
-    original.bench.say("Verifying the outputs")
+    original.pool.say("Verifying the outputs")
     try:
-        runner = Runner(original.bench, result)
+        runner = Runner(original.pool, result)
     except CannotRun as error:
         return result, does_not_load(error, tolerance)
     outputs = reference.check(runner, tolerance)
     if outputs.verdict != "different" and not job.options.target:
-        converted = Whole(runner, original.workload)
+        converted = LoadedModel(runner, original.workload)
         job.report.speedup = original.speedup_of(converted)
         note_batch_1(job, original, converted)
         job.report.time = original.timing
@@ -98,7 +98,7 @@ def _note_what_is_left(job: Job, result: Model) -> None:
 
 
 def _note_what_training_meets(
-    job: Job, bench: Bench, original: KerasModel, result: KerasModel, dtype: str
+    job: Job, pool: WorkerPool, original: KerasModel, result: KerasModel, dtype: str
 ) -> None:
     if result.forgets(original):
         job.caveat("From an .h5, Keras starts a loss-scaled optimizer afresh; a .keras keeps its state.")
@@ -109,15 +109,15 @@ def _note_what_training_meets(
         )
     if not original.facts.get("optimizer") or original.use.is_training:
         return
-    bench.say("Tracing a training step")
-    if (cause := _why_no_step(job, bench, result)) and not _why_no_step(job, bench, original):
+    pool.say("Tracing a training step")
+    if (cause := _why_no_step(job, pool, result)) and not _why_no_step(job, pool, original):
         job.caveat(f"The result can be called, but fit() fails on it: {cause}.")
 
 
-def _why_no_step(job: Job, bench: Bench, model: KerasModel) -> str | None:
+def _why_no_step(job: Job, pool: WorkerPool, model: KerasModel) -> str | None:
     training = model.used(is_training=True, shapes=job.report.environment.shapes)
     try:
-        training.opened(bench.any_worker, bench.new_path("traced"))
+        training.opened(pool.any_worker, pool.new_path("traced"))
     except CannotRun as error:
         return error.cause if isinstance(error, Rejected) else error.message.rstrip(".")
     return None

@@ -5,23 +5,23 @@ from __future__ import annotations
 import sys
 
 from slowpath.formats.model import Model
-from slowpath.measure.bench import Bench
+from slowpath.job import Job
+from slowpath.measure.loaded import LoadedModel, load_and_call
+from slowpath.measure.pool import WorkerPool
 from slowpath.measure.runner import Runner
-from slowpath.measure.subject import Whole, run_whole
 from slowpath.results.errors import CannotRun, Rejected
 from slowpath.results.measurements import Outputs
-from slowpath.workflows.job import Job
 
 
-def run_original(job: Job, bench: Bench) -> Whole:
+def run_original(job: Job, pool: WorkerPool) -> LoadedModel:
     """A target's TensorFlow may be too old for the model, and then slowpath's own steps in."""
     try:
-        original = run_whole(bench, job.model, job.graph, job.request)
+        original = load_and_call(pool, job.model, job.graph, job.request)
     except Rejected as error:
-        if not job.options.target or bench.settings.interpreter == sys.executable:
+        if not job.options.target or pool.settings.interpreter == sys.executable:
             raise
-        old = bench.facts["version"]
-        original = run_whole(bench.variant(interpreter=sys.executable), job.model, job.graph, job.request)
+        old = pool.facts["version"]
+        original = load_and_call(pool.variant(interpreter=sys.executable), job.model, job.graph, job.request)
         job.caveat(
             f"TensorFlow {original.facts['version']} verified the result, as {old} cannot run the original "
             f"here: {error.cause}."
@@ -30,12 +30,12 @@ def run_original(job: Job, bench: Bench) -> Whole:
     return original
 
 
-def outputs_of(original: Whole, candidate: Model, tolerance: float) -> Outputs:
+def outputs_of(original: LoadedModel, candidate: Model, tolerance: float) -> Outputs:
     """Nothing is timed, so the candidate shares the original's process."""
     reference = original.reference
-    original.bench.say("Verifying the outputs")
+    original.pool.say("Verifying the outputs")
     try:
-        runner = Runner(original.bench, candidate, shared=original.runner.worker)
+        runner = Runner(original.pool, candidate, shared=original.runner.worker)
     except Rejected as error:
         return does_not_load(error, tolerance)
     try:

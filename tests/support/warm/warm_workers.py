@@ -75,7 +75,7 @@ def _connect(keras):
 
 def _serve(listener, keras):
     if keras:
-        library = importlib.import_module("slowpath.worker.keras_library")
+        library = importlib.import_module("slowpath.worker.keras.library")
         library.select(keras)
         with contextlib.suppress(ImportError):
             library.import_keras(keras)

@@ -110,7 +110,7 @@ class KerasFile(KerasModel):
             weights = path.with_name(f"swapped-{path.name}")
             request = {"origin": self.origin, "edit": asdict(edit), "path": str(weights)}
             try:
-                get_worker().job("keras_swaps", "save_swapped", "swapping layers", **request)
+                get_worker().job("keras.swaps", "save_swapped", "swapping layers", **request)
             except Rejected as error:
                 raise Refusal(Reason.RUNTIME_FAILED, error.message) from None
         self._write(edit, weights, path)

@@ -24,7 +24,7 @@ class LiveModel(KerasModel):
 
     def __init__(self, host: Worker, name: str, scratch: Path, keeps_batch: bool) -> None:
         stem = scratch / f"{name}-batch"
-        facts = host.job("live", "describe", "reading the model", name=name, samples=str(stem))
+        facts = host.job("keras.live", "describe", "reading the model", name=name, samples=str(stem))
         self.host, self._name, self.keeps_batch = host, name, keeps_batch
         self.config, self._no_config = facts.get("config", {}), facts.get("no_config")
         self.keras = int(facts["keras"]) if "keras" in facts else None
@@ -58,7 +58,7 @@ class LiveModel(KerasModel):
         result.swaps = {}
         result.config, result._edit = edit.config, _after(self._edit, edit) if self._edit else edit
         try:
-            get_worker().job("live", "build", "copying the model", origin=result.origin)
+            get_worker().job("keras.live", "build", "copying the model", origin=result.origin)
         except Rejected as error:
             raise CannotCopy(error.cause) from None
         return result

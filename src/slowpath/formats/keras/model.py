@@ -104,7 +104,7 @@ class KerasModel(Model):
         other._link(spare_path)
         request = {"source": other.source(spare_path), "folder": str(spare_path)}
         try:
-            other.facts = worker.job("keras_runtime", "open_model", "loading the model", **request)
+            other.facts = worker.job("keras.runtime", "open_model", "loading the model", **request)
         except Rejected as error:
             raise explained(error, self.use.custom_objects, self.use.is_training, bool(self.host)) from None
         other.traced = Traced(spare_path, self.signatures[0], other.facts)

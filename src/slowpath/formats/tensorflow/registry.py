@@ -24,7 +24,7 @@ class Registry:
         names, doing = sorted({*op_types, "MatMul"}), "listing its kernels"
         found = worker.task("op_defs", doing, names=names)
         op_defs = {name: message("OpDef").FromString(bytes.fromhex(data)) for name, data in found.items()}
-        kernels = worker.job("tensorflow_dry_run", "registered_kernels", doing, names=list(op_defs))
+        kernels = worker.job("tensorflow.dry_run", "registered_kernels", doing, names=list(op_defs))
         return cls(worker.facts["version"], op_defs, kernels)
 
     def covers(self, device: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from slowpath.graph.builder import Builder, Lowering, Sliding, Value
 from slowpath.graph.view import HALF_TYPES, Convolution, Op, Pair, Shape
-from slowpath.measure.outputs import EXACT
+from slowpath.measure.verify.outputs import EXACT
 from slowpath.passes.pattern import op_pass
 from slowpath.results.errors import Reason, Refusal
 

@@ -11,7 +11,7 @@ from itertools import product
 
 from slowpath.graph.builder import Builder, Lowering, Value
 from slowpath.graph.view import HALF_TYPES, Convolution, Op, Pair
-from slowpath.measure.outputs import EXACT
+from slowpath.measure.verify.outputs import EXACT
 from slowpath.passes.base import Pass
 from slowpath.passes.pattern import op_pass
 from slowpath.results.errors import Reason, Refusal
@@ -20,7 +20,7 @@ TO_THE_END = 2**31 - 1
 
 
 def as_shifted_sums(ops: Iterable[Op]) -> Pass:
-    # Alone, an op shows nothing of what fusing with its neighbours gains.
+    # IsolatedOp, an op shows nothing of what fusing with its neighbours gains.
     return op_pass("depthwise-as-sums", EXACT, tuple(ops), forms, as_one_group=True)
 
 

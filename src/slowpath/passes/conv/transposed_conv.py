@@ -8,7 +8,7 @@ from functools import partial
 from slowpath.graph.builder import Builder, Lowering, Value
 from slowpath.graph.shapes import transposed_output_shape
 from slowpath.graph.view import HALF_TYPES, Convolution, Graph, Kind, Op, Pair, Shape
-from slowpath.measure.outputs import EXACT
+from slowpath.measure.verify.outputs import EXACT
 from slowpath.passes.base import Pass
 from slowpath.passes.conv.phases import Axis, phase_filter
 from slowpath.passes.pattern import op_pass

@@ -12,7 +12,7 @@ from math import prod
 from slowpath.graph.builder import Builder, Lowering, Value
 from slowpath.graph.einsum import terms_of
 from slowpath.graph.view import Op, Shape, Tensor
-from slowpath.measure.outputs import tolerance_in
+from slowpath.measure.verify.outputs import tolerance_in
 from slowpath.passes.base import Pass
 from slowpath.passes.pattern import op_pass
 from slowpath.results.errors import Reason, Refusal

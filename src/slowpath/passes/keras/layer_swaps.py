@@ -10,7 +10,7 @@ from slowpath.formats.keras.config import Config, layer_entries, name_of
 from slowpath.formats.keras.model import Edit, KerasModel
 from slowpath.formats.model import GetWorker, Model
 from slowpath.graph.layers import Layer
-from slowpath.measure.outputs import tolerance_in
+from slowpath.measure.verify.outputs import tolerance_in
 from slowpath.passes.base import Pass, by_format
 from slowpath.results.errors import Reason, Refusal
 

@@ -15,7 +15,7 @@ from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow import relayout as tensorflow
 from slowpath.formats.tensorflow.model import TensorFlowModel
-from slowpath.measure.outputs import EXACT
+from slowpath.measure.verify.outputs import EXACT
 from slowpath.passes.base import Pass, by_format
 
 NAME = "cancel-transposes"

@@ -7,7 +7,7 @@ from math import prod
 
 from slowpath.formats.litert.unquantize import InFloat
 from slowpath.graph.view import Op, Tensor
-from slowpath.measure.outputs import PRECISION_CHANGE
+from slowpath.measure.verify.outputs import PRECISION_CHANGE
 from slowpath.passes.base import Pass
 from slowpath.passes.pattern import op_pass
 from slowpath.results.errors import Reason, Refusal

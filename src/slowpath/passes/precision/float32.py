@@ -10,7 +10,7 @@ from slowpath.formats.keras.model import Edit, KerasModel
 from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.tensorflow.frozen import FrozenGraph
 from slowpath.formats.tensorflow.saved_model import SavedModel
-from slowpath.measure.outputs import PRECISION_CHANGE
+from slowpath.measure.verify.outputs import PRECISION_CHANGE
 from slowpath.passes.base import Pass, by_format
 from slowpath.passes.precision.keras_policies import FROM_16_BITS, FROM_64_BITS, retyped
 from slowpath.passes.precision.widen_files import widen_frozen_graph, widen_saved_model

@@ -7,7 +7,7 @@ from pathlib import Path
 from slowpath.formats.keras.config import members_of, parts_of
 from slowpath.formats.keras.model import Edit, KerasModel
 from slowpath.formats.model import GetWorker, Model
-from slowpath.measure.outputs import PRECISION_CHANGE
+from slowpath.measure.verify.outputs import PRECISION_CHANGE
 from slowpath.passes.base import Pass, by_format
 from slowpath.passes.precision.keras_policies import FROM_16_BITS, mixed, retyped
 from slowpath.results.errors import Reason, Refusal

@@ -17,7 +17,7 @@ from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.formats.tensorflow.nodes import FLOAT, HALF, TYPE_CODES, data_type_attributes
 from slowpath.formats.tensorflow.scope import Scope, is_control, node_name, scopes_of
 from slowpath.graph.view import Op
-from slowpath.measure.outputs import PRECISION_CHANGE
+from slowpath.measure.verify.outputs import PRECISION_CHANGE
 from slowpath.passes.base import Pass, graph_edit
 from slowpath.passes.tensorflow.leave_xla import unmark_functions
 

@@ -11,7 +11,7 @@ from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.formats.tensorflow.nodes import FLOAT, INT32, set_constant
 from slowpath.formats.tensorflow.scope import Scope, scopes_of
 from slowpath.graph.view import Op
-from slowpath.measure.outputs import PRECISION_CHANGE
+from slowpath.measure.verify.outputs import PRECISION_CHANGE
 from slowpath.passes.base import Pass, graph_edit
 from slowpath.passes.precision.narrow import operand_indices
 

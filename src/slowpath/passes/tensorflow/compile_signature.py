@@ -10,7 +10,7 @@ from slowpath.formats.tensorflow.nodes import MUST_COMPILE
 from slowpath.formats.tensorflow.scope import scopes_of
 from slowpath.formats.tensorflow.variables import functions_of
 from slowpath.graph.view import Graph
-from slowpath.measure.outputs import tolerance_in
+from slowpath.measure.verify.outputs import tolerance_in
 from slowpath.passes.base import Pass, by_format, graph_writer, refused
 from slowpath.results.errors import Reason, Refusal
 from slowpath.results.findings import Tradeoff

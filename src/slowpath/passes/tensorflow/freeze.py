@@ -6,7 +6,7 @@ from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.model import Model
 from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.graph.view import HALF_TYPES, Graph, Op, Tensor
-from slowpath.measure.outputs import EXACT, PRECISION_CHANGE
+from slowpath.measure.verify.outputs import EXACT, PRECISION_CHANGE
 from slowpath.passes.base import Pass, by_format, refused
 from slowpath.passes.tensorflow.freezing import write_frozen
 

@@ -56,7 +56,7 @@ def write_frozen(model: SavedModel, path: Path, get_worker: GetWorker) -> Model 
         source = model.source(Path(folder, "model"))
         try:
             shapes = get_worker().job(
-                "tensorflow_variables",
+                "tensorflow.variables",
                 "write_values",
                 "reading the variables",
                 path=source["path"],

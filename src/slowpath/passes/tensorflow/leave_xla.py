@@ -11,7 +11,7 @@ from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.formats.tensorflow.nodes import MUST_COMPILE, must_compile
 from slowpath.graph.view import Op
-from slowpath.measure.outputs import tolerance_in
+from slowpath.measure.verify.outputs import tolerance_in
 from slowpath.passes.base import Pass, by_format, graph_writer
 
 

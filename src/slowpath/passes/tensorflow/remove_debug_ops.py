@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from slowpath.graph.view import Op
-from slowpath.measure.outputs import EXACT
+from slowpath.measure.verify.outputs import EXACT
 from slowpath.passes.base import Pass, graph_edit
 from slowpath.passes.tensorflow.strip_debugging import strip_debugging
 from slowpath.results.findings import Tradeoff

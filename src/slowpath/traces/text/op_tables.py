@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from slowpath.results.logs import UNLISTED, TypeTime
-from slowpath.results.measurements import Backend, OpTime, Timing
+from slowpath.results.measurements import KernelSet, OpTime, Timing
 from slowpath.traces.text.op_rows import OpRow
 from slowpath.traces.text.tables import MOST_ROWS
 
@@ -100,7 +100,7 @@ class GraphTables:
         return by_type
 
 
-def _backend(op_type: str, is_litert: bool) -> Backend | None:
+def _backend(op_type: str, is_litert: bool) -> KernelSet | None:
     """None for another delegate, and for an op whose time is that of other ops."""
     if not is_litert:
         return "tensorflow"

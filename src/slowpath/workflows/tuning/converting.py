@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
+from slowpath.engine.candidate import Candidate
+from slowpath.engine.tournament.heats import Race
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import Model
-from slowpath.measure.input_shapes import free_sizes_in
+from slowpath.measure.inputs.input_shapes import free_sizes_in
+from slowpath.measure.inputs.workload import Workload
 from slowpath.measure.runner import Arrays
-from slowpath.measure.workload import Workload
 from slowpath.passes.convert import exported, to_litert
 from slowpath.passes.precision import quantize
 from slowpath.passes.precision.float32 import to_float32
 from slowpath.passes.tensorflow.leave_xla import leave_xla
-from slowpath.rules.half_precision_on_cpu import half_ops
+from slowpath.rules.precision.half_precision_on_cpu import half_ops
 from slowpath.worker.protocol import save_arrays
-from slowpath.workflows.tuning.candidate import Candidate
-from slowpath.workflows.tuning.race import Race
 
 INT8 = "int8"
 
 
 def as_saved_model(race: Race, source: Candidate) -> Candidate | None:
-    bench = source.recipe.bench
-    return race.enter(source.recipe.converted("savedmodel", bench), lambda: exported(bench, source.model))
+    pool = source.recipe.pool
+    return race.enter(source.recipe.converted("savedmodel", pool), lambda: exported(pool, source.model))
 
 
 def as_litert(race: Race, source: Candidate) -> Candidate | None:
     """LiteRT has neither XLA nor 16-bit kernels, so the model leaves both first."""
-    bench, graph, recipe = source.recipe.bench, source.whole.graph, source.recipe
+    pool, graph, recipe = source.recipe.pool, source.whole.graph, source.recipe
     rewrites = [leave_xla(graph.compiled_ops)] if graph.compiled_ops else []
     if half_ops(graph):
         rewrites.append(to_float32())
@@ -35,29 +35,29 @@ def as_litert(race: Race, source: Candidate) -> Candidate | None:
     def convert() -> Model:
         model = source.model
         for rewrite in rewrites:
-            model = rewrite.apply(model, bench)
-        return to_litert(bench, model, graph.signature)
+            model = rewrite.apply(model, pool)
+        return to_litert(pool, model, graph.signature)
 
-    on_litert = bench.for_runtime("litert").variant(device=None, keras=None, onednn=None)
+    on_litert = pool.for_runtime("litert").variant(device=None, keras=None, onednn=None)
     return race.enter(recipe.converted("litert", on_litert), convert)
 
 
 def as_quantized(race: Race, source: Candidate) -> list[Candidate]:
-    model, bench, signature = source.model, source.recipe.bench, source.whole.graph.signature
+    model, pool, signature = source.model, source.recipe.pool, source.whole.graph.signature
     assert isinstance(model, LiteRTModel)
 
     def int8_weights() -> Model:
-        return quantize.with_int8_weights(model, bench.new_path("int8-weights.tflite"))
+        return quantize.with_int8_weights(model, pool.new_path("int8-weights.tflite"))
 
     def int8() -> Model:
         samples = _for_calibration(source.whole.workload)
-        paths = [str(bench.new_path("calibration.npz")) for _ in samples]
+        paths = [str(pool.new_path("calibration.npz")) for _ in samples]
         for path, feeds in zip(paths, samples, strict=True):
             save_arrays(path, feeds)
-        bare = bench.new_path("calibrated.tflite")
+        bare = pool.new_path("calibrated.tflite")
         request = {"source": model.source(bare), "signature": signature, "inputs": paths, "target": str(bare)}
-        bench.spare_worker().job("litert_quantizer", "quantize", "quantizing the model", **request)
-        return quantize.with_attachments(bare, model, bench.new_path("int8.tflite"))
+        pool.spare_worker().job("litert.quantizer", "quantize", "quantizing the model", **request)
+        return quantize.with_attachments(bare, model, pool.new_path("int8.tflite"))
 
     entered = (
         race.enter(source.recipe.then(name), make)

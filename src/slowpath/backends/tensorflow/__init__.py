@@ -1,0 +1,1 @@
+"""TensorFlow: SavedModels, GraphDefs and Keras models."""

@@ -1,0 +1,128 @@
+"""Getting a Keras model ready to measure: its trace, its data, and the batch of a training step."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from slowpath.formats.keras.live import LiveModel
+from slowpath.formats.keras.model import KerasModel
+from slowpath.formats.model import Model
+from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE
+from slowpath.graph.view import Graph
+from slowpath.measure.inputs import input_shapes
+from slowpath.measure.inputs.files import read_labels
+from slowpath.measure.inputs.workload import Request, opening_batch
+from slowpath.measure.pool import WorkerPool
+from slowpath.measure.runner import opened
+from slowpath.results.errors import SlowpathError
+from slowpath.results.options import Options
+from slowpath.worker.protocol import save_arrays
+
+STEP_OVER_CALL = 3  # forward, and two gradients for each heavy op
+SMALLEST_BATCH = 2  # batch normalization learns nothing from one row
+
+
+@dataclass(frozen=True)
+class Ready:
+    model: KerasModel
+    request: Request
+    caveats: list[str]
+
+
+def with_options(model: Model, options: Options) -> Model:
+    if isinstance(model, KerasModel):
+        objects = options.custom_objects and os.path.abspath(options.custom_objects)
+        if options.train and model.keras is None:
+            raise SlowpathError(
+                "`train` is for Keras models.", "A function is measured as it is: leave it out."
+            )
+        return model.used(custom_objects=objects, trust=options.trust, is_training=bool(options.train))
+    if options.train:
+        raise SlowpathError(
+            f"--train needs a Keras model, and {model.path} has no training step.",
+            "Give a .keras or .h5 file, or a live model from Python.",
+        )
+    return model
+
+
+def make_ready(pool: WorkerPool, model: KerasModel) -> Ready:
+    pool.say("Loading the model")
+    options, is_training = pool.options, model.use.is_training
+    called = opened(pool, model.used(is_training=False))
+    assert isinstance(called, KerasModel)
+    if not is_training and not called.facts.get("has_call", True):
+        raise SlowpathError("The model has a train_step and no call.", "Measure its training step: --train.")
+    graph = called.graph()
+    request, caveats = _request(called, graph, options), []
+    rows = _rows(request, graph)
+    is_ours = not model.keeps_batch if isinstance(model, LiveModel) and model.samples else rows is None
+    if is_ours and input_shapes.has_free_batch(graph) and (is_training or request.samples):
+        wanted = rows or DEFAULT_BATCH
+        rows = _affordable(graph, request, options, is_training, wanted)
+        request = replace(
+            request, samples=[{k: v[:rows] for k, v in each.items()} for each in request.samples]
+        )
+        if rows < wanted:
+            caveats.append(f"The batch is {rows}, not {wanted}: a larger one does not fit the budget.")
+    if not is_training:
+        return Ready(called, request, caveats)
+
+    given = request.given_shapes
+    shapes = input_shapes.complete(graph, given, rows or 1, DEFAULT_SIZE)
+    if not given and input_shapes.has_free_size(graph):
+        caveats.append(f"A free size was set to {DEFAULT_SIZE}; --shape sets the one that you use.")
+    samples = [each for each in request.samples if all(each[name].shape == shapes[name] for name in shapes)]
+    pool.say("Tracing a training step")
+    trained = opened(pool, called.used(is_training=True, shapes=shapes, labels=_labels(pool, graph)))
+    assert isinstance(trained, KerasModel)
+    return Ready(trained, Request(samples=samples), caveats)
+
+
+def _request(model: KerasModel, graph: Graph, options: Options) -> Request:
+    if not (isinstance(model, LiveModel) and model.samples):
+        return Request.read(graph, options)
+    if options.shape is not None or options.inputs is not None:
+        raise SlowpathError("The data already sets the inputs.", "Leave out `shape` and `inputs`.")
+    return Request(samples=model.samples)
+
+
+def _rows(request: Request, graph: Graph) -> int | None:
+    return input_shapes.free_sizes_in(graph, request.given_shapes)[0]
+
+
+def _affordable(graph: Graph, request: Request, options: Options, is_training: bool, at_most: int) -> int:
+    shapes = {name: each.shape for feeds in request.samples[:1] for name, each in feeds.items()}
+    size = input_shapes.free_sizes_in(graph, shapes)[1] or DEFAULT_SIZE
+    allowance = options.budget / Options.budget / (STEP_OVER_CALL if is_training else 1)
+    return min(at_most, max(SMALLEST_BATCH, opening_batch(graph, allowance, size)))
+
+
+def _labels(pool: WorkerPool, graph: Graph) -> str | None:
+    labels = read_labels(Path(pool.options.inputs), graph) if pool.options.inputs else {}
+    if not labels:
+        return None
+    path = str(pool.new_path("labels.npz"))
+    save_arrays(path, labels)
+    return path
+
+
+def loss_in_words(model: KerasModel) -> str | None:
+    if not model.use.is_training:
+        return None
+    return (
+        "a stand-in loss (mean squared error, plain SGD)" if model.facts["stand_in_loss"] else "its own loss"
+    )
+
+
+def caveats_of(model: KerasModel) -> list[str]:
+    facts, caveats = model.facts, []
+    if facts["uncompiled"]:
+        caveats.append(f"It was loaded without its compile settings: {facts['uncompiled'].rstrip('.')}.")
+    if facts.get("run_eagerly"):
+        caveats.append("It is compiled with run_eagerly=True, and was measured as a graph, which is faster.")
+    if facts["made_up_labels"]:
+        where = "`y`" if model.host else "an array called y in --inputs"
+        caveats.append(f"The labels are made up; {where} gives real ones.")
+    return caveats

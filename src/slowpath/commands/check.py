@@ -1,0 +1,77 @@
+"""`check`: where the time goes, and why."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from slowpath.backends.litert.phone import note_phone_profile
+from slowpath.commands.env import add_environment_findings, add_variable_findings, explaining_failure
+from slowpath.commands.intake import taken_in
+from slowpath.diagnose.logs import check as logs
+from slowpath.diagnose.predict import check_for_target
+from slowpath.diagnose.reproduce import reproduce_finding
+from slowpath.diagnose.trials import rewrites_to_try, run_trials
+from slowpath.job import Job
+from slowpath.measure.loaded import LoadedModel, open_subject
+from slowpath.results.errors import SlowpathError
+from slowpath.results.options import Options, PathLike
+from slowpath.results.report import Report
+from slowpath.rules.rule import Trials
+from slowpath.traces.sources import is_log
+
+
+def check(
+    model: Any,
+    x: Any = None,
+    y: Any = None,
+    *,
+    static: bool = False,
+    repro: PathLike | None = None,
+    trace: PathLike | None = None,
+    **options: Any,
+) -> Report:
+    """Time a model, find its hot ops and run the rules on it. With `static`, nothing is run.
+
+    `model` is a path, or a Keras model or tf.function with its data `x`; with labels `y`, a training step
+    is measured. `repro` is a folder for a script and a report that show the slowest op alone.
+    `options` are the fields of `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
+    """
+    if repro and (trace or is_log(model)):
+        raise SlowpathError("--repro runs a model, and a log is only read.", "Give the model alone.")
+    if is_log(model):
+        if trace:
+            raise SlowpathError(f"{model} is a log, not a model.", "Write `check MODEL --trace LOG`.")
+        return logs.check_log(model, Options(**options))
+    with taken_in([model], x, y, Options(**options)) as ([subject], settled):
+        job = Job("check", subject, settled)
+        if trace:
+            return logs.check_with_trace(job, trace)
+        note_phone_profile(job)
+        if job.options.target:
+            check_for_target(job, repro, static)
+            add_variable_findings(job)
+            return job.report
+        return check_job(job, static, repro)
+
+
+def check_job(job: Job, static: bool = False, repro: PathLike | None = None) -> Report:
+    if static and repro:
+        raise SlowpathError(
+            "--repro needs measurements, and --static makes none.", "Leave out one of the two."
+        )
+    destination = job.destination(repro, is_folder=True) if repro else None
+    if static:
+        job.diagnose(job.static_evidence())
+        add_environment_findings(job)
+        return job.report
+    with explaining_failure(job), job.pool() as pool:
+        to_try = rewrites_to_try(job)
+        pool.start_spares(1 + sum(rule.suspects is None for rule in to_try))
+        subject = open_subject(pool, job.model, job.graph, job.request)
+        job.describe(subject)
+        trials = run_trials(job, subject, to_try) if isinstance(subject, LoadedModel) else Trials()
+        job.diagnose_measured(subject, trials)
+        add_environment_findings(job, subject)
+        if destination:
+            reproduce_finding(job, subject, destination)
+    return job.report

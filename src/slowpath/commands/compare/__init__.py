@@ -1,0 +1,1 @@
+"""`compare`, for models, switches, interpreters, logs and targets."""

@@ -1,0 +1,129 @@
+"""`run`: a user's script, unchanged, and then what its calls show."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from slowpath.commands.check import check_job
+from slowpath.formats.keras.live import LiveModel
+from slowpath.graph.shapes import Shapes
+from slowpath.graph.view import Graph
+from slowpath.job import Job
+from slowpath.measure.pool import open_pool, patience_for
+from slowpath.processes.interpreters import choose_interpreter
+from slowpath.processes.scratch import scratch_folder
+from slowpath.processes.watched import WatchedScript
+from slowpath.processes.worker import Settings
+from slowpath.results.errors import Failure, SlowpathError
+from slowpath.results.findings import Finding
+from slowpath.results.options import Options, PathLike
+from slowpath.results.report import Report
+from slowpath.results.script import FirstModel, Loop, Place, Predicts, ScriptRun, Traces
+from slowpath.rules import rules_except
+from slowpath.rules.rule import Evidence
+
+NOTHING_SEEN = Failure(
+    "There was nothing to watch: the script's own process called no fit(), predict(), tf.function or "
+    "GradientTape.",
+    "Call slowpath.check(model, x, y) from it, or slowpath.check(tf.function(step), x).",
+)
+
+
+def run(
+    script: PathLike,
+    arguments: Sequence[str] = (),
+    *,
+    steps: int | None = None,
+    output_to_stderr: bool = False,
+    **options: Any,
+) -> Report:
+    """Run a Python script, and report on its Keras and tf.function calls and on its first model.
+
+    The script is ended after `steps` steps of any one loop. `options` are the fields of `slowpath.Options`.
+    """
+    settled, name = Options(**options), os.fspath(script)
+    rules = rules_except(settled.ignore)
+    if steps is not None and steps < 1:
+        raise SlowpathError(f"--steps cannot be {steps}.", "Give a number above zero.")
+    if name.endswith(".ipynb"):
+        raise SlowpathError(
+            f"{name} is not a Python script.", "In a notebook, call slowpath.check(model, x, y)."
+        )
+    if not os.path.isfile(name):
+        raise SlowpathError(f"{name} is not a Python script.", "Check the path.")
+    interpreter = choose_interpreter(settled.python, "tensorflow")
+    patience = patience_for(replace(settled, train=True))
+    settings = Settings(interpreter, "tensorflow", patience=patience, verbose=settled.verbose, is_guest=True)
+    if settled.device == "cpu":
+        settings = replace(settings, environment=(("CUDA_VISIBLE_DEVICES", "-1"),))
+    elif settled.device == "gpu":
+        with open_pool(settled, "tensorflow") as pool:
+            pool.spare_worker()  # refuses, before the script starts, if there is none
+    process = WatchedScript(settings, [name, *arguments], steps or 0, output_to_stderr)
+    try:
+        seen = _script_run(process.wait_for_script())
+        report = Report("run", name)
+        if seen.model and not seen.status:
+            report = _check_model(process, seen.model, settled, report)
+    finally:
+        process.close()
+    report.script, environment = seen, report.environment
+    environment.slowpath, environment.format = version("slowpath"), "script"
+    environment.interpreter = interpreter
+    for rule in rules:
+        diagnosis = rule.detect(Evidence(Graph.empty(), "tensorflow", Shapes(), script=seen))
+        report.findings += diagnosis.findings
+        report.notes += diagnosis.notes
+    report.findings.sort(key=lambda each: -(each.share or 0))
+    if not (seen.status or seen.model or seen.functions or seen.loops):
+        error = SlowpathError(NOTHING_SEEN.message, NOTHING_SEEN.next_step)
+        error.report = replace(report, error=NOTHING_SEEN)
+        raise error
+    return report
+
+
+def _script_run(seen: dict[str, Any]) -> ScriptRun:
+    def placed(values: dict[str, Any]) -> dict[str, Any]:
+        path = Path(values["file"])
+        return {
+            **values,
+            "file": str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path),
+        }
+
+    kinds: dict[str, Any] = {"predicts": Predicts, "functions": Traces, "loops": Loop}
+    parts: dict[str, Any] = {
+        key: tuple(kind(**placed(each)) for each in seen.get(key, ())) for key, kind in kinds.items()
+    }
+    parts["model"] = FirstModel(**placed(seen["model"])) if seen.get("model") else None
+    return ScriptRun(**{**seen, **parts})
+
+
+def _check_model(process: WatchedScript, first: FirstModel, options: Options, report: Report) -> Report:
+    """A model that cannot be measured is no reason to lose what the script showed."""
+    with scratch_folder() as scratch:
+        try:
+            process.become_worker()
+            process.job("script.hooks", "hold_first", "reading the model", name="first")
+            model = LiveModel(process, "first", scratch, keeps_batch=False)
+            checked = check_job(Job("check", model, replace(options, train=first.is_training)))
+        except SlowpathError as error:
+            checked = error.report or report
+            checked.caveats.append(f"The model at {first.where} was not measured. {error.message}")
+    return replace(
+        checked,
+        command="run",
+        input=report.input,
+        error=None,
+        findings=[_at(first, each) for each in checked.findings],
+        notes=[_at(first, each) for each in checked.notes],
+    )
+
+
+def _at(place: Place, finding: Finding) -> Finding:
+    message = f"The model at {place.where}: {finding.message}"
+    return replace(finding, message=message, fixable=False, file=place.file, line=place.line)

@@ -1,0 +1,1 @@
+"""From measurements, logs and predictions to findings."""

@@ -1,0 +1,1 @@
+"""Findings from logs and captures that were taken elsewhere."""

@@ -1,0 +1,102 @@
+"""`check` on evidence that was taken elsewhere."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cache, partial
+
+from slowpath.diagnose.logs.findings import PROFILE_RULES, diagnose_reading, with_shares
+from slowpath.diagnose.logs.gap import can_compare, compare_runs, doubts
+from slowpath.diagnose.logs.report import add_comparison, describe, new_report, read_with_progress
+from slowpath.graph.view import Graph
+from slowpath.job import Job
+from slowpath.results.errors import Refusal, SlowpathError
+from slowpath.results.logs import Reading
+from slowpath.results.options import Options, PathLike
+from slowpath.results.report import Report
+from slowpath.rules import rules_except
+from slowpath.traces.join import join
+from slowpath.traces.sources import title_of
+
+MOST_COMPARISONS = 3
+
+
+def check_log(path: PathLike, options: Options) -> Report:
+    rules = rules_except(options.ignore)
+    reading = read_with_progress(path, options)
+    report = new_report("check", path, options)
+    describe(report, reading)
+    diagnose_reading(report, reading, rules, Graph.empty())
+    _compare_within(report, reading)
+    return report
+
+
+def check_with_trace(job: Job, trace: PathLike) -> Report:
+    """Nothing is run: the times are the profile's, and the model adds layers, shapes and the other rules."""
+    if job.options.target:
+        raise SlowpathError(
+            "--trace shows one device, and --target predicts for another.", "Give one of the two."
+        )
+    graph = cache(partial(_with_ops, job))
+    reading = read_with_progress(trace, job.options, graph)
+    joined, refusals = [], []
+    for run in (run for run in reading.runs if run.types):
+        try:
+            renamed, doubt = join(run, graph(), job.model.runtime)
+        except Refusal as refusal:
+            refusals.append(refusal.message)
+            continue
+        joined.append(renamed)
+        if doubt:
+            job.caveat(doubt)
+    if refusals and not joined:
+        raise SlowpathError(
+            f"{title_of(trace)} is not a profile of {job.report.input}. {refusals[0]}",
+            "Give the model that was profiled, or check the profile alone.",
+        )
+    reading = replace(reading, runs=(*joined, *(run for run in reading.runs if not run.types)))
+    if refusals:
+        job.caveat(f"Tables that are not of this model were left out. {refusals[0]}")
+    if not joined:
+        job.caveat(
+            f"{title_of(trace)} has no time by op, so nothing in it could be matched to the model's ops."
+        )
+    on_gpu = any(run.kernels for run in reading.runs) or reading.said("gpu-created")
+    static = replace(job.static_evidence(), device="gpu" if on_gpu else job.options.device)
+    predictions = [rule.detect(static) for rule in job.rules if not joined or rule not in PROFILE_RULES]
+    if joined:
+        predictions = [with_shares(each, joined[0]) for each in predictions]
+    describe(job.report, reading)
+    diagnose_reading(job.report, reading, job.rules, job.graph, predictions)
+    _compare_within(job.report, reading)
+    if job.graph.network:
+        fixes = {rule.name for rule in job.rules if job.rewrites_for(rule, job.graph)}
+        job.report.findings = [
+            replace(each, fixable=each.fixable and each.rule in fixes) for each in job.report.findings
+        ]
+    return job.report
+
+
+def _with_ops(job: Job) -> Graph:
+    """A Keras file lists only layers: its ops are known once Keras has loaded and traced it."""
+    if job.graph.network:
+        with job.pool():
+            pass
+    return job.graph
+
+
+def _compare_within(report: Report, reading: Reading) -> None:
+    """Each later run against the first of its kind. Bars outside `fit` count only where there is no `fit`."""
+    has_training = any(run.kind == "training" for run in reading.runs)
+    for number, after in enumerate(reading.runs):
+        for before in reading.runs[:number]:
+            is_alike = after.kind != "steps" or (before.steps == after.steps and not has_training)
+            if (
+                before.kind == after.kind
+                and is_alike
+                and can_compare(before, after)
+                and len(report.comparisons) < MOST_COMPARISONS
+            ):
+                labels = (f"the run at line {before.line}", f"The run at line {after.line}")
+                add_comparison(report, compare_runs(before, after, labels), doubts(before, after))
+                break

@@ -1,0 +1,117 @@
+"""The gap between two runs that were timed elsewhere, and the op types behind it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from slowpath.measure.profile.blame import OUTSIDE_OPS, blame, family
+from slowpath.measure.timing.statistics import SAME_WITHIN, effect_of
+from slowpath.results.comparison import Blame, Comparison
+from slowpath.results.logs import UNLISTED, LoggedRun
+from slowpath.results.measurements import Effect, OpTime, Profile, Speedup
+from slowpath.results.wording import milliseconds
+from slowpath.traces.litert import builtin_type
+
+CLEAR_WITHOUT_SPREAD = 1.2  # two bare figures must be this far apart for a verdict
+NOT_LISTED = "(in no listed op)"
+
+
+def whole_ms(run: LoggedRun) -> float | None:
+    """A call or step. A table without one still gives the total that its shares are of."""
+    if run.time:
+        return run.time.ms or None
+    # Small shares are rounded the most.
+    rows = [op for op in run.ops if op.share >= 0.01] or run.ops
+    share = sum(op.share for op in rows)
+    return (sum(op.ms for op in rows) / share or None) if share else None
+
+
+def can_compare(first: LoggedRun, second: LoggedRun) -> bool:
+    """A call, a step, a sample and the sum of a capture are different things."""
+    return bool(whole_ms(first) and whole_ms(second)) and _measure(first) == _measure(second)
+
+
+def _measure(run: LoggedRun) -> tuple[str, str]:
+    if run.kind == "kernels" or (run.kind == "capture" and not run.time):
+        return run.kind, "total"
+    return ("bars" if run.tool == "Keras" else "model"), run.unit
+
+
+def compare_runs(before: LoggedRun, after: LoggedRun, labels: tuple[str, str]) -> Comparison:
+    speedup = _speedup(before, after)
+    sides = [(before, speedup.before_ms), (after, speedup.after_ms)]
+    slower, faster = sides if speedup.ratio > 1 else sides[::-1]
+    blamed = _blame(*slower, *faster) if before.ops and after.ops and speedup.effect != "same" else ()
+    unit = "in all" if _measure(before)[1] == "total" else before.per_unit
+    times = f"{milliseconds(speedup.after_ms)} against {milliseconds(speedup.before_ms)} ms {unit}"
+    sentence = f"{labels[1]} is {_verdict(speedup)} {labels[0]}: {times}."
+    return Comparison(*labels, sentence, speedup, None, blamed)
+
+
+def doubts(before: LoggedRun, after: LoggedRun) -> Iterator[str]:
+    """What may make two figures differ, other than speed."""
+    if _measure(before)[1] == "total":
+        yield "These are totals for whole captures, which compare only if both hold the same work."
+    if before.steps and after.steps and before.steps != after.steps and before.time and after.time:
+        old, new = before.time.ms * before.steps / 1e3, after.time.ms * after.steps / 1e3
+        yield (
+            f"The epochs have {before.steps} and {after.steps} steps, so the batch sizes may differ. "
+            f"They take {milliseconds(old)} and {milliseconds(new)} s."
+        )
+    if before.threads and after.threads and before.threads != after.threads:
+        yield f"The runs used {before.threads} and {after.threads} threads."
+    if before.ops and after.ops and (before.is_excerpt or after.is_excerpt):
+        yield "An op that the faster side's excerpt lacks is taken to fill the time that is not listed there."
+
+
+def _speedup(before: LoggedRun, after: LoggedRun) -> Speedup:
+    old, new = whole_ms(before), whole_ms(after)
+    assert old and new
+    ratio, first, second = old / new, before.time, after.time
+    if first and second and first.low and first.high and second.low and second.high:
+        low, high = first.low / second.high, first.high / second.low
+        return Speedup(ratio, low, high, effect_of(ratio, low, high), old, new)
+    gap = abs(math.log(ratio))
+    effect: Effect = "same" if gap <= math.log(SAME_WITHIN) else "unknown"
+    if gap >= math.log(CLEAR_WITHOUT_SPREAD):
+        effect = "faster" if ratio > 1 else "slower"
+    return Speedup(ratio, None, None, effect, old, new)
+
+
+def _verdict(speedup: Speedup) -> str:
+    if speedup.effect == "same":
+        return "as fast as"
+    if speedup.effect == "unknown":
+        return "within the logs' spread and rounding of"
+    gain = speedup if speedup.effect == "faster" else speedup.reversed()
+    interval = f" ({_times(gain.low)} to {_times(gain.high)})" if gain.low and gain.high else ""
+    return f"{_times(gain.ratio)}x {speedup.effect}{interval} than"
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.0f}" if ratio >= 10 else f"{ratio:.2f}"
+
+
+def _blame(slower: LoggedRun, slower_ms: float, faster: LoggedRun, faster_ms: float) -> tuple[Blame, ...]:
+    slow, fast = list(slower.ops), list(faster.ops)
+    if len({any(builtin_type(op.type) != op.type for op in ops) for ops in (slow, fast)}) == 2:
+        slow, fast = ([replace(op, type=builtin_type(op.type)) for op in ops] for ops in (slow, fast))
+    # An op that an excerpt leaves out may well have run, so it is given what time is unaccounted for.
+    known = {family(op.type) for op in fast}
+    spare = 1 - (faster.coverage or 0) if faster.is_excerpt else 0.0
+    for op in slow:
+        if spare > 0 and family(op.type) not in known:
+            share = min(spare, op.share * slower_ms / faster_ms)
+            fast.append(OpTime(op.name, op.type, share * faster_ms, share))
+            spare -= share
+    rows = blame(Profile(tuple(slow), "profiler"), slower_ms, Profile(tuple(fast), "profiler"), faster_ms)
+    return tuple(
+        replace(
+            row,
+            type=NOT_LISTED if row.type == OUTSIDE_OPS else row.type,
+            ops=tuple(name for name in row.ops if not name.endswith(UNLISTED) and name != row.type),
+        )
+        for row in rows
+    )

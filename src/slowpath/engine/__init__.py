@@ -1,0 +1,1 @@
+"""Trying passes: making, verifying, timing, deciding and exporting."""

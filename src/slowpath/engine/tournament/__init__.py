@@ -1,0 +1,1 @@
+"""`tune`'s search over passes, settings and runtimes."""

@@ -1,0 +1,189 @@
+"""Settling on the call that a model is timed with, by trying it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from slowpath.graph.cost import cost_of
+from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE, Shapes, Sizes
+from slowpath.graph.view import Graph
+from slowpath.measure.inputs import input_shapes
+from slowpath.measure.inputs.files import read_inputs
+from slowpath.measure.inputs.generate import generate
+from slowpath.measure.runner import Arrays, Call, Runner
+from slowpath.results.errors import Rejected, SlowpathError
+from slowpath.results.options import Options
+from slowpath.results.wording import shape_text
+
+SIZES_TO_TRY = (DEFAULT_SIZE, 32, 8, 1)
+FIRST_CALL_FLOPS = 4e9  # a few seconds on the slowest 16-bit kernels
+CALLS_IN_BUDGET = 100
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user said about the inputs, checked before anything runs."""
+
+    shapes: dict[str, Sizes] = field(default_factory=dict)
+    samples: list[Arrays] = field(default_factory=list)
+
+    @property
+    def given_shapes(self) -> dict[str, Sizes]:
+        return self.shapes or {name: each.shape for feeds in self.samples[:1] for name, each in feeds.items()}
+
+    @classmethod
+    def read(cls, graph: Graph, options: Options) -> Request:
+        if options.inputs is None:
+            return cls(shapes=input_shapes.requested_shapes(graph, options.shape))
+        if options.shape is not None:
+            raise SlowpathError("--inputs already sets the shapes.", "Give either --inputs or --shape.")
+        return cls(samples=read_inputs(Path(options.inputs), graph))
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`chosen_batch` is set when slowpath, and not the user or the file, picked the batch."""
+
+    graph: Graph
+    call: Call
+    first_ms: float
+    given: list[Arrays] = field(default_factory=list)
+    positive: bool = False
+    chosen_batch: int | None = None
+    caveats: tuple[str, ...] = ()
+
+    @property
+    def shapes(self) -> dict[str, Sizes]:
+        return {name: array.shape for name, array in self.call.feeds.items()}
+
+    def generated(self, shapes: Mapping[str, Sizes], seed: int) -> Call:
+        return Call(self.graph.signature, generate(self.graph, shapes, seed, self.positive))
+
+    def rows(self, rows: slice) -> Call:
+        """Part of the call's batch. An input with no free batch stays whole."""
+        batched = {name for name, each in self.graph.inputs.items() if each.shape and each.shape[0] is None}
+        feeds = {name: array[rows] if name in batched else array for name, array in self.call.feeds.items()}
+        return Call(self.graph.signature, feeds)
+
+    def at_batch_1(self) -> Call | None:
+        """Some slowdowns hide at batch 1 and others show only there."""
+        if self.chosen_batch in (None, 1):
+            return None
+        return self.generated(input_shapes.resized(self.graph, self.shapes, 1), seed=0)
+
+
+def establish(runner: Runner, graph: Graph, request: Request) -> Workload:
+    if request.samples:
+        call = Call(graph.signature, request.samples[0])
+        return Workload(
+            graph, call, _explained(runner, call, "Check the data that it was given.")[1], request.samples
+        )
+
+    call, outputs, first_ms = _first_that_runs(runner, graph, request.shapes)
+    shapes = {name: array.shape for name, array in call.feeds.items()}
+    positive, caveats = False, []
+    if not _is_finite(outputs):  # as when the model takes a logarithm of its input
+        retry = Call(graph.signature, generate(graph, shapes, 0, positive=True))
+        if _is_finite(runner.run(retry)[0]):
+            call, positive = retry, True
+        else:
+            caveats.append("The outputs are not finite on generated inputs; --inputs gives it real ones.")
+
+    batch, size = input_shapes.free_sizes_in(graph, shapes)
+    if size is not None and not request.shapes:
+        caveats.append(f"A free size was set to {size}; --shape sets the one that you use.")
+    is_chosen = batch is not None and not request.shapes and runner.model.runtime == "tensorflow"
+    if not is_chosen:
+        return Workload(graph, call, first_ms, positive=positive, caveats=tuple(caveats))
+
+    assert batch is not None
+    call, final = _fit_batch(runner, graph, call, batch, first_ms, positive)
+    if final < DEFAULT_BATCH:
+        caveats.append(
+            f"The batch is {final}, not {DEFAULT_BATCH}: a larger one fails or does not fit --budget."
+        )
+    if final != batch:
+        caveats.append(f"The first call was at batch {batch}.")
+    return Workload(graph, call, first_ms, positive=positive, chosen_batch=final, caveats=tuple(caveats))
+
+
+def _first_that_runs(runner: Runner, graph: Graph, given: Mapping[str, Sizes]) -> tuple[Call, Arrays, float]:
+    failures = []
+    for shapes in _shapes_to_try(graph, given, runner.model.runtime):
+        call = Call(graph.signature, generate(graph, shapes, 0))
+        try:
+            return call, *_explained(
+                runner, call, "If it needs real data or other sizes, give --inputs or --shape."
+            )
+        except Rejected as error:
+            failures.append(error)
+            runner.reset()
+    raise failures[0]
+
+
+def _explained(runner: Runner, call: Call, next_step: str) -> tuple[Arrays, float]:
+    try:
+        return runner.run(call)
+    except Rejected as error:
+        fed = ", ".join(f"{name} {shape_text(array.shape)}" for name, array in call.feeds.items())
+        raise Rejected(
+            f"The model failed on {fed or 'its call'}: {error.cause}.", next_step, error.cause
+        ) from None
+
+
+def _shapes_to_try(graph: Graph, given: Mapping[str, Sizes], runtime: str) -> Iterator[dict[str, Sizes]]:
+    batch, size = input_shapes.free_sizes_in(graph, given)
+    stored = [
+        each.stored_shape[0]
+        for each in graph.inputs.values()
+        if each.stored_shape and None in (each.shape or ())[:1]
+    ]
+    batches = [batch] if batch else [*stored[:1], 1] if runtime == "litert" else [opening_batch(graph), 1]
+    tried = []
+    for each_batch in batches:
+        for each_size in [size] if size else SIZES_TO_TRY:
+            shapes = input_shapes.complete(graph, given, each_batch, each_size)
+            if shapes not in tried:
+                tried.append(shapes)
+                yield shapes
+
+
+def opening_batch(graph: Graph, allowance: float = 1, size: int = DEFAULT_SIZE) -> int:
+    """Small enough that a model a hundred times slower than it should be still answers."""
+    costs = [cost_of(op, Shapes(assumed_batch=1, assumed_size=size)) for op in graph.heavy_ops]
+    if costs and not any(costs):
+        return 4
+    flops = sum(cost.flops for cost in costs if cost)
+    return _power_of_two(allowance * FIRST_CALL_FLOPS / max(flops, 1))
+
+
+def _fit_batch(
+    runner: Runner, graph: Graph, call: Call, batch: int, first_ms: float, positive: bool
+) -> tuple[Call, int]:
+    limit_ms = runner.pool.options.budget * 1e3 / CALLS_IN_BUDGET
+    ms = first_ms if first_ms <= limit_ms and batch == DEFAULT_BATCH else runner.time(1)[0]
+    while (wanted := _power_of_two(batch * limit_ms / ms)) != batch:
+        shapes = input_shapes.resized(
+            graph, {name: array.shape for name, array in call.feeds.items()}, wanted
+        )
+        other = Call(graph.signature, generate(graph, shapes, 0, positive))
+        try:
+            runner.run(other)
+        except Rejected:
+            break
+        if wanted < batch or wanted == DEFAULT_BATCH:
+            return other, wanted
+        call, batch, ms = other, wanted, min(runner.time(1)[0], limit_ms)
+    return call, batch
+
+
+def _power_of_two(at_most: float) -> int:
+    return 1 << int(np.log2(np.clip(at_most, 1, DEFAULT_BATCH)))
+
+
+def _is_finite(outputs: Arrays) -> bool:
+    return all(np.isfinite(array).all() for array in outputs.values() if array.dtype.kind == "f")

@@ -1,0 +1,1 @@
+"""Time by op, and what each op could take at best."""

@@ -1,0 +1,1 @@
+"""Latency, and verdicts on it."""

@@ -1,0 +1,111 @@
+"""Collecting call times: one model alone, or several in a race."""
+
+from __future__ import annotations
+
+import math
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from slowpath.measure.pool import start_spares_for
+from slowpath.measure.runner import Call, Runner
+from slowpath.measure.timing import statistics
+from slowpath.results.measurements import Speedup, Timing
+
+Blocks = list[list[float]]
+Sides = Sequence[tuple[Runner, Call]]
+Pair = tuple[int, int]
+
+STEADY_WITHIN = 1.1
+FEWEST_ROUNDS = 5
+CLOSE_CALL = 1.3
+
+
+@dataclass(frozen=True)
+class TimingBudget:
+    """Time for at least `seconds`, and up to `at_most` while the answer is unclear."""
+
+    seconds: float
+    at_most: float
+    block_ms: float = 20.0
+    runs: int | None = None
+    is_settled: Callable[[Speedup], bool] = statistics.is_decided
+
+
+def full_budget(runner: Runner) -> TimingBudget:
+    seconds = runner.pool.options.budget
+    return TimingBudget(seconds / 30, seconds / 8, runs=runner.pool.options.runs)
+
+
+GLANCE = TimingBudget(seconds=0.1, at_most=0.4, block_ms=4.0)
+
+
+def time_one(runner: Runner, call: Call, budget: TimingBudget) -> Timing:
+    [blocks] = _collect([(runner, call)], budget, lambda _: True)
+    return statistics.timing_of(blocks)
+
+
+def race(sides: Sides, pairs: Sequence[Pair], budget: TimingBudget) -> tuple[list[Timing], list[Speedup]]:
+    """Each side's time, and the speed-up within each pair of sides, given as (before, after)."""
+
+    def speedups(blocks: list[Blocks]) -> list[Speedup]:
+        return [statistics.speedup_of(blocks[before], blocks[after]) for before, after in pairs]
+
+    blocks = _collect(sides, budget, lambda so_far: all(map(budget.is_settled, speedups(so_far))))
+    return [statistics.timing_of(each) for each in blocks], speedups(blocks)
+
+
+def confirmed_race(
+    sides: Sides, pairs: Sequence[Pair], budget: TimingBudget
+) -> tuple[list[Timing], list[Speedup]]:
+    """Two processes of one model can differ by a few percent, so a narrow win is raced again in new ones."""
+    timings, speedups = race(sides, pairs, budget)
+    if any(
+        each.effect in ("faster", "slower") and 1 / CLOSE_CALL < each.ratio < CLOSE_CALL for each in speedups
+    ):
+        runners = [runner for runner, _ in sides]
+        runners[0].pool.say("Repeating a close race in new processes")
+        start_spares_for([runner.pool for runner in runners])
+        for runner in runners:
+            runner.restart()
+        speedups = list(map(statistics.combine, zip(speedups, race(sides, pairs, budget)[1], strict=True)))
+    return timings, speedups
+
+
+def _collect(sides: Sides, budget: TimingBudget, is_clear: Callable[[list[Blocks]], bool]) -> list[Blocks]:
+    sizes = [_warm_up(runner, call, budget) for runner, call in sides]
+    blocks: list[Blocks] = [[] for _ in sides]
+    order, shuffler = list(range(len(sides))), random.Random()
+
+    def one_round(calls: Sequence[int]) -> None:
+        shuffler.shuffle(order)
+        for side in order:
+            blocks[side].append(sides[side][0].time(calls[side]))
+
+    if budget.runs:
+        rounds = min(budget.runs, 20)
+        for index in range(rounds):
+            one_round([len(range(index, budget.runs, rounds))] * len(sides))
+        return blocks
+    started = time.monotonic()
+    while True:
+        one_round(sizes)
+        rounds, elapsed = len(blocks[0]), time.monotonic() - started
+        if rounds >= statistics.FEWEST_BLOCKS and elapsed >= budget.at_most:
+            return blocks
+        if rounds >= FEWEST_ROUNDS and elapsed >= budget.seconds and is_clear(blocks):
+            return blocks
+
+
+def _warm_up(runner: Runner, call: Call, budget: TimingBudget) -> int:
+    """Call until the time stops falling. Returns how many calls make a block."""
+    runner.select(call)
+    started, calls, previous = time.monotonic(), 1, math.inf
+    while True:
+        current = median(runner.time(calls))
+        calls = max(1, min(round(budget.block_ms / max(current, 1e-4)), 20 * calls, 2000))
+        if current * STEADY_WITHIN > previous or time.monotonic() - started > budget.at_most / 16:
+            return calls
+        previous = current

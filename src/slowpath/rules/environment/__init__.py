@@ -1,0 +1,1 @@
+"""Rules on the machine and on how the model is served."""

@@ -1,0 +1,71 @@
+from __future__ import annotations
+
+from slowpath.measure.probes import Probes
+from slowpath.results.findings import Finding
+from slowpath.results.measurements import FirstRequest
+from slowpath.results.wording import milliseconds
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
+
+NAME = "slow-first-call"
+PAGE = """\
+## What it finds
+
+A SavedModel with no warm-up file, whose first request after loading takes at least three times as long as
+later ones, and at least 50 ms more. Every model starts slower than it goes on; below that it is not reported.
+Beside another finding it is a note.
+
+## Why it is slow
+
+TensorFlow optimizes the graph, creates its kernels and compiles what is marked for XLA when the first request
+comes, and not on loading. A server pays that for each new version and each new replica, while a client waits.
+
+## Fix the file
+
+```
+slowpath fix MODEL -o OUT
+```
+
+`fix` writes `assets.extra/tf_serving_warmup_requests`, which TF Serving replays before it takes traffic. It
+replays the file in a new session first, and keeps it if the first request then takes half the time or less.
+The request is one generated sample, or the first sample of `--inputs`. A warm-up file that is already there
+stays. A model that keeps state gets none, as the request would change that state.
+
+## Fix the source
+
+Call the model once after loading, before it takes traffic. Under XLA, do that for each shape that you serve.
+
+```python
+serve = tf.saved_model.load(path).signatures["serving_default"]
+serve(x=tf.zeros([1, 96, 96, 3]))
+```
+"""
+RATIO, EXTRA_MS = 3, 50
+
+
+def slow_request(probes: Probes) -> FirstRequest | None:
+    """The first call that was made anyway, which includes TensorFlow's own start, rules most models out."""
+    if probes.first_ms is not None and probes.first_ms < EXTRA_MS / 2:
+        return None
+    request = probes.first_request
+    if request and request.first_ms >= max(RATIO * request.later_ms, request.later_ms + EXTRA_MS):
+        return request
+    return None
+
+
+def detect(evidence: Evidence) -> Diagnosis:
+    probes = evidence.probes
+    if not probes or not (request := slow_request(probes)):
+        return Diagnosis()
+    message = (
+        f"The first request after loading takes {milliseconds(request.first_ms)} ms, and later ones "
+        f"{milliseconds(request.later_ms)} ms. {probes.why_no_warm_up or 'The model has no warm-up file.'}"
+    )
+    fixable = not probes.why_no_warm_up
+    return Diagnosis().add(
+        Finding(NAME, "measured", (), message, fixable), fixable and not evidence.explained
+    )
+
+
+RULE = Rule(
+    NAME, "The first request after loading is far slower than the rest.", PAGE, detect, is_fallback=True
+)

@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from slowpath.results.findings import Finding
+from slowpath.results.logs import PRODUCTS, exact_percent
+from slowpath.rules.gpu.profile_is_autotuning import is_warm_up
+from slowpath.rules.helpers.logged import in_excerpt, logged_run
+from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.traces.kernel_switches import kernel_switches, shows_absence
+
+NAME = "no-tensor-cores"
+PAGE = """\
+## What it finds
+
+A GPU profile whose matrix products and convolutions run on ordinary cores, going by the kernels' names. If
+rows are missing, or names give nothing away, it fires only when those kernels take most of the whole run.
+
+## Why it is slow
+
+Tensor Cores multiply float16 at two to sixteen times the rate of float32 on ordinary cores, and TF32 at one
+to eight times. A GPU has them from compute capability 7.0, and TF32 from 8.0.
+
+## Fix the source
+
+| Cause | Change |
+|---|---|
+| The model computes in float32 | `keras.mixed_precision.set_global_policy("mixed_float16")` |
+| TF32 is turned off | Unset `NVIDIA_TF32_OVERRIDE`, and remove `enable_tensor_float_32_execution(False)` |
+| Sizes that are not multiples of 8 | Round them up. Old libraries need that, and new ones gain from it |
+| Depthwise or one-channel convolutions | None: memory limits these, not arithmetic |
+
+`slowpath check MODEL --target DEVICE` predicts which ops can use them, and whether that can help.
+"""
+MOST_OF_THE_RUN = 0.5
+
+
+def detect(evidence: Evidence) -> Diagnosis:
+    run = logged_run(evidence)
+    if not run or not run.kernels:
+        return Diagnosis()
+    diagnosis = Diagnosis(switches=kernel_switches(run))
+    on_cores = run.kernel_share("tensor-core")
+    # Beside Tensor Core kernels, a depthwise one is no sign of anything amiss.
+    kinds = ("plain", "fft") if on_cores else PRODUCTS
+    share = run.kernel_share(*kinds)
+    if share < FINDING_SHARE or is_warm_up(run) or not (shows_absence(run) or share > MOST_OF_THE_RUN):
+        return diagnosis
+    others = f"{exact_percent(on_cores)} is on them" if on_cores else "no kernel listed is known to use them"
+    message = (
+        f"Matrix products and convolutions without Tensor Cores take {exact_percent(share)} of the "
+        f"GPU's time, and {others}{in_excerpt(run)}."
+    )
+    if (direct := run.kernel_share("direct")) > share / 2 and not on_cores:
+        message += f" Kernels worth {exact_percent(direct)} are depthwise or narrow, which no switch changes."
+    names = tuple(kernel.name for kernel in run.kernels if kernel.kind in kinds)
+    return diagnosis.add(Finding(NAME, "log", names, message, False, share), on_cores < share / 10)
+
+
+RULE = Rule(NAME, "A GPU's matrix products and convolutions use no Tensor Cores.", PAGE, detect)

@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+from slowpath.results.findings import Finding
+from slowpath.results.logs import LoggedRun, exact_percent
+from slowpath.rules.helpers.logged import logged_run
+from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+
+NAME = "profile-is-autotuning"
+PAGE = """\
+## What it finds
+
+A GPU profile that holds the kernels of TensorFlow's and XLA's autotuner, such as `redzone_checker`.
+
+## Why it misleads
+
+The first time that a convolution meets a shape, each of cuDNN's algorithms is run and checked, and the
+fastest is kept. A profile of that call is mostly checks and losing algorithms. It shows neither what a
+later call costs nor which kernels a later call uses.
+
+## Fix the source
+
+Call the model a few times at the real shapes, and only then start the profiler:
+
+```python
+for _ in range(3):
+    step(batch)
+tf.profiler.experimental.start("logs")
+step(batch)
+tf.profiler.experimental.stop()
+```
+
+With nsys, skip the start with `--delay SECONDS`, or run so many steps that the first no longer counts.
+"""
+
+
+def is_warm_up(run: LoggedRun) -> bool:
+    return run.kernel_share("autotuning") >= FINDING_SHARE
+
+
+def detect(evidence: Evidence) -> Diagnosis:
+    run = logged_run(evidence)
+    names = tuple(kernel.name for kernel in run.kernels if kernel.kind == "autotuning") if run else ()
+    if not run or not names:
+        return Diagnosis()
+    share = run.kernel_share("autotuning")
+    message = (
+        f"Autotuning takes {exact_percent(share)} of the GPU's time, so the capture includes the first call, "
+        "and algorithms that were tried and dropped. Profile again after warm-up."
+    )
+    return Diagnosis().add(Finding(NAME, "log", names, message, False, share), is_warm_up(run))
+
+
+RULE = Rule(NAME, "A GPU profile shows the autotuner's trials, not the model's steady state.", PAGE, detect)

@@ -1,0 +1,1 @@
+"""Rules on a Keras model's layers."""

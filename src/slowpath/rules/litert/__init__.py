@@ -1,0 +1,1 @@
+"""Rules on ops that leave LiteRT's fast path."""

@@ -1,0 +1,151 @@
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from slowpath.graph.cost import share_of_flops
+from slowpath.graph.recurrence import recurrent_loops
+from slowpath.graph.view import Op
+from slowpath.results.findings import Basis, Finding, Switch
+from slowpath.results.logs import LoggedRun, exact_percent
+from slowpath.results.wording import count, milliseconds, percent
+from slowpath.rules.helpers.logged import (
+    in_excerpt,
+    layer_lines,
+    logged_run,
+    ops_behind,
+    row_names,
+    xnnpack_switch,
+)
+from slowpath.rules.helpers.xnnpack_refusals import certain_refusal, explain_refusal
+from slowpath.rules.ops.slow_transposed_conv import can_rewrite
+from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+
+NAME = "outside-xnnpack"
+PAGE = """\
+## What it finds
+
+The ops of a .tflite that XNNPACK refused, what they cost, and why. The runtime itself prints nothing.
+
+## Why it is slow
+
+XNNPACK is LiteRT's fast CPU back end. An op that it refuses falls back to a built-in kernel, which can be
+several times slower. The number of such ops says little, so they are ranked by time.
+
+## Fix the file
+
+`slowpath fix` brings refused transposed convolutions in, by writing them as plain ones. 3-D convolutions,
+`SPACE_TO_BATCH_ND` around a convolution, split depthwise layers, slow quantized ops and recurrent loops have
+rules of their own, which say what to do. The other causes need a new conversion.
+
+## Fix the source
+
+| Reason | Change |
+|---|---|
+| The output shape is computed at run time | Fix the batch size: `keras.Input(shape, batch_size=1)` |
+| Dynamic-range weights on a depthwise convolution | Quantize fully to int8, or use float16 weights |
+| int16 activations | Use int8 or float32 activations |
+| A filter computed at run time | Make it a constant before converting |
+| No kernel for the op | Write it with ops that XNNPACK has |
+"""
+RESOLUTION_MS = 0.004  # below this, most of an op's time is that of measuring it
+MOST_REASONS, WORTH_A_REASON = 4, 0.01
+
+
+def detect(evidence: Evidence) -> Diagnosis:
+    if evidence.runtime != "litert":
+        return Diagnosis()
+    if run := logged_run(evidence):
+        return _from_log(evidence, run)
+    return _predict(evidence) if evidence.profile is None else _measure(evidence)
+
+
+def _loop_steps(evidence: Evidence) -> set[str]:
+    """What steps a recurrent loop never runs in XNNPACK. `unfused-rnn` judges whether that costs much."""
+    looping = (op for loop in recurrent_loops(evidence.graph) for op in (loop.op, *loop.body))
+    return {op.name for op in looping if not op.is_heavy and not op.custom}
+
+
+def _measure(evidence: Evidence) -> Diagnosis:
+    assert evidence.profile is not None
+    rows = [row for row in evidence.profile.ops if row.backend]
+    if not rows:
+        return Diagnosis()
+    explained, builtin = _loop_steps(evidence), [row for row in rows if row.backend == "builtin"]
+    outside = [row for row in builtin if row.name not in explained]
+    share = sum(row.share for row in outside)
+    engaged, reason = evidence.profile.engagement("xnnpack")
+    reason += f"; {count(len(evidence.partitions), 'partition')}" if evidence.partitions else ""
+    if engaged == "yes" and evidence.profile.method == "cut-out" and evidence.partitions is None:
+        engaged = "unknown"  # nothing is known of the ops that were not timed
+    diagnosis = Diagnosis(switches=[Switch("xnnpack", engaged, "unknown", "measured", reason)])
+    if not outside or (outside != builtin and share < WORTH_A_REASON):
+        return diagnosis
+
+    ops = [evidence.graph.by_name[row.name] for row in outside]
+    # Without XNNPACK in the interpreter, no op is to blame.
+    has_fit_op = any(op.is_heavy and not certain_refusal(op) for op in ops)
+    is_absent = engaged == "no" and (evidence.lacks_xnnpack or has_fit_op)
+    groups = _by_reason(
+        ops, (lambda _: "this interpreter does not use XNNPACK") if is_absent else explain_refusal
+    )
+    costs = {key: evidence.times_of(members) for key, members in groups.items()}
+    amount = percent(share).capitalize() if outside == builtin else f"Another {percent(share)}"
+    lines = [f"{amount} of the time is spent outside XNNPACK."]
+    for (kind, why), rows in sorted(costs.items(), key=lambda item: -sum(row.ms for row in item[1])):
+        ms, part = sum(row.ms for row in rows), sum(row.share for row in rows)
+        if len(lines) == 1 or (part >= WORTH_A_REASON and len(lines) <= MOST_REASONS):
+            lines.append(f"{kind} ({count(len(rows), 'op')}, {milliseconds(ms)} ms, {percent(part)}): {why}.")
+    message = "\n".join(lines)
+    sure_share = sum(row.share for row in outside if row.ms >= RESOLUTION_MS)
+    return diagnosis.add(_finding("measured", ops, message, share), sure_share >= FINDING_SHARE)
+
+
+def _predict(evidence: Evidence) -> Diagnosis:
+    explained = _loop_steps(evidence)
+    ops = [op for op in evidence.graph.ops if certain_refusal(op) and op.name not in explained]
+    if not ops:
+        return Diagnosis()
+    share = (
+        share_of_flops(ops, evidence.graph.ops, evidence.shapes) if any(op.is_heavy for op in ops) else None
+    )
+    weight = "" if share is None else f", which hold {percent(share)} of the FLOPs"
+    message = f"XNNPACK is expected to refuse these{weight}."
+    for (kind, why), members in _by_reason(ops, explain_refusal).items():
+        message += f"\n{kind} ({count(len(members), 'op')}): {why}."
+    return Diagnosis().add(_finding("predicted", ops, message, share), (share or 0) >= FINDING_SHARE)
+
+
+def _from_log(evidence: Evidence, run: LoggedRun) -> Diagnosis:
+    diagnosis = Diagnosis(switches=xnnpack_switch(run))
+    outside = [row for row in run.types if row.backend == "builtin"]
+    if (share := sum(row.share for row in outside)) < WORTH_A_REASON:
+        return diagnosis
+    rows = [row for row in run.ops if row.backend == "builtin"]
+    ops, is_absent = ops_behind(evidence, rows), diagnosis.switches[0].engaged == "no"
+    lines = [f"{exact_percent(share)} of the time is in built-in kernels, outside XNNPACK{in_excerpt(run)}."]
+    if is_absent:
+        lines.append("No op ran in XNNPACK: try --use_xnnpack=true, or a newer runtime.")
+    for total in [] if is_absent and share > 0.9 else outside[:MOST_REASONS]:
+        of_type = [op for op in ops if op.type == total.type and not is_absent]
+        cost = f"{count(total.count, 'op')}, {milliseconds(total.ms)} ms, {exact_percent(total.share)}"
+        if total.share >= WORTH_A_REASON or total is outside[0]:
+            lines.append(f"{total.type} ({cost})" + (f": {explain_refusal(of_type[0])}." if of_type else ""))
+    message = "\n".join([*lines, *([] if is_absent else layer_lines(evidence, ops))])
+    names = tuple(op.name for op in ops) or row_names(rows)
+    finding = Finding(NAME, "log", names, message, any(map(can_rewrite, ops)), share)
+    return diagnosis.add(finding, share >= FINDING_SHARE)
+
+
+def _finding(basis: Basis, ops: list[Op], message: str, share: float | None) -> Finding:
+    return Finding(NAME, basis, tuple(op.name for op in ops), message, any(map(can_rewrite, ops)), share)
+
+
+def _by_reason(ops: Iterable[Op], explain: Callable[[Op], str]) -> dict[tuple[str, str], list[Op]]:
+    groups: dict[tuple[str, str], list[Op]] = defaultdict(list)
+    for op in ops:
+        groups[op.type, explain(op)].append(op)
+    return groups
+
+
+RULE = Rule(NAME, "Ops that XNNPACK refused run on slower kernels.", PAGE, detect)

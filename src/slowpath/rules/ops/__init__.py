@@ -1,0 +1,1 @@
+"""Rules on slow ops, and on slow ways to write one."""

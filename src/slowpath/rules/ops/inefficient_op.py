@@ -1,0 +1,134 @@
+from __future__ import annotations
+
+from collections import defaultdict
+
+from slowpath.graph.view import Graph
+from slowpath.measure.profile.traffic import with_kernels_as_ops
+from slowpath.passes.base import Pass
+from slowpath.passes.tensorflow.compile_signature import IN_SOURCE, compile_signature
+from slowpath.results.findings import Finding
+from slowpath.results.measurements import OpTime, Profile
+from slowpath.results.wording import count, listed, percent
+from slowpath.rules.helpers.inefficiency import Waste, find_waste
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
+
+NAME = "inefficient-op"
+PAGE = """\
+## What it finds
+
+Time that no other rule explains, spent far below what this machine can do:
+
+- ops of any type that together take 30% of the call, at a small fraction of the ceiling for their FLOPs and
+  bytes;
+- a swarm of tiny ops, or of loop steps, that takes half of the call.
+
+A suspect is profiled again on one thread and in processor time, so that a busy machine does not make one. A
+model whose call is mostly the fixed cost of calling gets no finding.
+
+## Why it is slow
+
+A runtime has tuned kernels for common shapes and types, and general loops for the rest. Each op also costs a
+few microseconds to start, which is more than a tiny op's own work. Some ops, such as sorts, do much more work
+than their bytes suggest; then the finding only says where the time is.
+
+## Fix the file
+
+```
+slowpath fix MODEL -o OUT
+slowpath tune MODEL -o DIR
+```
+
+For a swarm or for light ops in a SavedModel, `fix` tries `compile-with-xla`, which marks the signature as
+`jit_compile=True` does. With a free input size that needs `--allow inefficient-op`, as each new shape is
+compiled again. `tune` also tries other settings and the other runtime.
+
+## Fix the source
+
+| What is slow | Try |
+|---|---|
+| Loop steps | `jit_compile=True`; a larger batch; moving work that needs no earlier step out of the loop |
+| Many tiny ops | One op on the whole tensor in place of a Python loop over its parts |
+| A convolution or a product | Channels in multiples of 8, float32 or int8, no groups |
+| A light op | Doing it on a smaller tensor, along the last axis, or once outside the model |
+
+`slowpath check MODEL --repro DIR` writes a script that shows the slowest op alone, for a bug report.
+"""
+SLACK = 1.5  # of the first profile, which only decides whether to take the second
+WORTH_COMPILING = 1.25
+SURE_SWARM_SHARE = 0.7  # where compiling cannot be tried
+
+
+def propose(graph: Graph, runtime: str) -> list[Pass]:
+    is_training = graph.network and graph.network.is_training
+    is_open = runtime == "tensorflow" and not graph.compiled_ops and not is_training
+    return [compile_signature(graph)] if is_open else []
+
+
+def _waste(evidence: Evidence) -> tuple[Waste, str] | None:
+    """What both profiles show, and where, if that is not at the batch that was measured."""
+    if not evidence.probes or evidence.device != "cpu":
+        return None
+
+    def look(profile: Profile, ms: float, slack: float) -> Waste | None:
+        by_op = with_kernels_as_ops(profile, evidence.graph, evidence.shapes)
+        return find_waste(evidence.graph, evidence.runtime, by_op, ms, evidence.explained, slack)
+
+    for probes, where in ((evidence.probes, ""), (evidence.probes.lagging_batch_1, "At batch 1: ")):
+        if not (probes and probes.profile and look(probes.profile, probes.ms, SLACK)):
+            continue
+        again = probes.undisturbed
+        waste = look(again.profile, again.ms, 1) if again else None
+        if waste and (waste.rows or not where):  # any model has more overhead at batch 1
+            return waste, where
+    return None
+
+
+def _may_gain_from_xla(evidence: Evidence) -> bool:
+    found = _waste(evidence)
+    return found is not None and not any(row.gflops for row in found[0].rows)
+
+
+def _describe(waste: Waste) -> str:
+    rate = (
+        f"{percent(waste.share)} of the time on one thread, at {percent(waste.of_ceiling)} of this CPU's peak"
+    )
+    if waste.is_loop:
+        return f"The steps of a loop take {rate}: each op in it is too small to pay for starting it."
+    if not waste.rows:
+        return f"{len(waste.ops)} tiny ops take {rate}: each is too small to pay for starting it."
+    by_type: dict[str, list[OpTime]] = defaultdict(list)
+    for row in waste.rows:
+        by_type[row.type].append(row)
+    kinds = listed(f"{kind} ({count(len(rows), 'op')})" for kind, rows in by_type.items())
+    return f"{kinds}: {rate} for that arithmetic and memory traffic."
+
+
+def detect(evidence: Evidence) -> Diagnosis:
+    if not (found := _waste(evidence)):
+        return Diagnosis()
+    (waste, where), trial = found, evidence.trials.get(NAME)
+    message = where + _describe(waste) + (f" Compiled with XLA, the model is {trial}." if trial else "")
+    is_cured = bool(trial and trial.effect == "faster" and trial.ratio >= WORTH_COMPILING)
+    rewrite = compile_signature(evidence.graph)
+    if is_cured and evidence.graph.network:
+        message += f" {IN_SOURCE}"
+    fixable = is_cured and not evidence.graph.network
+    finding = Finding(
+        NAME, "measured", waste.ops, message, fixable, waste.share, rewrite.gives_up if fixable else None
+    )
+    is_sure = bool(waste.rows) or (
+        not trial and (waste.share >= SURE_SWARM_SHARE or evidence.runtime == "litert")
+    )
+    return Diagnosis().add(finding, is_cured or is_sure)
+
+
+RULE = Rule(
+    NAME,
+    "An op, or a swarm of tiny ones, takes much of the time far below what the machine can do.",
+    PAGE,
+    detect,
+    propose,
+    needs_trial=True,
+    suspects=_may_gain_from_xla,
+    is_fallback=True,
+)

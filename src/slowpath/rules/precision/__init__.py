@@ -1,0 +1,1 @@
+"""Rules on the type that a model computes in."""

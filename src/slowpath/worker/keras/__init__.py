@@ -1,0 +1,1 @@
+"""Keras models and tf.functions: loading, tracing, copying and training them."""

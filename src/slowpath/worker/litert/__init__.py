@@ -1,0 +1,1 @@
+"""Running, profiling and calibrating .tflite files."""

@@ -1,0 +1,1 @@
+"""Watching a user's script as it runs."""
