@@ -47,6 +47,10 @@ SAVED = {
     "tabs to spaces": lambda text: text.expandtabs(4),
     "collapsed": lambda text: re.sub(r"[ \t]+", " ", text),
     "no-break spaces": lambda text: text.replace(" ", "\xa0"),
+    "no-break spaces, misdecoded": lambda text: text.replace(" ", "\xa0").encode().decode("cp850"),
+    "a stray byte": lambda text: b"caf\xe9\n" + text.encode(),
+    "rubbed out": lambda text: ("\b" * 900 + "\r\n" + text).encode("utf-16-be"),
+    "numbered entities": lambda text: html.escape(text).replace("%", "&#37;"),
     "fenced": lambda text: f"### My title, 2 of 3\n\n```text\n{text}```\nAny idea why it takes 5s?\n",
     "inline code": each_line("`{}`"),
     "html": lambda text: f"<pre>{html.escape(text, quote=False)}</pre>",
@@ -90,6 +94,21 @@ def test_grouped_thousands(tmp_path, sample, groups):
     grouped = re.sub(r"(?<![\w.])\d{4,}(?![\d/])", NUMBERS[groups], SAMPLES[sample])
     assert grouped != SAMPLES[sample]
     assert essence(check_text(tmp_path, grouped)) == essence(check_text(tmp_path, SAMPLES[sample]))
+
+
+@pytest.mark.parametrize("page", ["utf-8", "cp437", "cp850", "cp866", "cp1252"])
+@pytest.mark.parametrize("sign", "µμ")
+def test_a_micro_sign_in_any_code_page(tmp_path, sign, page):
+    for clean in (SAMPLES["nvprof"].replace("ms", "us"), "Epoch 1/1\n900/900 - 0s - 250us/step - loss: 1\n"):
+        saved = re.sub(r"(?<=\d)us", f"{sign}s", clean).encode().decode(page)
+        assert saved != clean
+        assert essence(check_text(tmp_path, saved)) == essence(check_text(tmp_path, clean))
+
+
+def test_a_reference_in_a_kernels_name_is_no_entity(tmp_path):
+    name = "void scale(Shape const&params)"
+    report = check_text(tmp_path, f"Time(%),Total Time (ns),Instances,Name\n100.0,5000000,10,{name}\n")
+    assert [kernel.name for kernel in report.log.runs[0].kernels] == [name]
 
 
 def test_a_spreadsheets_row_numbers_are_not_taken_for_shares(tmp_path):

@@ -22,6 +22,7 @@ REDRAW = re.compile(r"\x08\x08{7,}\r?")
 ERASED = re.compile(r"[^\x08\n\r]\x08")
 INVISIBLE = {
     **dict.fromkeys("\0\x08\ufeff\u200b\u200e\u200f\u2060\xad`", ""),
+    **dict.fromkeys(["┬á", "Â\xa0"], " "),  # a no-break space, after a Windows console
     **dict.fromkeys("\xa0\u2007\u2009\u202f\u3000\x0c", " "),
 }
 MARKUP = re.compile(r"</?(?:pre|code|br ?/?)>")

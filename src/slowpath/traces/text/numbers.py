@@ -15,7 +15,7 @@ MS_PER = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3}
 # Consoles garble or drop what is not ASCII, so a micro sign and a thin space are known by where they stand.
 MICRO = r"[^\x00-\x7f]{1,2}"
 MICROSECONDS = re.compile(rf"(?<![^\d\s(,;_\"]){MICRO}(?=s(?:ec\w*)?\b)")
-GROUP_GAP = re.compile(r"(?<=\d)(?:[?\ufffd]|[^\x00-\x7f]{2,3}|[^\x00-\x7f] )(?=\d{3}(?!\d))")
+GROUP_GAP = re.compile(r"(?<=\d)(?:[?\ufffd]|[^\x00-\x7f]{2,3})(?=\d{3}(?!\d))")
 
 
 class Unreadable(Exception):
