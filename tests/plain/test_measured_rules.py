@@ -139,15 +139,15 @@ def test_unmeasured_it_is_a_note_at_most(monkeypatch, variable, notes):
 
 
 @pytest.mark.parametrize(
-    ("first", "later", "obstacle", "counts"),
-    [(90, 9, None, (1, 0)), (20, 1, None, (0, 0)), (900, 500, None, (0, 0)), (90, 9, "State.", (0, 1))],
+    ("first", "later", "obstacle", "fixable"),
+    [(90, 9, None, [True]), (20, 1, None, []), (900, 500, None, []), (90, 9, "State.", [False])],
 )
-def test_a_first_request_must_be_slow_in_itself_and_against_the_rest(first, later, obstacle, counts):
+def test_a_first_request_must_be_slow_in_itself_and_against_the_rest(first, later, obstacle, fixable):
     probes = SimpleNamespace(
         first_ms=first, first_request=FirstRequest(first, later), why_no_warm_up=obstacle
     )
     found = slow_first_call.detect(Evidence(Graph.empty(), "tensorflow", Shapes(), probes=probes))
-    assert (len(found.findings), len(found.notes)) == counts
+    assert not found.findings and [note.fixable for note in found.notes] == fixable
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_an_old_stack_is_described_with_its_own_tflite():
 )
 def test_check_reports_the_variables_that_bear_on_the_device(model, monkeypatch, options, expected):
     pretend_a_driver(monkeypatch)
-    report = slowpath.check(model, budget=4, ignore="slow-first-call", **options)
+    report = slowpath.check(model, budget=4, **options)
     assert sorted(rules_in(report.findings)) == expected
     assert "gpu-not-visible" not in rules_in(report.notes)
 
@@ -68,7 +68,7 @@ def test_check_reports_the_variables_that_bear_on_the_device(model, monkeypatch,
 def test_check_notes_a_gpu_that_was_hidden_on_purpose(model, monkeypatch):
     pretend_a_driver(monkeypatch)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    report = slowpath.check(model, budget=4, ignore="slow-first-call")
+    report = slowpath.check(model, budget=4)
     assert report.exit_code == 0
     assert "gpu-not-visible" in rules_in(report.notes)
 

@@ -114,7 +114,7 @@ def test_onednn_is_raced_on_a_candidate_whose_worker_was_closed(tmp_path, monkey
     monkeypatch.setattr(variations, "_with_xla", lambda *_: None)
     monkeypatch.setattr(variations, "_under", lambda race, base, recipe: tried.append(recipe.name))
     monkeypatch.setattr("slowpath.commands.tune.find_winner", lambda race, effort: race.original)
-    tried, options = [], {"runtime": "tensorflow", "threads": 1, "runs": 5, "ignore": ["slow-first-call"]}
+    tried, options = [], {"runtime": "tensorflow", "threads": 1, "runs": 5}
     slowpath.tune(dense(tmp_path / "dense"), tmp_path / "tuned", **options)
     assert tried[0].startswith("freeze-weights, oneDNN")
 

@@ -24,6 +24,12 @@ def always_cold(monkeypatch):
     monkeypatch.setattr(slow_first_call, "slow_request", lambda _: FirstRequest(1e6, 1))
 
 
+def test_a_missing_file_is_a_note_and_check_passes(tmp_path, always_cold):
+    report = slowpath.check(save(tf.tanh, spec(None, 3), tmp_path / "model"), budget=4)
+    assert report.exit_code == 0
+    assert ("slow-first-call", True) in [(note.rule, note.fixable) for note in report.notes]
+
+
 def test_fix_adds_the_file_and_leaves_the_rest(tmp_path, always_cold):
     path = save(tf.tanh, spec(None, 3), tmp_path / "model")
     (tmp_path / "elsewhere").mkdir()

@@ -12,7 +12,7 @@ PAGE = """\
 
 A SavedModel with no warm-up file, whose first request after loading takes at least three times as long as
 later ones, and at least 50 ms more. Every model starts slower than it goes on; below that it is not reported.
-Beside another finding it is a note.
+It is always a note, so it leaves the exit code alone: the model's steady speed is not at fault.
 
 ## Why it is slow
 
@@ -56,16 +56,15 @@ def detect(evidence: Evidence) -> Diagnosis:
     probes = evidence.probes
     if not probes or not (request := slow_request(probes)):
         return Diagnosis()
+    remedy = probes.why_no_warm_up or "The model has no warm-up file, which `slowpath fix` can add."
     message = (
         f"The first request after loading takes {milliseconds(request.first_ms)} ms, and later ones "
-        f"{milliseconds(request.later_ms)} ms. {probes.why_no_warm_up or 'The model has no warm-up file.'}"
+        f"{milliseconds(request.later_ms)} ms. {remedy}"
     )
-    fixable = not probes.why_no_warm_up
-    return Diagnosis().add(
-        Finding(NAME, "measured", (), message, fixable), fixable and not evidence.explained
-    )
+    return Diagnosis(notes=[Finding(NAME, "measured", (), message, not probes.why_no_warm_up)])
 
 
+# It gives way only so that it is asked once, last: its measurement costs a reload.
 RULE = Rule(
     NAME, "The first request after loading is far slower than the rest.", PAGE, detect, is_fallback=True
 )
