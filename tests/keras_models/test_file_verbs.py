@@ -112,9 +112,9 @@ def test_stored_code_runs_only_with_trust(tmp_path):
 
 
 def test_a_stand_in_loss_is_in_the_headline_of_a_file_with_any_name(tmp_path):
-    grouped(groups=2).save(tmp_path / "m.keras")
+    grouped(groups=1).save(tmp_path / "m.keras")  # with groups, Keras 2 trains slowly, which is a finding
     (tmp_path / "m.keras").rename(tmp_path / "model")
-    done = slowpath_command("check", tmp_path / "model", "--train", "--ignore", "inefficient-op", *BRIEF)
+    done = slowpath_command("check", tmp_path / "model", "--train", *BRIEF)
     assert done.returncode == 0
     assert "stand-in loss" in done.stdout.splitlines()[0]
 

@@ -70,6 +70,18 @@ def test_what_is_not_inefficient(healthy):
     assert not inefficient_op.RULE.suspects(healthy)
 
 
+@pytest.mark.parametrize("generator", ["RandomUniform", "StatelessRandomNormalV2", "RANDOM_UNIFORM"])
+def test_random_numbers_neither_make_a_finding_nor_join_one(generator):
+    ops = [op("gradient", "Conv2DBackpropFilter"), op("mask", generator)]
+    mask = OpTime("mask", generator, 2, 0.2, None, 0.4, 0.04, "memory")
+
+    def found(share):
+        gradient = OpTime("gradient", ops[0].type, 10 * share, share, 0.1, 0.1, 0.002, "arithmetic", "xla")
+        return [each.ops for each in inefficient_op.detect(evidence(ops, profile(gradient, mask))).findings]
+
+    assert (found(0.15), found(0.7)) == ([], [("gradient",)])
+
+
 def test_xnnpack_kernels_are_rated_as_the_ops_that_they_stand_for():
     pools = [op(name, "AVERAGE_POOL_2D") for name in "ab"]
     row = OpTime("XNNPACK Average Pooling kernels", "AVERAGE_POOL_2D", 9, 0.9, backend="xnnpack", runs=2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ CALL_MS = {"tensorflow": 0.3, "litert": 0.02}
 TINY_MS, SWARM_RUNS, SWARM_BELOW = 0.025, 64, 0.2
 LOOP_STEPS = 4
 CACHE_SPEED = 4  # times that of memory
+# These compute each number from nothing, so at their best, as in any dropout, they are far slower than a copy.
+GENERATORS = re.compile(r"Random(?!Shuffle)|TruncatedNormal|Multinomial", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ def _slow_ops(runtime: str, profile: Profile, named: set[str], slack: float) -> 
         if row.of_ceiling is not None
         and row.of_ceiling < slack * (SLOW_HEAVY if row.gflops else SLOW_LIGHT)[runtime]
         and row.name not in named
+        and not GENERATORS.search(row.type)
         and row.ms >= TINY_MS * row.runs
     ]
     share, ms = sum(row.share for row in rows), sum(row.ms for row in rows)

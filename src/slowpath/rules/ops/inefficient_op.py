@@ -23,7 +23,8 @@ Time that no other rule explains, spent far below what this machine can do:
 - a swarm of tiny ops, or of loop steps, that takes half of the call.
 
 A suspect is profiled again on one thread and in processor time, so that a busy machine does not make one. A
-model whose call is mostly the fixed cost of calling gets no finding.
+model whose call is mostly the fixed cost of calling gets no finding. Drawing random numbers, as dropout does,
+is not counted: it is arithmetic that has no FLOP count.
 
 ## Why it is slow
 
