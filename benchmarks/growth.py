@@ -20,7 +20,7 @@ import slowpath
 from slowpath.formats.recognise import read_model
 from slowpath.measure.pool import open_pool
 from slowpath.passes.base import PassContext
-from slowpath.passes.cleanups import streamlining
+from slowpath.passes.cleanups import cleanups
 from slowpath.results.errors import Refusal
 from slowpath.results.options import Options
 from slowpath.rules import RULES
@@ -50,7 +50,7 @@ def steps(kind, blocks, nodes, only=None):
         path = CHAINS[kind]().save(Path(folder, "model"), blocks, nodes)
         seconds = {"`check --static`": cpu_seconds(partial(slowpath.check, path, static=True))[0]}
         model = read_model(path)
-        proposers = [*(rule.propose for rule in RULES), streamlining]
+        proposers = [*(rule.propose for rule in RULES), lambda graph, runtime: cleanups(graph)]
         graph = model.graph()
         seconds["Proposing rewrites"], rewrites = cpu_seconds(
             lambda: {each.name: each for propose in proposers for each in propose(graph, model.runtime)}

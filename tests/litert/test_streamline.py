@@ -8,7 +8,7 @@ from support.passes import apply_pass
 
 from slowpath.formats.litert import flatbuffer
 from slowpath.formats.recognise import read_model
-from slowpath.passes.cleanups import streamlining
+from slowpath.passes.cleanups import cleanups
 from slowpath.passes.fusion import moments, products
 from slowpath.passes.fusion.activations import as_one_activation
 from slowpath.passes.fusion.projections import dense_without_flattening
@@ -154,8 +154,7 @@ def test_ops_that_the_files_metadata_counts_on_stay_in_place(tmp_path):
 
 def test_only_what_may_apply_is_offered_and_the_rest_matches_nothing(tmp_path):
     model = read_model(convolution(tmp_path, (1, 256, 1, 64), (64, 15, 1, 64)))
-    assert streamlining(model.graph(), "tensorflow") == []
-    [rewrite] = streamlining(model.graph(), "litert")
+    [rewrite] = cleanups(model.graph())
     assert rewrite.name == "winograd-convolutions"
     apply_pass(rewrite, model, tmp_path / "tiled.tflite")
     x = noise(1, 256, 1, 64)

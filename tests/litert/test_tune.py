@@ -50,7 +50,7 @@ def test_a_wrong_a_crashing_and_an_unproven_candidate_are_rows(tmp_path, monkeyp
 
     offered = [written_by("scrambled", scrambled), written_by("crashing", crashing)]
     offered.append(written_by("raising", lambda *_: [][0]))
-    monkeypatch.setattr(search, "streamlining", lambda graph, runtime: offered)
+    monkeypatch.setattr(search, "cleanups", lambda graph: offered)
     model = plain_convolution(tmp_path / "plain.tflite")
     found = rows(slowpath.tune(model, tmp_path / "a", **QUICK))
     assert found["scrambled"].status == found["crashing"].status == "failed"
@@ -91,7 +91,7 @@ def test_quantized_candidates_need_a_tolerance_and_real_inputs(tmp_path, toleran
 
 def test_winograd_tiles_are_not_quantized(tmp_path, monkeypatch):
     copied = written_by(WINOGRAD, lambda model, path: model.edited_copy(id, path))
-    monkeypatch.setattr(search, "streamlining", lambda graph, runtime: [copied])
+    monkeypatch.setattr(search, "cleanups", lambda graph: [copied])
     monkeypatch.setattr(search, "time_sides", lambda *_: ([], [Speedup(2, 2, 2, "faster", 2, 1)]))
     np.save(tmp_path / "x.npy", noise(4, 32, 32, 32))
     model = plain_convolution(tmp_path / "plain.tflite")
@@ -113,7 +113,7 @@ def test_a_distant_second_wins_if_the_leader_fails(slow_tflite, tmp_path, monkey
         return [], [Speedup(2, 2, 2, "faster", 2, 1)]
 
     copied = written_by("copied", lambda model, path: model.edited_copy(id, path))
-    monkeypatch.setattr(search, "streamlining", lambda graph, runtime: [copied])
+    monkeypatch.setattr(search, "cleanups", lambda graph: [copied])
     monkeypatch.setattr(search, "time_sides", lambda *_: ([], [Speedup(2, 2, 2, "faster", 2, 1)]))
     monkeypatch.setattr(heats.Race, "admit", with_xnnpack_off_far_ahead)
     monkeypatch.setattr(final, "confirmed_race", crashing_without_xnnpack)

@@ -91,9 +91,9 @@ STEPS = (
 )
 
 
-def streamlining(graph: Graph, runtime: str) -> list[Pass]:
+def cleanups(graph: Graph) -> list[Pass]:
     """The rewrites that may apply, in the order to try them."""
-    ops = [op for op in graph.ops if op.dtype == "float32"] if runtime == "litert" else []
+    ops = [op for op in graph.ops if op.dtype == "float32"]
     found = ((step, tuple(op.name for op in ops if step.starts_at(op))) for step in STEPS)
     return [
         Pass(step.name, EXACT, by_format({LiteRTModel: step.write}), names) for step, names in found if names

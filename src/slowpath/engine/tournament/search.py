@@ -10,7 +10,7 @@ from slowpath.engine.tournament.heats import HEAT, OUT_OF_TIME, Race
 from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.timing.clock import race as time_sides
 from slowpath.passes.base import Pass
-from slowpath.passes.cleanups import streamlining
+from slowpath.passes.cleanups import cleanups
 from slowpath.results.errors import Reason, Refusal, SlowpathError
 from slowpath.results.findings import RewriteOutcome
 
@@ -52,7 +52,7 @@ def _note_loss(race: Race, current: Candidate, outcome: RewriteOutcome) -> None:
 def streamlined(race: Race, start: Candidate) -> Candidate:
     """Each of these may gain only a few percent, so one stays unless it loses. Together they make one row."""
     current = start
-    for rewrite in streamlining(start.whole.graph, start.model.runtime):
+    for rewrite in cleanups(start.whole.graph):
         if not race.has_time:
             race.others.append(current.recipe.then(rewrite.name).entry("skipped", OUT_OF_TIME))
             break

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from slowpath.engine.candidate import Candidate
 from slowpath.engine.tournament.heats import Race
-from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import Model
 from slowpath.measure.inputs.input_shapes import free_sizes_in
 from slowpath.measure.inputs.workload import Workload
@@ -14,7 +15,6 @@ from slowpath.passes.precision import quantize
 from slowpath.passes.precision.float32 import to_float32
 from slowpath.passes.tensorflow.leave_xla import leave_xla
 from slowpath.rules.precision.half_precision_on_cpu import half_ops
-from slowpath.worker.protocol import save_arrays
 
 INT8 = "int8"
 
@@ -43,25 +43,13 @@ def as_litert(race: Race, source: Candidate) -> Candidate | None:
 
 
 def as_quantized(race: Race, source: Candidate) -> list[Candidate]:
-    model, pool, signature = source.model, source.recipe.pool, source.whole.graph.signature
-    assert isinstance(model, LiteRTModel)
-
-    def int8_weights() -> Model:
-        return quantize.with_int8_weights(model, pool.new_path("int8-weights.tflite"))
-
-    def int8() -> Model:
-        samples = _for_calibration(source.whole.workload)
-        paths = [str(pool.new_path("calibration.npz")) for _ in samples]
-        for path, feeds in zip(paths, samples, strict=True):
-            save_arrays(path, feeds)
-        bare = pool.new_path("calibrated.tflite")
-        request = {"source": model.source(bare), "signature": signature, "inputs": paths, "target": str(bare)}
-        pool.spare_worker().job("litert.quantizer", "quantize", "quantizing the model", **request)
-        return quantize.with_attachments(bare, model, pool.new_path("int8.tflite"))
-
+    pool, samples = source.recipe.pool, _for_calibration(source.whole.workload)
+    steps = (
+        quantize.dynamic_range_quantization(),
+        quantize.int8_quantization(source.whole.graph.signature, samples),
+    )
     entered = (
-        race.enter(source.recipe.then(name), make)
-        for name, make in (("int8-weights", int8_weights), (INT8, int8))
+        race.enter(source.recipe.then(each.name), partial(each.apply, source.model, pool)) for each in steps
     )
     return [each for each in entered if each]
 
