@@ -5,7 +5,7 @@ from itertools import cycle
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.formats.tensorflow.nodes import FLOAT, HALF, INT32, new_node, set_constant, set_shape
 from slowpath.formats.tensorflow.proto_files import write_proto
 from slowpath.formats.tensorflow.protos import message
@@ -22,7 +22,7 @@ def integers(*values):
     return np.array(values, np.int32)
 
 
-class LiteRTChain(Sketch):
+class LiteRTChain(ModelBuilder):
     BLOCKS = ("upsampling", "dilation", "transposes", "split_depthwise", "conv3d", "int8_weights", "leaky")
 
     def add(self, name, inputs, shape=SHAPE, options=None):

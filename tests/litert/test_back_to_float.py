@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -6,10 +8,9 @@ from support.litert import op_types, run
 from support.quantized import MODES, Quantized, one_layer
 
 import slowpath
-from slowpath.formats.litert.unquantize import InFloat
 from slowpath.formats.recognise import read_model
 from slowpath.graph.shapes import Shapes
-from slowpath.passes.precision.back_to_float import back_to_float
+from slowpath.passes.precision.back_to_float import back_to_float, in_float
 from slowpath.results.errors import Refusal
 from slowpath.results.measurements import Speedup
 from slowpath.rules.precision.slow_quantized_op import NAME, detect
@@ -22,7 +23,10 @@ CLAMPS = ("MAXIMUM", "MINIMUM")
 def convert(path, *names, keeps_rounding=False):
     model, target = read_model(path), path.with_name("float.tflite")
     ops = [model.graph().by_name[name] for name in names]
-    assert "kB" in model.write_replaced(dict.fromkeys(ops, InFloat(keeps_rounding)), target)[0].message
+    assert (
+        "kB"
+        in model.write_replaced({op: partial(in_float, op, keeps_rounding) for op in ops}, target)[0].message
+    )
     return target
 
 

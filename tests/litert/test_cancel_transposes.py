@@ -9,17 +9,16 @@ from support.layouts import RandomGraph, cancelled, transposed_elements
 from support.litert import integers, op_types, run
 
 import slowpath
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.formats.recognise import read_model
 from slowpath.graph.layout.plan import plan_layouts
-from slowpath.results.errors import Refusal
 
 RULE = "layout-transposes"
 LAST, FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 NAMES = {"sigmoid": "LOGISTIC", "subtract": "SUB", "multiply": "MUL", "max": "REDUCE_MAX"}
 
 
-class Net(Sketch):
+class Net(ModelBuilder):
     """Works out each op's output tensor. With `scale`, the activations are int8."""
 
     def __init__(self, shape, scale=0):
@@ -142,9 +141,7 @@ def test_random_graphs_keep_their_outputs_and_transpose_less(tmp_path):
         for step in graph.steps:
             tensors += np.ravel(net.step(step, [tensors[at] for at in step.inputs])).tolist()
         path = net.write(tmp_path / f"{seed}.tflite", [net.x], [tensors[at] for at in graph.outputs])
-        try:
-            fixed = cancelled(path, tmp_path / f"{seed}-fixed.tflite")
-        except Refusal:
+        if not (fixed := cancelled(path, tmp_path / f"{seed}-fixed.tflite")):
             continue
         rewritten += 1
         assert transposed_elements(fixed) <= transposed_elements(path), seed

@@ -5,7 +5,7 @@ from support.command import QUICK, json_report, noise, slowpath_command
 from support.litert import flex_op, plain_convolution, transposed_conv, upsampler
 
 import slowpath
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.measure.profile import per_op
 
 
@@ -59,7 +59,7 @@ def test_static_needs_no_interpreter_at_all(slow_tflite):
 
 
 def test_heavy_ops_inside_xnnpack_get_their_own_names(tmp_path):
-    sketch, shape = Sketch(), (1, 16, 16, 8)
+    sketch, shape = ModelBuilder(), (1, 16, 16, 8)
     x = sketch.tensor("x", shape)
     small = sketch.convolution(
         "CONV_2D",
@@ -111,7 +111,7 @@ def test_a_model_with_a_flex_op_is_checked_in_pieces(tmp_path):
 
 
 def test_a_model_with_nothing_that_runs_still_gets_its_static_report(tmp_path):
-    sketch = Sketch()
+    sketch = ModelBuilder()
     x = sketch.tensor("x", (1, 4))
     code, report = json_report("check", sketch.write(tmp_path / "m.tflite", [x], [flex_op(sketch, x)]))
     assert (code, report["op_counts"]) == (2, {"FlexErf": 1})
@@ -119,7 +119,7 @@ def test_a_model_with_nothing_that_runs_still_gets_its_static_report(tmp_path):
 
 
 def test_generated_ids_stay_inside_their_table(tmp_path):
-    sketch = Sketch()
+    sketch = ModelBuilder()
     ids, y = sketch.tensor("ids", (None, None), "int32"), sketch.tensor("y", (None, None, 8))
     sketch.op("GATHER", [sketch.constant(noise(3, 8)), ids], y, schema.GatherOptionsT())
     path = sketch.write(tmp_path / "m.tflite", [ids], [y])

@@ -9,12 +9,12 @@ from support.litert import flex_op, plain_convolution, rewrite_all, times_zero, 
 
 import slowpath
 from slowpath.formats.litert import flatbuffer
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.measure.timing import statistics
 
 
 def subtraction(path, inputs=("a", "b"), output="y", shape=(1, 8), flip=False):
-    sketch = Sketch()
+    sketch = ModelBuilder()
     tensors = {name: sketch.tensor(name, shape) for name in inputs}
     ordered = [
         tensors[name] for name in sorted(tensors, key=lambda name: name.replace("serving_default_", ""))
@@ -131,7 +131,7 @@ def test_quantization_of_a_float_file_and_of_a_quantized_one(tmp_path):
     assert (report.switches[0].engaged, report.outputs.verdict) == ("yes", "equal")
     assert report.outputs.error > 1e-4
 
-    sketch = Sketch()
+    sketch = ModelBuilder()
     x, y = sketch.tensor("x", (1, 8, 8, 4), "int8", 0.1), sketch.tensor("y", (1, 8, 8, 4), "int8", 0.1)
     weights = sketch.constant((noise(4, 3, 3, 4) * 20).astype(np.int8), 0.003)
     sketch.convolution("CONV_2D", [x, weights, sketch.constant(np.ones(4, np.int32), 0.0003)], y)
@@ -192,7 +192,7 @@ def test_a_reproduction_runs_anywhere_and_holds_none_of_the_weights(tmp_path, sh
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_quantized_output_that_clips_is_different_in_either_order(tmp_path, order):
     def model(name, *quantization):
-        sketch = Sketch()
+        sketch = ModelBuilder()
         x, y = sketch.tensor("x", (1, 64)), sketch.tensor("y", (1, 64), *quantization)
         sketch.op(
             "QUANTIZE" if quantization else "RESHAPE",

@@ -15,7 +15,7 @@ from support.litert import integers
 from support.machines import rules_in
 
 import slowpath
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="elsewhere ruy runs float ops too")
 
@@ -37,7 +37,7 @@ def litert_only(tmp_path_factory):
 @pytest.fixture(scope="module")
 def ruy_bound(tmp_path_factory):
     """XNNPACK refuses a stride that is larger than the kernel."""
-    sketch, shape = Sketch(), (1, 64, 64, 64)
+    sketch, shape = ModelBuilder(), (1, 64, 64, 64)
     x, y = sketch.tensor("x", (1, 16, 16, 64), "int8", 1.0), sketch.tensor("y", shape, "int8", 1000.0)
     inputs = [sketch.constant(integers(*shape)), sketch.constant(np.ones((64, 3, 3, 64), np.int8), 1.0), x]
     sketch.convolution("TRANSPOSE_CONV", inputs, y, strides=(4, 4))

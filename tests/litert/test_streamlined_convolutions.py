@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,6 +11,7 @@ from slowpath.passes.conv import conv_products, lanes
 from slowpath.passes.conv.conv_plans import plans
 from slowpath.passes.conv.convs import read_conv
 from slowpath.passes.conv.winograd import transforms
+from slowpath.passes.pattern import pattern
 
 PATTERNS = (
     conv_products.with_fewer_multiplications,
@@ -49,12 +52,13 @@ def inputs_for(shape):
 @settings(max_examples=150)
 @given(layer=layers(), tiled=st.booleans(), pick=st.integers(0, 10**6))
 def test_every_plan_equals_the_convolution(tmp_path_factory, layer, tiled, pick):
-    def forced(net, node):
-        if not (conv := read_conv(net, node)):
+    @pattern("conv_2d")
+    def forced(view, op):
+        if not (conv := read_conv(op)):
             return None
         sizes = conv.rows, conv.columns, conv.kernel.shape[3], len(conv.kernel), 1
         ways = [*plans(*sizes, tiled)] or [*plans(*sizes, False)]
-        return conv_products.lower(net, conv, ways[pick % len(ways)])
+        return partial(conv_products.lower, conv, ways[pick % len(ways)])
 
     path = convolution(tmp_path_factory.mktemp("layer"), **layer)
     assert "CONV_2D" not in swept(path, forced, inputs=inputs_for(layer["shape"]))

@@ -7,13 +7,13 @@ from support.litert import transposed_conv
 from support.logs import rules
 
 import slowpath
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 
 
 @pytest.fixture
 def model(tmp_path):
     """A convolution, and a transposed one with as many FLOPs whose stride XNNPACK refuses."""
-    sketch = Sketch()
+    sketch = ModelBuilder()
     x, middle = sketch.tensor("x", (1, 16, 16, 8)), sketch.tensor("stem", (1, 16, 16, 8))
     sketch.convolution("CONV_2D", [x, sketch.constant(noise(8, 2, 2, 8)), sketch.constant(noise(8))], middle)
     y = transposed_conv(sketch, middle, (1, 16, 16, 8), noise(8, 2, 2, 8), (4, 4), name="decoder/up")

@@ -9,7 +9,7 @@ from support.command import noise, relative_error
 from support.litert import integers, op_types, rewrite_all, run, transposed_conv, upsampler
 
 from slowpath.formats.litert import flatbuffer
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.formats.recognise import read_model
 from slowpath.results.errors import Refusal
 
@@ -57,7 +57,7 @@ def test_a_free_batch_leaves_no_shape_arithmetic_behind(tmp_path):
 
 
 def test_a_filter_shared_with_an_untouched_op_survives(tmp_path):
-    sketch, shape = Sketch(), (1, 6, 6, 2)
+    sketch, shape = ModelBuilder(), (1, 6, 6, 2)
     x = sketch.tensor("x", shape)
     y = transposed_conv(sketch, x, shape, noise(2, 3, 3, 2), (2, 2))
     shared = sketch.tree.subgraphs[0].operators[0].inputs[1]
@@ -96,7 +96,7 @@ def test_the_oldest_runtime_with_this_op_runs_the_result(tmp_path, strides):
 
 
 def odd_layer(path, output=(1, 8, 8, 2), weights=None):
-    sketch = Sketch()
+    sketch = ModelBuilder()
     x, y = sketch.tensor("x", (1, 4, 4, 2)), sketch.tensor("y", output)
     kernel = weights(sketch) if weights else sketch.constant(noise(2, 3, 3, 2))
     sketch.convolution("TRANSPOSE_CONV", [sketch.constant(integers(*output)), kernel, x], y, (2, 2))

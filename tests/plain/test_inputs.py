@@ -63,7 +63,7 @@ def test_an_array_is_split_into_the_calls_that_it_holds(tmp_path, declared, stor
 
 def test_real_values_are_quantized_for_a_quantized_input(tmp_path):
     graph = taking(x=("int8", (3,)))
-    graph.inputs["x"].quantization = Quantization(0.5, -1, per_channel=False)
+    graph.inputs["x"].quantization = Quantization((0.5,), (-1,))
     np.save(tmp_path / "x.npy", [0.0, 1.0, 999.0])
     assert read_inputs(tmp_path / "x.npy", graph)[0]["x"].tolist() == [-1, 1, 127]
 

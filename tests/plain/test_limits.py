@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from support import stored
 
 import slowpath
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.proto_files import write_proto
 from slowpath.measure.inputs.generate import generate
@@ -99,7 +99,7 @@ def test_calls_count_as_often_as_they_are_made(tmp_path):
 
 
 def nested_subgraphs(path, depth):
-    sketch = Sketch()
+    sketch = ModelBuilder()
     x = sketch.tensor("x", [1])
     sketch.op("CALL_ONCE", [], x, schema.CallOnceOptionsT(1))
     for number in range(1, depth + 1):

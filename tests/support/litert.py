@@ -4,7 +4,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.formats.recognise import read_model
 from slowpath.graph.view import Kind
 from slowpath.passes.conv.transposed_conv import forms
@@ -52,7 +52,7 @@ def transposed_conv(
 
 
 def upsampler(path, shape=(1, 2048, 1, 32), kernel=(1, 25, 1, 32), strides=(2, 1), then=None, **layer):
-    sketch = Sketch()
+    sketch = ModelBuilder()
     x = sketch.tensor("x", shape)
     y = transposed_conv(sketch, x, shape, noise(*kernel) / 10, strides, **{"bias": False, **layer})
     return sketch.write(path, [x], [then(sketch, y) if then else y])
@@ -78,7 +78,7 @@ def times_zero(sketch, y):
 
 
 def plain_convolution(path, bias=True):
-    sketch = Sketch()
+    sketch = ModelBuilder()
     x, y = sketch.tensor("x", (1, 32, 32, 32)), sketch.tensor("conv", (1, 32, 32, 64))
     inputs = [x, sketch.constant(noise(64, 3, 3, 32)), *([sketch.constant(noise(64))] if bias else [])]
     sketch.convolution("CONV_2D", inputs, y)

@@ -1,15 +1,17 @@
-"""Small LiteRT graphs for the streamlining patterns, and a check that a pattern keeps their outputs."""
+"""Small LiteRT graphs for the clean-up patterns, and a check that a pattern keeps their outputs."""
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from slowpath.formats.litert.sketch import Sketch
-from slowpath.formats.litert.sweeps import write_swept
+from slowpath.formats.litert.model_builder import ModelBuilder
+from slowpath.graph.view import Graph
+from slowpath.passes.pattern import pattern_pass
 from support.command import noise
 from support.litert import op_types, run
+from support.passes import apply_pass
 
 
-class Net(Sketch):
+class Net(ModelBuilder):
     """One input, `x`. Operands are tensors' indices, or arrays to store."""
 
     def __init__(self, *shape, dtype="float32"):
@@ -57,7 +59,7 @@ def convolution(folder, shape, kernel, strides=(1, 1), padding="SAME", pads=None
 def swept(path, *patterns, inputs=()):
     """The op types after the patterns, or None if they left the file alone. Checks the first output."""
     after = path.with_name("after.tflite")
-    if not write_swept(path, patterns, after):
+    if not apply_pass(pattern_pass("swept", Graph.empty(), *patterns, everywhere=True), path, after):
         return None
     assert inputs, "a rewritten model has to be run"
     for x in inputs:

@@ -3,7 +3,7 @@
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 from support.command import noise
 
 # The types of the activations, the weights and the bias.
@@ -15,7 +15,7 @@ MODES = {
 }
 
 
-class Quantized(Sketch):
+class Quantized(ModelBuilder):
     """Layers on [1, size, size, channels], with SAME padding. An activation covers `low` to `high`."""
 
     def __init__(self, mode, size=12, batch=1):

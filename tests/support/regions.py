@@ -3,7 +3,7 @@
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.formats.recognise import read_model
 from slowpath.rules import find_rule
 from support.command import noise
@@ -39,7 +39,7 @@ def split_convs(
     path, order=range(8), size=12, multiplier=1, taps=(3, 3), odd_one=None, also_output=False, **how
 ):
     """One CONV_2D for each channel in `order`. The first takes `odd_one` for its options."""
-    sketch, count = Sketch(), max(order) + 1
+    sketch, count = ModelBuilder(), max(order) + 1
     x = sketch.tensor("x", (None, size, size, count))
     pieces = [sketch.tensor(f"piece_{at}", (None, size, size, 1)) for at in range(count)]
     sketch.op("SPLIT", [sketch.constant(np.array(3, np.int32)), x], pieces[0], schema.SplitOptionsT(count))
@@ -62,7 +62,7 @@ def shuffled_conv(
     path, sizes=(24, 24), rates=(2, 2), pads=((2, 2), (2, 2)), crops=((0, 0), (0, 0)), taps=(3, 3), **how
 ):
     """SPACE_TO_BATCH_ND, a convolution and BATCH_TO_SPACE_ND, and then a scale, a bias and a RELU."""
-    sketch, is_depthwise = Sketch(), how.get("depthwise", False)
+    sketch, is_depthwise = ModelBuilder(), how.get("depthwise", False)
 
     def tensor(name):
         return sketch.tensor(name, (None, None, None, 4))

@@ -2,7 +2,7 @@
 
 from ai_edge_litert import schema_py_generated as schema
 
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 from support.command import noise
 from support.litert import integers
 
@@ -21,7 +21,7 @@ def conv3d(
     then=None,
 ):
     """`shape` has None for free sizes. `extra` picks among the sizes that a transposed output may have."""
-    sketch, channels = Sketch(), kernel[3 if transposed else 4]
+    sketch, channels = ModelBuilder(), kernel[3 if transposed else 4]
     x, weights = sketch.tensor("x", shape), sketch.constant(noise(*kernel) / 4)
     spans = [(taps - 1) * rate + 1 for taps, rate in zip(kernel, dilations, strict=False)]
     along = list(zip(shape[1:4], spans, strides, extra, strict=True))

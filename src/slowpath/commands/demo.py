@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 
 FRAMES, CHANNELS, KERNEL, STRIDE = 256, (128, 64, 32, 16, 8, 1), 25, 2
 
 
 def write_demo_model(path: Path) -> Path:
     """A small vocoder with seeded weights: transposed convolutions that turn frames into sound."""
-    random, sketch, length = np.random.default_rng(0), Sketch(), FRAMES
+    random, sketch, length = np.random.default_rng(0), ModelBuilder(), FRAMES
     x = frames = sketch.tensor("frames", (1, length, 1, CHANNELS[0]))
     for number, (inputs, outputs) in enumerate(pairwise(CHANNELS)):
         length *= STRIDE

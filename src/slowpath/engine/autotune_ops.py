@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
-from slowpath.graph.builder import Lowering
+from slowpath.graph.mutable import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Op
 from slowpath.measure.loaded import LoadedModel, Subject

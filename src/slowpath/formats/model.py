@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from slowpath.graph.builder import Lowering
+from slowpath.graph.mutable import Lowering, MutableGraph
 from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Array, Graph, Op, Tensor
 from slowpath.processes.worker import Worker
@@ -69,6 +69,11 @@ class Model(ABC):
             self._graphs[signature] = self._read_graph(signature)
         return self._graphs[signature]
 
+    @property
+    def ops(self) -> list[Op]:
+        """Those of all signatures, each once."""
+        return list({op.ref: op for name in self.signatures for op in self.graph(name).ops}.values())
+
     def pick(self, by_class: Mapping[type, T]) -> T | None:
         """The first entry that is for this kind of model."""
         return next((each for kind, each in by_class.items() if isinstance(self, kind)), None)
@@ -107,9 +112,22 @@ class Model(ABC):
     def source(self, spare_path: Path) -> dict[str, Any]:
         """What a worker needs to load the model. A format may write a runnable form to `spare_path`."""
 
-    @abstractmethod
+    def edit(self, path: Path, change: Callable[[MutableGraph], object]) -> tuple[Tradeoff, ...]:
+        """Write the model with the changes of one transaction. Returns what the result gives up."""
+        raise Refusal(Reason.FORMAT, f"The ops of a {self.format} model cannot be rewritten.")
+
     def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> tuple[Tradeoff, ...]:
-        """Write the model with some ops replaced. Returns what the result gives up, if anything."""
+        return self.edit(path, lambda graph: graph.replace_all(lowerings))
+
+    def write_calibrated(
+        self, signature: str, inputs: list[str], worker: Worker, path: Path
+    ) -> tuple[Tradeoff, ...]:
+        """Write it in int8, with the ranges that the runtime sees on the inputs in these .npz files."""
+        raise Refusal(Reason.FORMAT, f"A {self.format} model cannot be quantized.")
+
+    def in_float(self, path: Path) -> Model:
+        """A copy with no quantized tensor, the inputs and outputs included."""
+        raise Refusal(Reason.FORMAT, f"A {self.format} model cannot be dequantized.")
 
     def renew_fingerprint(self, rewritten: Path, get_worker: GetWorker) -> bool:
         """Give a rewritten model an identity of its own, if this one has one. False if that failed."""
@@ -129,6 +147,11 @@ def shape_or_refuse(tensor: Tensor, shapes: Shapes) -> Sizes:
 
 def fixed_value(op: Op, tensor: Tensor, shapes: Shapes) -> Array | None:
     """The value that an input of a cut-out op must have, when a random one would be invalid."""
-    if op.conv and tensor is op.conv.output_shape:
+    convs = (
+        (part.conv or part.conv3d for part in op.parts) if tensor.dtype == "int32" and not tensor.read else ()
+    )
+    if (op.conv and tensor is op.conv.output_shape) or any(
+        each and tensor is each.output_shape for each in convs
+    ):
         return np.array(shape_or_refuse(op.outputs[0], shapes), dtype=np.int32)
     return None

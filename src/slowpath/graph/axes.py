@@ -10,8 +10,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from slowpath.graph.builder import Builder, Value
-from slowpath.graph.moves import axis_of, index_of, stored_integers, verb
+from slowpath.graph.moves import axis_of, index_of
+from slowpath.graph.mutable import MutableGraph, Value
 from slowpath.graph.view import Op, Shape
 
 Axes = tuple[str | None, ...]
@@ -47,7 +47,7 @@ def named_by(sources: Sources, axes: Axes, rank: int) -> Axes:
 
 
 def _sources(op: Op, rank: int, units: Collection[int]) -> Sources | None:
-    name = verb(op)
+    name = op.operation
     shape = op.inputs[0].shape if op.inputs else None
     if not op.inputs or (shape is not None and len(shape) != rank):
         return None
@@ -55,9 +55,9 @@ def _sources(op: Op, rank: int, units: Collection[int]) -> Sources | None:
     if name == "identity":
         return every
     if name == "transpose":
-        order = stored_integers(op.inputs[1]) or []
+        order = op.inputs[1].integers or []
         return [*order] if sorted(order) == every else None
-    if name == "expanddims" and (axis := axis_of(op)) is not None:
+    if name == "expand_dims" and (axis := axis_of(op)) is not None:
         axis %= rank + 1
         return [*every[:axis], None, *every[axis:]]
     if name == "squeeze" and (squeezed := op.options.get("squeeze_dims")):
@@ -81,7 +81,7 @@ def _reshaped(before: Shape | None, after: Shape | None) -> Sources | None:
 
 def selection_of(op: Op, rank: int, units: Collection[int] = ()) -> Selection | None:
     """`units` are axes of the input that are known to have size 1."""
-    index = index_of(op) if verb(op) in ("slice", "stridedslice") else None
+    index = index_of(op) if op.operation in ("slice", "strided_slice") else None
     if index is None:
         return None
     shape = op.inputs[0].shape
@@ -112,22 +112,22 @@ def selection_of(op: Op, rank: int, units: Collection[int] = ()) -> Selection | 
     return found
 
 
-def rearranged(build: Builder, x: Value, axes: Axes, wanted: Axes) -> Value:
+def rearranged(graph: MutableGraph, x: Value, axes: Axes, wanted: Axes) -> Value:
     """`x`, whose axes are `axes`, with the `wanted` ones. Those that go have size 1."""
     kept = [name for name in axes if name and name in wanted]
     order = [kept.index(name) for name in wanted if name in kept]
     if order != sorted(order):
         if sorted(map(str, axes)) == sorted(map(str, wanted)) and len(set(axes)) == len(axes):
-            return build.transpose(x, [axes.index(name) for name in wanted])
-        x = build.transpose(rearranged(build, x, axes, tuple(kept)), order)
+            return graph.transpose(x, [axes.index(name) for name in wanted])
+        x = graph.transpose(rearranged(graph, x, axes, tuple(kept)), order)
         axes = tuple(kept[at] for at in order)
     if axes == wanted:
         return x
     shape = tuple(x.shape[axes.index(name)] if name in kept else 1 for name in wanted)
     if shape.count(None) <= 1:
-        return x if shape == x.shape else build.reshape(x, shape)
+        return x if shape == x.shape else graph.reshape(x, shape)
     if gone := [at for at, name in enumerate(axes) if name not in kept]:
-        x = build.emit(
+        x = graph.emit(
             "squeeze",
             [x],
             tuple(x.shape[at] for at, name in enumerate(axes) if name in kept),
@@ -135,5 +135,5 @@ def rearranged(build: Builder, x: Value, axes: Axes, wanted: Axes) -> Value:
         )
     for at, name in enumerate(wanted):
         if name not in kept:
-            x = build.emit("expand", [x, build.integers(at)], (*x.shape[:at], 1, *x.shape[at:]))
+            x = graph.emit("expand_dims", [x, graph.integers(at)], (*x.shape[:at], 1, *x.shape[at:]))
     return x

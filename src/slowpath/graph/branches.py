@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from slowpath.graph.axes import RANKS, Axes, named_by, selection_of
 from slowpath.graph.chains import Lead, Tail, axes_of, lead_of, tail_of
-from slowpath.graph.moves import axis_of, data_of, stored_integers, verb
-from slowpath.graph.view import Op, Tensor
+from slowpath.graph.moves import axis_of, data_of
+from slowpath.graph.view import Capabilities, Op, Tensor
 
 
 @dataclass(frozen=True)
@@ -37,8 +36,8 @@ class Branch:
 class Branches:
     """Finds them. A split is read once, however many outputs it has."""
 
-    def __init__(self, outputs: Collection[Tensor]) -> None:
-        self._outputs = outputs
+    def __init__(self, can: Capabilities) -> None:
+        self._can = can
         self._channels: dict[Op, dict[Tensor, int]] = {}
 
     def through(self, op: Op, multiplier: int) -> Branch | None:
@@ -48,17 +47,17 @@ class Branches:
         if pick is None:
             return None
         axes = _without_channels(axes_of(op.conv)) if multiplier == 1 else axes_of(op.conv)
-        return Branch(pick, lead, op, tail_of(op.outputs[0], axes, multiplier, self._outputs))
+        return Branch(pick, lead, op, tail_of(op.outputs[0], axes, multiplier, self._can))
 
     def _pick(self, piece: Tensor, axes: Axes) -> Pick | None:
         op = piece.producer
         if op is None or not op.inputs:
             return None
         source = data_of(op)
-        if verb(op) in ("split", "splitv", "unpack"):
+        if op.operation in ("split", "split_v", "unpack"):
             if op not in self._channels:
                 self._channels[op] = _channels_of(op)
-            whole = with_channels(axes, axis_of(op), is_new=verb(op) == "unpack")
+            whole = with_channels(axes, axis_of(op), is_new=op.operation == "unpack")
             channel = self._channels[op].get(piece)
             if whole is None or channel is None:
                 return None
@@ -81,7 +80,7 @@ class Branches:
 
 def _channels_of(split: Op) -> dict[Tensor, int]:
     """Where each piece of one channel starts."""
-    sizes = stored_integers(split.inputs[1]) or [] if verb(split) == "splitv" else [1] * len(split.outputs)
+    sizes = split.inputs[1].integers or [] if split.operation == "split_v" else [1] * len(split.outputs)
     starts, start = {}, 0
     for piece, size in zip(split.outputs, sizes, strict=False):
         if size < 0:

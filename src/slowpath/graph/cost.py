@@ -24,7 +24,7 @@ def cost_of(op: Op, shapes: Shapes) -> Cost | None:
         return None
     if op.kind is Kind.CONV_GRADIENT:
         return _gradient_cost(op, shapes)
-    left, right = (conv.data, conv.filter) if (conv := op.conv or op.volume) else op.inputs[:2]
+    left, right = (conv.data, conv.filter) if (conv := op.conv or op.conv3d) else op.inputs[:2]
     tensors = (left, right, op.outputs[0])
     data, weights, output = (shapes.of(tensor) for tensor in tensors)
     if not data or not weights or output is None:
@@ -63,7 +63,7 @@ def widths_of(op: Op, shapes: Shapes) -> tuple[int, int] | None:
     if not weights or len(weights) < 2:
         return None
     if op.kind is not Kind.MATMUL:
-        is_transposed = op.kind is Kind.TRANSPOSED_CONV or (op.volume and op.volume.output_shape)
+        is_transposed = op.kind is Kind.TRANSPOSED_CONV or (op.conv3d and op.conv3d.output_shape)
         return (weights[-1], weights[-2]) if is_transposed else (weights[-2], weights[-1])
     if "equation" not in op.attributes:
         return (
@@ -94,8 +94,8 @@ def _multiplies(op: Op, data: Sizes, weights: Sizes, output: Sizes) -> float | N
         if op.kind is Kind.TRANSPOSED_CONV:
             return prod(data) * taps * size["O"]
         return prod(output) * taps * (1 if op.kind is Kind.DEPTHWISE_CONV else size["I"])
-    if op.volume:  # the filter's last axis is the channels of the side that has one position for each window
-        return prod(data if op.volume.output_shape else output) * prod(weights[:-1])
+    if op.conv3d:  # the filter's last axis is the channels of the side that has one position for each window
+        return prod(data if op.conv3d.output_shape else output) * prod(weights[:-1])
     if "equation" in op.attributes:
         return prod(output) * _contracted_size(op, data)
     axis = op.attributes["contracted_axis"]

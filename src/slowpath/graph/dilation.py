@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from slowpath.graph.axes import Axes
@@ -15,12 +14,10 @@ from slowpath.graph.chains import (
     filter_sizes,
     fusable_tail,
     lead_of,
-    only_reader,
     tail_of,
 )
-from slowpath.graph.moves import stored_integers, verb
 from slowpath.graph.symbolic import Arithmetic
-from slowpath.graph.view import Array, Convolution, Op, Pair, Tensor, region
+from slowpath.graph.view import Array, Capabilities, Convolution, Op, Pair, region
 
 
 @dataclass(frozen=True)
@@ -47,18 +44,18 @@ class Dilation:
     crops: list[Pair] | None
 
 
-def dilation_from(op: Op, outputs: Collection[Tensor]) -> tuple[Op, Dilation] | None:
+def dilation_from(op: Op, can: Capabilities) -> tuple[Op, Dilation] | None:
     """The region whose first convolution is `op`."""
     lead = lead_of(op.conv, takes_pads=False) if op.conv else None
     spread = lead.source.producer if lead else None
-    if lead is None or spread is None or verb(spread) != "spacetobatchnd":
+    if lead is None or spread is None or spread.operation != "space_to_batch_nd":
         return None
-    if (between := _up_to_batch_to_space(op, outputs)) is None:
+    if (between := _up_to_batch_to_space(op, can)) is None:
         return None
     stages, inner, tail = between
     gather = tail.end.consumers[0]
-    axes, block = _in_common(lead.axes, tail.axes), stored_integers(spread.inputs[1])
-    if not axes or axes[0] != "N" or not block or block != stored_integers(gather.inputs[1]):
+    axes, block = _in_common(lead.axes, tail.axes), spread.inputs[1].integers
+    if not axes or axes[0] != "N" or not block or block != gather.inputs[1].integers:
         return None
     names = axes[1 : 1 + len(block)]
     if len(names) != len(block) or not set(names) <= {"H", "W"}:
@@ -70,7 +67,7 @@ def dilation_from(op: Op, outputs: Collection[Tensor]) -> tuple[Op, Dilation] | 
     is_known = paddings is not None and crops is not None and paddings.shape == crops.shape
     pads = _amounts(paddings - crops, names) if is_known and paddings is not None else None
     before = _padding_before(spread, axes, {spread, *arithmetic.ops})
-    after = fusable_tail(gather.outputs[0], axes, stages[-1].channels, outputs)
+    after = fusable_tail(gather.outputs[0], axes, stages[-1].channels, can)
     stages[-1] = replace(stages[-1], steps=tail.steps + after.steps)
     members = [*before.ops, *arithmetic.ops, spread, *lead.ops, *inner, gather, *after.ops]
     along = (rates.get("H", 1), rates.get("W", 1))
@@ -78,18 +75,18 @@ def dilation_from(op: Op, outputs: Collection[Tensor]) -> tuple[Op, Dilation] | 
     return region(members, named_after=op), found
 
 
-def _up_to_batch_to_space(op: Op, outputs: Collection[Tensor]) -> tuple[list[Stage], list[Op], Tail] | None:
+def _up_to_batch_to_space(op: Op, can: Capabilities) -> tuple[list[Stage], list[Op], Tail] | None:
     """The convolutions from `op` on, all the ops on the way, and what follows the last convolution."""
     stages, ops = [], []
     while (conv := op.conv) and (size := filter_sizes(op)):
         if (conv.strides, conv.dilations) != ((1, 1), (1, 1)) or conv.explicit_padding:
             break
-        tail = tail_of(op.outputs[0], axes_of(conv), size["O"], outputs)
+        tail = tail_of(op.outputs[0], axes_of(conv), size["O"], can)
         stages.append(Stage(op, conv, (size["H"], size["W"]), size["O"], tail.steps))
         ops += [op, *tail.ops]
-        if (reader := only_reader(tail.end, outputs)) is None:
+        if (reader := tail.end.only_reader) is None:
             break
-        if verb(reader) == "batchtospacend":
+        if reader.operation == "batch_to_space_nd":
             return stages, ops, tail
         if (
             not reader.conv

@@ -8,42 +8,29 @@ import numpy as np
 
 from slowpath.graph.view import Array, Op, Tensor
 
-ALIASES = {"concatv2": "concat", "concatenation": "concat", "addv2": "add", "gatherv2": "gather"}
 Index = tuple[Any, ...]  # what NumPy takes between brackets
-
-
-def verb(op: Op) -> str:
-    """One spelling for both runtimes: STRIDED_SLICE and StridedSlice are 'stridedslice'."""
-    name = "" if op.custom else op.type.lower().replace("_", "")
-    return ALIASES.get(name, name)
-
-
-def stored_integers(tensor: Tensor) -> list[int] | None:
-    while not tensor.read and tensor.producer and tensor.producer.type == "Identity":
-        tensor = tensor.producer.inputs[0]
-    return tensor.read().ravel().tolist() if tensor.read and tensor.dtype in ("int32", "int64") else None
 
 
 def data_of(op: Op) -> Tensor:
     """The input that a moving op moves."""
-    return op.inputs[1 if verb(op) == "split" else 0]
+    return op.inputs[1 if op.operation == "split" else 0]
 
 
 def axis_of(op: Op) -> int | None:
     """Along which an op splits, joins or expands. It may be negative."""
-    position = 0 if verb(op) == "split" else -1
-    if verb(op) in ("pack", "unpack") or op.type == "CONCATENATION":
+    position = 0 if op.operation == "split" else -1
+    if op.operation in ("pack", "unpack") or op.type == "CONCATENATION":
         return int(op.options.get("axis", 0))
-    values = stored_integers(op.inputs[position])
+    values = op.inputs[position].integers
     return values[0] if values else None
 
 
 def index_of(op: Op) -> Index | None:
     """What a slice or a strided slice takes, if its bounds are stored."""
-    bounds = [stored_integers(tensor) or [] for tensor in op.inputs[1:]]
+    bounds = [tensor.integers or [] for tensor in op.inputs[1:]]
     if not bounds or not bounds[0] or len(set(map(len, bounds))) > 1 or op.options.get("offset"):
         return None
-    if verb(op) == "slice":
+    if op.operation == "slice":
         return tuple(
             slice(begin, None if size < 0 else begin + size) for begin, size in zip(*bounds, strict=True)
         )
@@ -67,7 +54,7 @@ def index_of(op: Op) -> Index | None:
 def views_of(op: Op, data: Array) -> list[Array] | None:
     """The op's outputs for `data`, which is not copied. None for any other op, or one that does not fit."""
     try:
-        return _views(op, verb(op), data)
+        return _views(op, op.operation, data)
     except (ValueError, IndexError):
         return None
 
@@ -77,11 +64,11 @@ def _views(op: Op, name: str, data: Array) -> list[Array] | None:
         return [data]
     if name == "squeeze":
         return [data.squeeze(tuple(op.options.get("squeeze_dims", ())) or None)]
-    if name == "transpose" and (order := stored_integers(op.inputs[1])):
+    if name == "transpose" and (order := op.inputs[1].integers):
         return [data.transpose(order)]
-    if name in ("slice", "stridedslice") and (index := index_of(op)):
+    if name in ("slice", "strided_slice") and (index := index_of(op)):
         return [np.asarray(data[index], data.dtype)]
-    if name not in ("expanddims", "split", "unpack") or (axis := axis_of(op)) is None:
+    if name not in ("expand_dims", "split", "unpack") or (axis := axis_of(op)) is None:
         return None
     if name == "unpack":
         return [np.asarray(each, data.dtype) for each in np.moveaxis(data, axis, 0)]

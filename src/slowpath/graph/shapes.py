@@ -14,7 +14,7 @@ DEFAULT_SIZE = 128
 
 def transposed_output_shape(op: Op) -> Shape:
     """A transposed convolution's output shape, with None where it is decided at run time."""
-    conv, rank = op.conv or op.volume, 4 if op.conv else 5
+    conv, rank = op.conv or op.conv3d, 4 if op.conv else 5
     assert conv is not None and conv.output_shape is not None
     declared = op.outputs[0].shape or ()
     declared = declared if len(declared) == rank else (None,) * rank

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-from slowpath.graph.builder import Builder, Value
+from slowpath.graph.mutable import MutableGraph, Value
 
 OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.floordiv,
-    "subtract_to_zero": lambda left, right: max(left - right, 0),
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.floordiv,
+    "sub_to_zero": lambda left, right: max(left - right, 0),
 }
 
 
@@ -22,7 +22,7 @@ OPERATIONS: dict[str, Callable[[int, int], int]] = {
 class Size:
     """The ops that compute a free size are only built if `item` is asked for."""
 
-    build: Builder
+    graph: MutableGraph
     known: int | None
     compute: Callable[[], Value] | None = None
 
@@ -34,56 +34,53 @@ class Size:
         return self.compute()
 
     def _with(self, operation: str, other: Size | int) -> Size:
-        right = other if isinstance(other, Size) else Size(self.build, other)
+        right = other if isinstance(other, Size) else Size(self.graph, other)
         if self.known is not None and right.known is not None:
-            return Size(self.build, OPERATIONS[operation](self.known, right.known))
-        if (
-            right.known == (1 if operation in ("multiply", "divide") else 0)
-            and operation != "subtract_to_zero"
-        ):
+            return Size(self.graph, OPERATIONS[operation](self.known, right.known))
+        if right.known == (1 if operation in ("mul", "div") else 0) and operation != "sub_to_zero":
             return self
 
         def compute() -> Value:
-            first, second = (self.build.sizes([each.item]) for each in (self, right))
-            return self.build.arithmetic(operation, first, second)
+            first, second = (self.graph.sizes([each.item]) for each in (self, right))
+            return self.graph.arithmetic(operation, first, second)
 
-        return Size(self.build, None, cache(compute))
+        return Size(self.graph, None, cache(compute))
 
     def __add__(self, other: Size | int) -> Size:
         return self._with("add", other)
 
     def __sub__(self, other: Size | int) -> Size:
-        return self._with("subtract", other)
+        return self._with("sub", other)
 
     def __mul__(self, other: Size | int) -> Size:
-        return self._with("multiply", other)
+        return self._with("mul", other)
 
     def __floordiv__(self, other: int) -> Size:
         """Of a size that is not negative."""
-        return self._with("divide", other)
+        return self._with("div", other)
 
     def beyond(self, other: Size | int) -> Size:
         """By how much this is the larger, or 0."""
-        return self._with("subtract_to_zero", other)
+        return self._with("sub_to_zero", other)
 
 
-def items_of(build: Builder, known: Sequence[int | None], vector: Callable[[], Value]) -> list[Size]:
+def items_of(graph: MutableGraph, known: Sequence[int | None], vector: Callable[[], Value]) -> list[Size]:
     once = cache(vector)
 
     def item(position: int) -> Value:
-        return build.item_of(once(), position)
+        return graph.item_of(once(), position)
 
-    return [Size(build, size, cache(partial(item, at))) for at, size in enumerate(known)]
-
-
-def sizes_of(build: Builder, x: Value) -> list[Size]:
-    return items_of(build, x.shape, partial(build.shape_of, x))
+    return [Size(graph, size, cache(partial(item, at))) for at, size in enumerate(known)]
 
 
-def reshaped(build: Builder, x: Value, sizes: Sequence[Size | int]) -> Value:
+def sizes_of(graph: MutableGraph, x: Value) -> list[Size]:
+    return items_of(graph, x.shape, partial(graph.shape_of, x))
+
+
+def reshaped(graph: MutableGraph, x: Value, sizes: Sequence[Size | int]) -> Value:
     shape = tuple(size if isinstance(size, int) else size.known for size in sizes)
     if shape.count(None) <= 1:
-        return x if shape == x.shape else build.reshape(x, shape)
-    return build.reshape(
-        x, shape, build.sizes([size if isinstance(size, int) else size.item for size in sizes])
+        return x if shape == x.shape else graph.reshape(x, shape)
+    return graph.reshape(
+        x, shape, graph.sizes([size if isinstance(size, int) else size.item for size in sizes])
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slowpath.graph.moves import axis_of, data_of, stored_integers, verb, views_of
+from slowpath.graph.moves import axis_of, data_of, views_of
 from slowpath.graph.view import Array, Op, Tensor
 
 MOST_OPS = 200
@@ -61,13 +61,13 @@ class Arithmetic:
             tensor, op = pending[-1], pending[-1].producer
             if tensor in self._values:
                 pending.pop()
-            elif (numbers := stored_integers(tensor)) is not None:
+            elif (numbers := tensor.integers) is not None:
                 self._values[tensor] = _array([Formula.of(ONE, each) for each in numbers]).reshape(
                     tensor.fixed_shape or ()
                 )
             elif op is None or op.ref is None or len(self.ops) + len(pending) > MOST_OPS:
                 return None
-            elif verb(op) != "shape" and (
+            elif op.operation != "shape" and (
                 missing := [each for each in op.inputs if each not in self._values]
             ):
                 pending.append(missing[0])
@@ -81,16 +81,16 @@ class Arithmetic:
 
     def _run(self, op: Op) -> list[Array]:
         """Empty if the op is not understood."""
-        name, first = verb(op), op.inputs[0] if op.inputs else None
+        name, first = op.operation, op.inputs[0] if op.inputs else None
         if first is None or "activation" in op.options or op.outputs[0].dtype not in ("int32", "int64"):
             return []
         if name == "shape":
             rank = self._ranks.get(first) or len(first.shape or ())
             return [_array([Formula.of((first, axis)) for axis in range(rank)])] if rank else []
         values = [self._values[tensor] for tensor in op.inputs]
-        if name in ("add", "sub", "floormod"):
-            return [_array({"add": np.add, "sub": np.subtract, "floormod": np.mod}[name](*values))]
-        if name == "reshape" and len(values) == 2 and (sizes := stored_integers(op.inputs[1])) is not None:
+        if name in ("add", "sub", "floor_mod"):
+            return [_array({"add": np.add, "sub": np.subtract, "floor_mod": np.mod}[name](*values))]
+        if name == "reshape" and len(values) == 2 and (sizes := op.inputs[1].integers) is not None:
             return [values[0].reshape(sizes)]
         if name == "pack":
             return [np.stack(values, axis_of(op) or 0)]

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from slowpath.graph.layers import Network
+from slowpath.graph.operations import operation_of
 
 Array = NDArray[Any]
 Shape = tuple[int | None, ...]
 Pair = tuple[int, int]
+NUMBER_TYPES = {"float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"}
 HALF_TYPES = ("float16", "bfloat16")
+LONGEST_PASSAGE = 16  # ops that only pass a tensor on; a damaged graph may hold a circle of them
 
 
 class Kind(Enum):
@@ -42,9 +46,29 @@ HEAVY_KINDS = (Kind.CONV, Kind.DEPTHWISE_CONV, Kind.TRANSPOSED_CONV, Kind.CONV_G
 
 @dataclass(frozen=True)
 class Quantization:
-    scale: float
-    zero_point: int
-    per_channel: bool
+    """One scale and zero point, or one for each position along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...] = (0,)
+    axis: int = 0
+
+    @property
+    def scale(self) -> float:
+        return self.scales[0]
+
+    @property
+    def zero_point(self) -> int:
+        return self.zero_points[0]
+
+    @property
+    def per_channel(self) -> bool:
+        return len(self.scales) > 1
+
+    def real(self, values: Array) -> Array:
+        """What quantized integers stand for."""
+        spread = [-1 if axis == self.axis else 1 for axis in range(max(values.ndim, 1))]
+        scales, zeros = (np.reshape(each, spread) for each in (self.scales, self.zero_points))
+        return np.asarray((values - zeros) * scales, np.float32).reshape(values.shape)
 
 
 @dataclass(eq=False, repr=False)
@@ -60,6 +84,8 @@ class Tensor:
     read: Callable[[], Array] | None = None
     producer: Op | None = None
     consumers: list[Op] = field(default_factory=list)
+    is_output: bool = False  # of the model, or of the function or subgraph that holds it
+    is_opaque: bool = False  # stored sparse, or open to change, so that `read` is not what the ops see
 
     @property
     def fixed_shape(self) -> tuple[int, ...] | None:
@@ -73,6 +99,54 @@ class Tensor:
         unpacked = self.producer is not None and self.producer.kind is Kind.CAST
         sources = self.producer.inputs if self.producer and unpacked else []
         return self.read is not None or (bool(sources) and all(tensor.is_constant for tensor in sources))
+
+    @property
+    def packed(self) -> Tensor:
+        """The constant that this one is dequantized from, or else itself."""
+        op = self.producer
+        return op.inputs[0] if op and op.operation == "dequantize" and self.is_constant else self
+
+    @property
+    def values(self) -> Array | None:
+        """A constant's numbers, also behind reshapes. Quantized ones come as their integers."""
+        source = self.packed if self.packed.dtype == "float16" else self
+        passing = ("identity", "enter", *(("reshape", "expand_dims") if self.fixed_shape is not None else ()))
+        for _ in range(0 if self.quantization else LONGEST_PASSAGE):
+            if not (op := source.made_by(*passing)):
+                break
+            source = op.inputs[0]
+        if source.read is None or source.is_opaque or self.dtype not in NUMBER_TYPES:
+            return None
+        try:
+            values = source.read().astype(self.dtype, copy=False)
+            return values if self.fixed_shape is None else values.reshape(self.fixed_shape)
+        except ValueError:  # a damaged file, which the runtime will report
+            return None
+
+    @property
+    def integers(self) -> list[int] | None:
+        values = self.values if self.dtype in ("int32", "int64") else None
+        return None if values is None else values.ravel().tolist()
+
+    @property
+    def only_reader(self) -> Op | None:
+        """None if the value is also needed elsewhere, or leaves its function."""
+        is_private = len(self.consumers) == 1 and self.consumers[0].ref is not None and not self.is_output
+        return self.consumers[0] if is_private else None
+
+    def made_by(self, *operations: str, alone: bool = False) -> Op | None:
+        """The producer, past any identities, if it is one of these. `alone` asks that it has one reader."""
+        tensor = self
+        for _ in range(LONGEST_PASSAGE):
+            op = tensor.producer
+            if op is None or not op.inputs or op.is_guarded or (alone and not tensor.only_reader):
+                break
+            if op.operation in operations:
+                return op
+            if op.operation != "identity":
+                break
+            tensor = op.inputs[0]
+        return None
 
 
 @dataclass(frozen=True)
@@ -93,7 +167,7 @@ class Convolution:
 
 
 @dataclass(frozen=True)
-class Volume:
+class Conv3D:
     """A 3-D convolution. Its filter is DHWIO; with an `output_shape` it is transposed, and DHWOI."""
 
     data: Tensor
@@ -112,7 +186,7 @@ class Op:
     """`name` is unique in the graph. Ops inlined from one function share their `ref`.
 
     `options` holds the op's numbers, flags and words, by its format's names in snake case. TensorFlow may
-    leave out those at their defaults. `activation` is the name of one that LiteRT fused in.
+    leave out those at their defaults.
     """
 
     name: str
@@ -127,9 +201,31 @@ class Op:
     custom: bool = False
     compiled_in: tuple[str, ...] = ()  # the functions around it that XLA compiles, outermost first
     options: Mapping[str, Any] = field(default_factory=dict)
-    volume: Volume | None = None
+    conv3d: Conv3D | None = None
     stored: Any = None  # the format's own record of it, which is not to be changed
     members: tuple[Op, ...] = ()  # only for a region
+    is_guarded: bool = False  # it waits for other ops, or a caller may feed it, so no pattern looks past it
+
+    @property
+    def operation(self) -> str:
+        """Its type, spelled the same for every format. A custom op or a call has none."""
+        return "" if self.custom or self.kind is Kind.CONTROL else operation_of(self.type)
+
+    @property
+    def activation(self) -> str | None:
+        """One that is fused into it, such as RELU."""
+        return self.options.get("activation")
+
+    @property
+    def bias(self) -> Tensor | None:
+        """Of a 2-D convolution or a dense layer that holds one."""
+        if self.operation == "fully_connected":
+            return next(iter(self.inputs[2:]), None)
+        return self.conv.bias if self.conv else None
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
 
     @property
     def parts(self) -> tuple[Op, ...]:
@@ -147,6 +243,20 @@ class Op:
             tensor.producer = self
 
 
+@dataclass(frozen=True)
+class Capabilities:
+    """What a format can hold, and what its kernels take. A pattern asks this, and never for the format."""
+
+    operations: Container[str] = ()  # those that `MutableGraph.emit` can add
+    filter_layout: str = "HWIO"
+    depthwise_layout: str = "HWIO"
+    fuses: bool = False  # a convolution holds its bias and activation, and takes in a pad by itself
+    computes_weights: bool = False  # weights that the graph rearranges cost nothing at run time
+    dilates_freely: bool = False  # a dilated convolution, depthwise too, runs at the rate of a plain one
+    uneven_strides: bool = False  # a depthwise convolution may have two different strides
+    packs_filters: bool = False  # its convolutions are XNNPACK's, whose costs the passes can estimate
+
+
 @dataclass(eq=False, repr=False)
 class Graph:
     signature: str
@@ -154,6 +264,12 @@ class Graph:
     outputs: dict[str, Tensor]
     ops: list[Op]
     network: Network | None = None  # for a Keras model or a tf.function
+    capabilities: Capabilities = Capabilities()
+
+    @classmethod
+    def of(cls, ops: Iterable[Op]) -> Graph:
+        """Some ops of a graph, for a pattern to match only those."""
+        return cls("", {}, {}, list(ops))
 
     @classmethod
     def empty(cls) -> Graph:

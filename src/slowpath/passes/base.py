@@ -11,7 +11,7 @@ from typing import Any
 from slowpath.formats.model import GetWorker, Model
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.model import TensorFlowModel
-from slowpath.graph.builder import Lowering
+from slowpath.graph.mutable import Lowering
 from slowpath.graph.view import Op
 from slowpath.measure.pool import WorkerPool
 from slowpath.results.errors import CannotCopy, Reason, Refusal

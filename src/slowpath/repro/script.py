@@ -11,7 +11,7 @@ from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import Model, fixed_value, shape_or_refuse
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.formats.tensorflow.raw_ops import RawCall
-from slowpath.graph.builder import Lowering
+from slowpath.graph.mutable import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Op, Tensor, is_float
 from slowpath.processes.worker import Settings

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from slowpath.formats.litert.model import LiteRTModel
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.hardware.ruy import VARIABLE, mask_of, paths_of, vector_times
 from slowpath.measure.pool import WorkerPool, start_spares_for
 from slowpath.measure.runner import Call, Runner
@@ -41,7 +41,7 @@ def time_ruy(pool: WorkerPool, machine: Machine) -> RuyTimes:
 class _Product:
     def __init__(self, path: Path) -> None:
         values, weights = np.random.default_rng(0).integers(-127, 128, (2, SIDE, SIDE), np.int8)
-        sketch = Sketch()
+        sketch = ModelBuilder()
         x = sketch.tensor("x", (SIDE, SIDE), "int8", 1.0)
         y = sketch.tensor("y", (SIDE, SIDE), "int8", OUTPUT_SCALE)
         inputs = [x, sketch.constant(weights, 1.0), sketch.constant(np.zeros(SIDE, np.int32), 1.0)]

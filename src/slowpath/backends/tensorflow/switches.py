@@ -26,6 +26,7 @@ from slowpath.passes.convert import to_litert
 from slowpath.passes.precision.float32 import to_float32
 from slowpath.passes.precision.mixed_policy import to_mixed_policy
 from slowpath.passes.precision.narrow import to_16_bits
+from slowpath.passes.precision.quantize import dynamic_range_quantization
 from slowpath.passes.tensorflow.compile_signature import compile_signature
 from slowpath.passes.tensorflow.leave_xla import leave_xla
 from slowpath.results.errors import Refusal, SlowpathError
@@ -115,7 +116,7 @@ def _quantization(pool: WorkerPool, model: Model, graph: Graph) -> tuple[Setup, 
         caveat = "Off is this file with its weights back in float32, not the model from before quantization."
         return Setup(pool, edited(weights.dequantize), caveat), Setup(pool, lambda: model)
     return Setup(pool, lambda: model), Setup(
-        pool, edited(weights.quantize), "On is dynamic-range quantization."
+        pool, _rewritten(dynamic_range_quantization(), model, pool), "On is dynamic-range quantization."
     )
 
 

@@ -15,8 +15,8 @@ from slowpath.formats.keras.loading import explained
 from slowpath.formats.keras.outline import described_layers, outline
 from slowpath.formats.keras.traced import ONLY_LAYERS, Traced
 from slowpath.formats.model import CutOut, GetWorker, Model
-from slowpath.graph.builder import Lowering
 from slowpath.graph.layers import Layer, Network
+from slowpath.graph.mutable import Lowering
 from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Graph, Op
 from slowpath.results.errors import Reason, Refusal, Rejected

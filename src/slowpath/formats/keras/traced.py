@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from slowpath.formats.tensorflow.frozen import cut_as_frozen_graph
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.proto_files import read_proto
 from slowpath.formats.tensorflow.reader import Entry, Port
@@ -21,6 +22,7 @@ class Traced(TensorFlowModel):
     """To read and to cut ops out of. The model itself is what runs."""
 
     format = "traced"
+    cut_out = cut_as_frozen_graph
 
     def __init__(self, folder: Path, signature: str, facts: dict[str, Any]) -> None:
         meta_graph = read_proto("MetaGraphDef", folder / "graph.pb", as_text=False)

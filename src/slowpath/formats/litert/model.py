@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from slowpath.formats.litert import editor, flatbuffer, profiled, reader, versions
-from slowpath.formats.litert.unquantize import InFloat, put_in_float
+from slowpath.formats.litert import flatbuffer, profiled, reader, versions, weights
+from slowpath.formats.litert.isolate import isolate
+from slowpath.formats.litert.transaction import LiteRTTransaction
 from slowpath.formats.model import CutOut, Model
-from slowpath.graph.builder import Lowering
+from slowpath.graph.mutable import Lowering, MutableGraph
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
+from slowpath.processes.worker import Worker
 from slowpath.results.findings import Tradeoff
 
 
@@ -51,38 +53,37 @@ class LiteRTModel(Model):
         signatures = {name: describe(name, entry) for name, entry in self.entries.items()}
         return {"path": str(self.path.absolute()), "signatures": signatures}
 
-    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> tuple[Tradeoff, ...]:
+    def edit(self, path: Path, change: Callable[[MutableGraph], object]) -> tuple[Tradeoff, ...]:
         tree = flatbuffer.parse(self.path, self._mapped)
-        editor.require_movable_ops(tree)
-        before = versions.needed_release(tree)
-        in_float = _in_float(lowerings.values())
-        if in_float:
-            put_in_float(tree, [op.ref for op in lowerings], in_float)
-        else:
-            editor.replace_ops(tree, lowerings)
-        after = versions.needed_release(tree)
-        given_up = []
-        if after > before:
-            versions.declare_release(tree, after)
-        if after > max(before, versions.OLDEST_IN_USE):
-            old, new = versions.release_text(before), versions.release_text(after)
-            given_up.append(
-                Tradeoff(
-                    "runtime-version", f"the file then needs TensorFlow Lite {new}, where {old} was enough"
-                )
-            )
+        transaction = LiteRTTransaction(tree, self._tree, self.ops)
+        change(transaction)
+        transaction.commit()
+        tradeoffs = self._write_in_its_place(tree, path)
+        if not transaction.dequantizes_weights:
+            return tradeoffs
+        return (Tradeoff("size", _growth(self.path.stat().st_size, path.stat().st_size)), *tradeoffs)
+
+    def write_calibrated(
+        self, signature: str, inputs: list[str], worker: Worker, path: Path
+    ) -> tuple[Tradeoff, ...]:
+        bare = path.with_suffix(".calibrated")
+        request = {"source": self.source(bare), "signature": signature, "inputs": inputs, "target": str(bare)}
+        worker.job("litert.quantizer", "quantize", "quantizing the model", **request)
+        return self._write_in_its_place(flatbuffer.parse(bare), path)
+
+    def _write_in_its_place(self, tree: Any, path: Path) -> tuple[Tradeoff, ...]:
+        """With the release that it now needs, and with this file's attachments."""
+        tradeoffs = versions.declare_release(tree, versions.needed_release(self._tree))
         flatbuffer.write(tree, path, attachments_from=self.path)
-        if in_float:
-            given_up.insert(0, Tradeoff("size", _growth(self.path.stat().st_size, path.stat().st_size)))
-        return tuple(given_up)
+        return tradeoffs
 
     def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
-        in_float = _in_float([lowering])
-        tree, fixed = editor.isolate(self._tree, op, shapes, None if in_float else lowering)
-        if in_float:
-            put_in_float(tree, [(0, len(tree.subgraphs[0].operators) - 1)], in_float)
+        tree, fixed = isolate(self._tree, op, shapes, lowering)
         flatbuffer.write(tree, path)
         return CutOut(LiteRTModel(path), fixed)
+
+    def in_float(self, path: Path) -> Model:
+        return self.edited_copy(weights.dequantize, path)
 
     def edited_copy(self, edit: Callable[[Any], object], path: Path) -> LiteRTModel:
         tree = flatbuffer.parse(self.path, self._mapped)
@@ -98,10 +99,6 @@ class LiteRTModel(Model):
         profiled.hide_outputs(tree, entry)
         flatbuffer.write(tree, path)
         return list(entry.inputs)
-
-
-def _in_float(lowerings: Iterable[Lowering | None]) -> InFloat | None:
-    return next((each for each in lowerings if isinstance(each, InFloat)), None)
 
 
 def _growth(before: int, after: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from slowpath.formats.litert.builder import new_operator
+from slowpath.formats.litert.emitter import new_operator
 from slowpath.formats.litert.flatbuffer import items
 from slowpath.formats.litert.reader import Entry
 from slowpath.graph.shapes import Shapes

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from slowpath.formats.litert.emitter import CAPABILITIES
 from slowpath.formats.litert.flatbuffer import (
     TYPE_NAMES,
     has_data,
@@ -19,7 +20,7 @@ from slowpath.formats.litert.flatbuffer import (
     stored_values,
     text,
 )
-from slowpath.graph.view import Convolution, Graph, Kind, Op, Quantization, Tensor, Volume, give_unique_names
+from slowpath.graph.view import Conv3D, Convolution, Graph, Kind, Op, Quantization, Tensor, give_unique_names
 
 KINDS = {
     name: kind
@@ -81,6 +82,10 @@ def read_graph(model: Any, signature: str, entry: Entry) -> Graph:
         tensors = subgraphs[number] = [
             _tensor(model, stored, (number, index)) for index, stored in enumerate(items(subgraph.tensors))
         ]
+        for index in outputs_of(model, number):
+            tensors[index].is_output = True
+        for index in items(subgraph.inputs):
+            tensors[index].is_opaque = True
         for index, stored in enumerate(items(subgraph.operators)):
             op = _op(model, stored, (number, index), tensors)
             op.link()
@@ -96,7 +101,14 @@ def read_graph(model: Any, signature: str, entry: Entry) -> Graph:
     give_unique_names(ops)
     own = subgraphs[entry.subgraph]
     inputs, outputs = ({name: own[at] for name, at in side.items()} for side in (entry.inputs, entry.outputs))
-    return Graph(signature, inputs, outputs, ops)
+    return Graph(signature, inputs, outputs, ops, capabilities=CAPABILITIES)
+
+
+def outputs_of(model: Any, number: int) -> set[int]:
+    """The tensors that a subgraph returns, or that a signature names."""
+    signatures = [each for each in items(model.signatureDefs) if each.subgraphIndex == number]
+    named = {entry.tensorIndex for each in signatures for entry in items(each.outputs)}
+    return named.union(items(model.subgraphs[number].outputs))
 
 
 def _called_subgraphs(op: Any) -> list[int]:
@@ -110,13 +122,19 @@ def _tensor(model: Any, stored: Any, ref: tuple[int, int]) -> Tensor:
     tensor = Tensor(text(stored.name), TYPE_NAMES.get(stored.type, "unknown"), shape, ref, tuple(sizes))
     if has_data(model, stored):
         tensor.read = partial(stored_values, model, stored)
+        tensor.is_opaque = bool(stored.sparsity or stored.isVariable)
         if tensor.dtype == "int32" and not stored.sparsity:
             tensor.read()  # the rules read sizes from these, so a damaged one has to fail here
-    scales = items(stored.quantization.scale) if stored.quantization else []
-    if scales:
-        zero_points = items(stored.quantization.zeroPoint) or [0]
-        tensor.quantization = Quantization(scales[0], zero_points[0], per_channel=len(scales) > 1)
+    tensor.quantization = quantization_of(stored)
     return tensor
+
+
+def quantization_of(tensor: Any) -> Quantization | None:
+    stored = tensor.quantization
+    if not (scales := items(stored.scale) if stored else []):
+        return None
+    axis = stored.quantizedDimension if len(scales) > 1 and len(items(tensor.shape)) > 1 else 0
+    return Quantization(tuple(scales), tuple(items(stored.zeroPoint) or [0]), axis)
 
 
 def _op(model: Any, stored: Any, ref: tuple[int, int], tensors: list[Tensor]) -> Op:
@@ -136,10 +154,8 @@ def _op(model: Any, stored: Any, ref: tuple[int, int], tensors: list[Tensor]) ->
         options=_options(options),
         stored=stored,
     )
-    if name in ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"):
-        op.conv = _convolution(op, options)
-    elif op.kind is Kind.CONV:
-        op.volume = _volume(op)
+    if op.kind in (Kind.CONV, Kind.DEPTHWISE_CONV, Kind.TRANSPOSED_CONV):
+        _describe_convolution(op)
     elif op.kind is Kind.MATMUL:
         op.attributes = {
             "contracted_axis": -1 if name == "FULLY_CONNECTED" or getattr(options, "adjY", False) else -2
@@ -167,37 +183,24 @@ def _snake_case(name: str) -> str:
     return re.sub("(?=[A-Z])", "_", name).lower()
 
 
-def _volume(op: Op) -> Volume:
-    transposed = op.type == "CONV_3D_TRANSPOSE"
-    strides = tuple(op.options[f"stride_{axis}"] for axis in "dhw")
-    dilations = tuple(op.options[f"dilation_{axis}_factor"] for axis in "dhw")
-    if len(op.outputs) != 1 or min(strides + dilations) < 1 or 0 in (op.inputs[1].shape or ()):
+def _describe_convolution(op: Op) -> None:
+    is_3d, transposed = op.type.startswith("CONV_3D"), "TRANSPOSE" in op.type
+    axes = "dhw" if is_3d else "hw"
+    strides = tuple(op.options[f"stride_{axis}"] for axis in axes)
+    dilations = tuple(op.options.get(f"dilation_{axis}_factor", 1) for axis in axes)
+    if len(op.outputs) != 1 or min(strides + dilations * is_3d) < 1 or 0 in (op.inputs[1].shape or ()):
         raise ValueError("not a convolution")
-    return Volume(
-        data=op.inputs[2 if transposed else 0],
-        filter=op.inputs[1],
-        strides=strides,
-        dilations=dilations,
-        padding=op.options["padding"],
-        bias=next(iter(op.inputs[3 if transposed else 2 :]), None),
-        activation=op.options.get("activation"),
-        output_shape=op.inputs[0] if transposed else None,
-    )
-
-
-def _convolution(op: Op, options: Any) -> Convolution:
-    transposed = op.kind is Kind.TRANSPOSED_CONV
-    if len(op.outputs) != 1 or min(options.strideH, options.strideW) < 1 or 0 in (op.inputs[1].shape or ()):
-        raise ValueError("not a convolution")
-    bias = op.inputs[3:] if transposed else op.inputs[2:]
-    return Convolution(
-        data=op.inputs[2 if transposed else 0],
-        filter=op.inputs[1],
-        filter_layout="IHWO" if op.kind is Kind.DEPTHWISE_CONV else "OHWI",
-        strides=(options.strideH, options.strideW),
-        padding=PADDINGS[options.padding],
-        dilations=(getattr(options, "dilationHFactor", 1), getattr(options, "dilationWFactor", 1)),
-        bias=bias[0] if bias else None,
-        activation=ACTIVATIONS[options.fusedActivationFunction] if options.fusedActivationFunction else None,
-        output_shape=op.inputs[0] if transposed else None,
-    )
+    facts: dict[str, Any] = {
+        "data": op.inputs[2 if transposed else 0],
+        "filter": op.inputs[1],
+        "strides": strides,
+        "dilations": dilations,
+        "padding": op.options["padding"],
+        "bias": next(iter(op.inputs[3 if transposed else 2 :]), None),
+        "activation": op.activation,
+        "output_shape": op.inputs[0] if transposed else None,
+    }
+    if is_3d:
+        op.conv3d = Conv3D(**facts)
+    else:
+        op.conv = Convolution(filter_layout="IHWO" if op.kind is Kind.DEPTHWISE_CONV else "OHWI", **facts)

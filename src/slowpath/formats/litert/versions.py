@@ -8,72 +8,93 @@ from typing import Any
 import numpy as np
 
 from slowpath.formats.litert.flatbuffer import items, op_type, text
+from slowpath.graph.mutable import Recipe, Value
+from slowpath.results.findings import Tradeoff
 
 Release = tuple[int, ...]
 
 # The first release to run each version of an op, from version 1 up.
 FIRST_RELEASES = {
-    "ADD": ["1.5.0"],
-    "BATCH_MATMUL": ["2.3.0"],
-    "CONCATENATION": ["1.5.0", "1.14.0", "2.3.0"],
-    "CONV_2D": ["1.5.0", "1.14.0", "1.14.0", "2.3.0", "2.4.0", "2.9.0"],
-    "CONV_3D": ["2.5.0"],
-    "CONV_3D_TRANSPOSE": ["2.6.0"],
-    "DEPTHWISE_CONV_2D": ["1.5.0", "1.12.0", "1.14.0", "2.2.0", "2.3.0", "2.3.0"],
-    "DEQUANTIZE": ["1.13.1", "1.14.0", "1.15.0", "2.2.0", "2.7.0"],
-    "DIV": ["1.6.0"],
-    "EXPAND_DIMS": ["1.10.0"],
-    "FULLY_CONNECTED": ["1.5.0", "1.10.0", "1.14.0", "1.14.0", "2.0.0"],
-    "GATHER": ["1.6.0", "1.14.0", "1.15.0", "2.4.0"],
-    "LEAKY_RELU": ["1.13.1"],
-    "MUL": ["1.5.0"],
-    "PACK": ["1.11.0"],
-    "PAD": ["1.5.0", "1.14.0", "2.4.0", "2.6.0"],
-    "RESHAPE": ["1.5.0"],
-    "SHAPE": ["1.10.0"],
-    "SLICE": ["1.14.0"],
-    "SQUEEZE": ["1.6.0"],
-    "STRIDED_SLICE": ["1.6.0", "1.14.0", "2.1.0", "2.2.0", "2.5.0", "2.6.0"],
-    "SUB": ["1.6.0"],
-    "TRANSPOSE": ["1.6.0", "1.14.0", "1.15.0", "2.3.0", "2.4.0", "2.12.0"],
-    "TRANSPOSE_CONV": ["1.9.0", "2.2.0", "2.3.0"],
+    **dict.fromkeys(["ADD", "MUL", "RELU", "RELU6", "RELU_N1_TO_1", "RESHAPE"], "1.5.0"),
+    **dict.fromkeys(["DIV", "SQUEEZE", "SUB"], "1.6.0"),
+    **dict.fromkeys(["EXPAND_DIMS", "SHAPE"], "1.10.0"),
+    **dict.fromkeys(["MAXIMUM", "MINIMUM", "SLICE"], "1.14.0"),
+    "BATCH_MATMUL": "2.3.0",
+    "CONCATENATION": "1.5.0 1.14.0 2.3.0",
+    "CONV_2D": "1.5.0 1.14.0 1.14.0 2.3.0 2.4.0 2.9.0",
+    "CONV_3D": "2.5.0",
+    "CONV_3D_TRANSPOSE": "2.6.0",
+    "DEPTHWISE_CONV_2D": "1.5.0 1.12.0 1.14.0 2.2.0 2.3.0 2.3.0",
+    "DEQUANTIZE": "1.13.1 1.14.0 1.15.0 2.2.0 2.7.0",
+    "FULLY_CONNECTED": "1.5.0 1.10.0 1.14.0 1.14.0 2.0.0 2.1.0 2.3.0 2.3.0 2.3.0 2.11.0 2.15.0 2.17.0",
+    "GATHER": "1.6.0 1.14.0 1.15.0 2.4.0",
+    "LEAKY_RELU": "1.13.1",
+    "PACK": "1.11.0",
+    "PAD": "1.5.0 1.14.0 2.4.0 2.6.0",
+    "PRELU": "1.8.0",
+    "QUANTIZE": "1.14.0 1.15.0",
+    "SQUARE": "1.12.0",
+    "STRIDED_SLICE": "1.6.0 1.14.0 2.1.0 2.2.0 2.5.0 2.6.0",
+    "TRANSPOSE": "1.6.0 1.14.0 1.15.0 2.3.0 2.4.0 2.12.0",
+    "TRANSPOSE_CONV": "1.9.0 2.2.0 2.3.0 2.13.0 2.17.0",
 }
-DILATED_DEPTHWISE, SLICE_OF_RANK_5 = 2, 4  # op versions
+# The version that an op needs for the type of its first input, and for that input's rank.
+BY_TYPE = {
+    "CONCATENATION": {"int8": 2, "int16": 3},
+    "CONV_2D": {"int8": 3, "int16": 4},
+    "DEPTHWISE_CONV_2D": {"int8": 3, "int16": 5},
+    "DEQUANTIZE": {"int8": 2, "int16": 3, "float16": 3},
+    "GATHER": {"int8": 2, "int16": 4},
+    "PAD": {"int8": 2},
+    "STRIDED_SLICE": {"int8": 2},
+    "TRANSPOSE": {"int8": 2, "bool": 3, "int16": 5},
+}
+BY_RANK = {"STRIDED_SLICE": {5: 4}, "TRANSPOSE": {5: 4, 6: 6}}
+# For float data and int8 weights: with one scale, and with one for each channel.
+HYBRID = {
+    "CONV_2D": (2, 5),
+    "DEPTHWISE_CONV_2D": (4, 6),
+    "FULLY_CONNECTED": (9, 12),
+    "TRANSPOSE_CONV": (5, 5),
+}
 # From 2018. A file that comes to need no later release than this gives nothing up.
 OLDEST_IN_USE = (1, 12, 0)
 
 
-def op_version(name: str, data: str, weights: str | None = None, per_channel: bool = False) -> int:
-    """The version that an op must declare, by the types of its first two inputs."""
-    if name == "CONV_2D" and data == "float32" and weights == "int8":
-        return 5 if per_channel else 2
-    if name == "CONV_2D":
-        return {"int8": 3, "int16": 4}.get(data, 1)
-    if name == "DEPTHWISE_CONV_2D" and data == "float32" and weights == "int8":
-        return 6 if per_channel else 4
-    if name == "DEPTHWISE_CONV_2D":
-        return {"int8": 3, "int16": 5}.get(data, 1)
-    if name in ("CONCATENATION", "GATHER"):
-        return {"int8": 2, "int16": 4 if name == "GATHER" else 3}.get(data, 1)
-    if name == "DEQUANTIZE":
-        return 5 if per_channel else {"int8": 2, "int16": 3, "float16": 3}.get(data, 1)
-    if name in ("PAD", "STRIDED_SLICE", "TRANSPOSE"):
-        return {"int8": 2, "int16": 5 if name == "TRANSPOSE" else 1}.get(data, 1)
-    return 1
+def op_version(name: str, recipe: Recipe, output: Value) -> int:
+    """The lowest version that an op may declare."""
+    first, weights, options = recipe.inputs[0], recipe.inputs[:2][-1], recipe.options
+    per_channel = bool(weights.quantization and weights.quantization.per_channel)
+    is_hybrid = name in HYBRID and (output.dtype, weights.dtype) == ("float32", "int8")
+    return max(
+        BY_TYPE.get(name, {}).get(first.dtype, 1),
+        BY_RANK.get(name, {}).get(len(first.shape), 1),
+        HYBRID[name][per_channel] if is_hybrid else 1,
+        2 if name == "DEPTHWISE_CONV_2D" and options.get("dilations", (1, 1)) != (1, 1) else 1,
+        2 if name == "QUANTIZE" and output.dtype == "int16" else 1,
+        5 if options.get("keep_num_dims") or (name == "DEQUANTIZE" and per_channel) else 1,
+    )
 
 
 def needed_release(model: Any) -> Release:
     """The later of what the file declares and what its ops are known to need."""
     needs = [_release(text(bytes(items(buffer.data)))) for buffer in _declarations(model)]
     for code in items(model.operatorCodes):
-        known = FIRST_RELEASES.get(op_type(code), [])[: code.version]
+        known = FIRST_RELEASES.get(op_type(code), "").split()[: code.version]
         needs += map(_release, known[-1:])
     return max(needs, default=())
 
 
-def declare_release(model: Any, release: Release) -> None:
-    for buffer in _declarations(model):
-        buffer.data = np.frombuffer(release_text(release).encode().ljust(16, b"\0"), np.uint8)
+def declare_release(model: Any, before: Release) -> tuple[Tradeoff, ...]:
+    """Bring min_runtime_version up to what an edited model needs. `before` is what the original needed."""
+    after = needed_release(model)
+    for buffer in _declarations(model) if after > before else ():
+        buffer.data = np.frombuffer(release_text(after).encode().ljust(16, b"\0"), np.uint8)
+    old, new = release_text(before) or "any release", release_text(after)
+    given_up = Tradeoff(
+        "runtime-version", f"the file then needs TensorFlow Lite {new}, where {old} was enough"
+    )
+    return (given_up,) if after > max(before, OLDEST_IN_USE) else ()
 
 
 def release_text(release: Release) -> str:

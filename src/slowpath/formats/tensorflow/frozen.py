@@ -7,13 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from slowpath.formats.model import CutOut, Model
+from slowpath.formats.tensorflow.isolate import isolate
 from slowpath.formats.tensorflow.mapped import map_constants
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.nodes import attribute, output_types, shape_of, type_name
 from slowpath.formats.tensorflow.proto_files import damaged, decode, read_proto, write_proto
 from slowpath.formats.tensorflow.reader import Entry, Port
 from slowpath.formats.tensorflow.scope import is_control, node_name
-from slowpath.graph.view import Shape
+from slowpath.graph.mutable import Lowering
+from slowpath.graph.shapes import Shapes
+from slowpath.graph.view import Op, Shape
 from slowpath.results.errors import SlowpathError
 
 # A first node: its length, then its name and its op.
@@ -45,9 +49,18 @@ def _is_text(head: bytes) -> bool:
     return bool(TEXT_START.match(decode(head)))
 
 
+def cut_as_frozen_graph(
+    model: Model, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None
+) -> CutOut:
+    """`cut_out` for every kind of TensorFlow model."""
+    write_proto(isolate(op, shapes, lowering), path, as_text=False)
+    return CutOut(FrozenGraph(path), {})
+
+
 class FrozenGraph(TensorFlowModel):
     format = "graphdef"
     suffix = ".pb"
+    cut_out = cut_as_frozen_graph
 
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:

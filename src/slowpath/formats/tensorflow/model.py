@@ -8,15 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from slowpath.formats.model import CutOut, Model
-from slowpath.formats.tensorflow import editor, reader
-from slowpath.formats.tensorflow.proto_files import damaged, write_proto
+from slowpath.formats.model import Model
+from slowpath.formats.tensorflow import reader
+from slowpath.formats.tensorflow.proto_files import damaged
 from slowpath.formats.tensorflow.raw_ops import RawCall, raw_call
 from slowpath.formats.tensorflow.scope import Scope, node_name, scopes_of
-from slowpath.graph.builder import Lowering
-from slowpath.graph.shapes import Shapes
+from slowpath.formats.tensorflow.transaction import TensorFlowTransaction
+from slowpath.graph.mutable import MutableGraph
 from slowpath.graph.view import Graph, Kind, Op
-from slowpath.results.errors import Reason, Refusal
 from slowpath.results.findings import Tradeoff
 
 STATE_CHANGES = (
@@ -61,7 +60,7 @@ class TensorFlowModel(Model):
 
     def _read(self, signature: str, entry: reader.Entry) -> Graph:
         try:
-            return reader.read_graph(self.scopes, self._op_defs, signature, entry)
+            return reader.read_graph(self.scopes, self._op_defs, signature, entry, self.nodes_fed())
         except (KeyError, IndexError, ValueError, AttributeError, TypeError):
             raise damaged("whole graph", self.path) from None
 
@@ -93,24 +92,18 @@ class TensorFlowModel(Model):
         """The op's NodeDef, which is not to be changed."""
         return self.scopes[op.ref[0]].by_name[op.ref[1]]
 
-    def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
-        from slowpath.formats.tensorflow.frozen import FrozenGraph
-
-        write_proto(editor.isolate(self.node_of(op), op, shapes, lowering), path, as_text=False)
-        return CutOut(FrozenGraph(path), {})
-
     def raw_call(self, op: Op) -> RawCall:
         return raw_call(self.node_of(op), self._op_defs.get(op.type))
 
-    def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> tuple[Tradeoff, ...]:
-        fed = {("", name) for name in self.nodes_fed()}
-        if cut := [part.name for op in lowerings for part in op.members[:-1] if part.ref in fed]:
-            raise Refusal(
-                Reason.CHANGES_BEHAVIOUR,
-                f"Another signature feeds {cut[0]}, which lies among the ops to be replaced.",
+    def edit(self, path: Path, change: Callable[[MutableGraph], object]) -> tuple[Tradeoff, ...]:
+        def carry_out(graph_def: Any, objects: Any) -> None:
+            transaction = TensorFlowTransaction(
+                graph_def, self.ops, self.nodes_named_outside(), self.nodes_fed()
             )
-        protected = self.nodes_named_outside()
-        self.write_edited(path, lambda graph_def, _: editor.replace_nodes(graph_def, lowerings, protected))
+            change(transaction)
+            transaction.commit(is_frozen=objects is None)
+
+        self.write_edited(path, carry_out)
         return ()
 
     def signature_function(self, graph: Graph) -> str | None:

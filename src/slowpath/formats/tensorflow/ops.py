@@ -16,7 +16,7 @@ from slowpath.formats.tensorflow.nodes import (
     type_name,
 )
 from slowpath.graph.moves import data_of, views_of
-from slowpath.graph.view import Convolution, Kind, Op, Shape, Tensor, Volume
+from slowpath.graph.view import Conv3D, Convolution, Kind, Op, Shape, Tensor
 
 SAME_SHAPE = {
     "Identity",
@@ -76,7 +76,7 @@ def describe(op: Op, node: Any) -> None:
     elif op.kind is Kind.GATHER:
         attributes.update(indices=1, axis=_scalar(op.inputs[2]) if node.op == "GatherV2" else 0)
     elif op.is_heavy and node.op.startswith("Conv3D"):
-        op.volume = _volume(op)
+        op.conv3d = _conv3d(op)
     elif op.is_heavy:
         op.conv = _convolution(op, node)
     op.attributes = attributes
@@ -134,10 +134,10 @@ def _scalar(tensor: Tensor) -> int | None:
     return int(tensor.read().flat[0]) if tensor.read else None
 
 
-def _volume(op: Op) -> Volume:
+def _conv3d(op: Op) -> Conv3D:
     transposed, channels_first = op.type != "Conv3D", op.options.get("data_format") == "NCDHW"
     spatial = slice(2, 5) if channels_first else slice(1, 4)
-    return Volume(
+    return Conv3D(
         data=op.inputs[2 if transposed else 0],
         filter=op.inputs[1],
         strides=op.options["strides"][spatial],

@@ -1,16 +1,18 @@
 """A GraphDef into the graph view, from one signature's outputs backwards, with functions inlined.
 
-An op's `ref` is (function, node), where the top-level graph is the function ''.
+An op's `ref` is (function, node), where the top-level graph is the function ''. A tensor's `ref`
+is the set of the spellings by which its function refers to it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
 from slowpath.formats.tensorflow.decoders import encoding_for
+from slowpath.formats.tensorflow.emitter import CAPABILITIES
 from slowpath.formats.tensorflow.nodes import (
     attribute,
     declared_shapes,
@@ -44,8 +46,13 @@ class Entry:
 
 
 def read_graph(
-    scopes: Mapping[str, Scope], op_defs: Mapping[str, Any], signature: str, entry: Entry
+    scopes: Mapping[str, Scope],
+    op_defs: Mapping[str, Any],
+    signature: str,
+    entry: Entry,
+    nodes_fed: Collection[str],
 ) -> Graph:
+    """`nodes_fed` are those that any signature feeds."""
     ops: list[Op] = []
     inputs = {name: Tensor(port.edge, port.dtype, port.shape) for name, port in entry.inputs.items()}
     fed = {(node_name(tensor.name), graph_port(tensor.name)): tensor for tensor in inputs.values()}
@@ -55,9 +62,14 @@ def read_graph(
         name: top.tensor(port.edge) for name, port in entry.outputs.items() if not is_control(port.edge)
     }
     for name, tensor in outputs.items():
-        tensor.dtype = entry.outputs[name].dtype
+        tensor.dtype, tensor.is_output = entry.outputs[name].dtype, True
+    for op in ops:
+        if not op.ref[0] and op.ref[1] in nodes_fed:
+            op.is_guarded = True
+            for tensor in op.outputs:
+                tensor.is_opaque = True
     give_unique_names(ops)
-    return Graph(signature, inputs, outputs, ops)
+    return Graph(signature, inputs, outputs, ops, capabilities=CAPABILITIES)
 
 
 class _Calls:
@@ -117,7 +129,9 @@ class _Frame:
                 pending += [(source, False) for source in reversed(self.scope.by_name[name].input)]
 
     def tensor(self, edge: str) -> Tensor:
-        return self._tensor(*self._key(edge))
+        tensor = self._tensor(*self._key(edge))
+        tensor.ref = {edge if self.scope.function else edge.removesuffix(":0"), *(tensor.ref or ())}
+        return tensor
 
     def _tensor(self, name: str, port: int) -> Tensor:
         return self.tensors.setdefault((name, port), Tensor(f"{name}:{port}", "unknown", None))
@@ -143,7 +157,7 @@ class _Frame:
         prefix = "" if not callers or node.name.startswith(callers[-1] + "/") else callers[-1] + "/"
         op = Op(prefix + node.name, node.op, Kind.OTHER, (self.scope.name, node.name), None, inputs, outputs)
         attributes = op.attributes = {"callers": self.path, "in_loop": self.in_loop}
-        op.compiled_in = self.compiled_in
+        op.compiled_in, op.is_guarded = self.compiled_in, len(inputs) < len(node.input)
         if node.op == "Const" and outputs[0].dtype == "string":
             attributes["strings"] = attribute(node, "value").string_val
         elif encoding := encoding_for(op, node):

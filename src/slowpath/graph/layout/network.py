@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -28,11 +28,7 @@ class Network:
     """
 
     def __init__(
-        self,
-        ops: Sequence[Op],
-        sizes: Mapping[Tensor, Sizes],
-        exposed: Collection[Tensor],
-        is_pinned: Callable[[Op], bool],
+        self, ops: Sequence[Op], sizes: Mapping[Tensor, Sizes], is_pinned: Callable[[Op], bool]
     ) -> None:
         self.ops, self.sizes = ops, sizes
         self.transposes: dict[Op, Order] = {}
@@ -48,7 +44,7 @@ class Network:
 
         # By op, the positions of the inputs that change layout with it.
         self.followers = {op: self._followers(movable) for op, movable in self.movables.items()}
-        self.read_as_is = self._read_as_is(exposed)
+        self.read_as_is = self._read_as_is()
         self.wanted: dict[Tensor, Counter[Order]] = defaultdict(Counter)
         for view in (
             *map(self.view, self.read_as_is),
@@ -121,13 +117,13 @@ class Network:
         operands = ((at, movable.op.inputs[at]) for at in movable.data)
         return [at for at, each in operands if self._rank(each) == movable.rank and not stored_source(each)]
 
-    def _read_as_is(self, exposed: Collection[Tensor]) -> set[Tensor]:
+    def _read_as_is(self) -> set[Tensor]:
         own = set(self.ops)
         tensors: set[Tensor] = set()
         for op in self.ops:
             adaptable = {0} if op in self.transposes else set(self.followers.get(op, ()))
             tensors.update(tensor for at, tensor in enumerate(op.inputs) if at not in adaptable)
             tensors.update(
-                each for each in op.outputs if each in exposed or not own.issuperset(each.consumers)
+                each for each in op.outputs if each.is_output or not own.issuperset(each.consumers)
             )
         return tensors

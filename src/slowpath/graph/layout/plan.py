@@ -25,13 +25,11 @@ class Plan:
     elements_saved: int
 
 
-def plan_layouts(
-    graph: Graph, exposed: Collection[Tensor] = (), is_pinned: Callable[[Op], bool] = lambda op: False
-) -> list[Plan]:
-    """Only plans that gain. `exposed` adds to the graph's outputs the tensors that are read from outside."""
+def plan_layouts(graph: Graph, is_pinned: Callable[[Op], bool] = lambda op: False) -> list[Plan]:
+    """Only plans that gain."""
     if all(transpose_order(op) is None for op in graph.ops):
         return []
-    sizes, outputs = estimate_sizes(graph.ops), {*graph.outputs.values(), *exposed}
+    sizes = estimate_sizes(graph.ops)
     functions: dict[Hashable, dict[Hashable, Op]] = defaultdict(dict)
     unsure = set()
     for op in graph.ops:
@@ -40,7 +38,7 @@ def plan_layouts(
         if op.compiled_in or next(ranks) != next(ranks):  # XLA chooses layouts itself
             unsure.add(first)
     networks = (
-        Network(list(ops.values()), sizes, outputs, lambda op: op in unsure or is_pinned(op))
+        Network(list(ops.values()), sizes, lambda op: op in unsure or is_pinned(op))
         for ops in functions.values()
     )
     return [

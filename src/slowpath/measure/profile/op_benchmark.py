@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from slowpath.formats.model import Model
-from slowpath.graph.builder import Lowering
+from slowpath.graph.mutable import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Array, Op
 from slowpath.measure.inputs.generate import generate

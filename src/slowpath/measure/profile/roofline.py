@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from slowpath.formats.litert.model import LiteRTModel
-from slowpath.formats.litert.sketch import Sketch
+from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.hardware.this_machine import this_machine
 from slowpath.measure.inputs.generate import generate
 from slowpath.measure.pool import WorkerPool
@@ -43,7 +43,7 @@ def _arithmetic_rate(pool: WorkerPool, worker: Worker, dtype: str, threads: int)
 
 
 def _write_probe(path: Path, shape: tuple[int, ...], dtype: str) -> Path:
-    sketch, scale = Sketch(), 1.0 if dtype == "int8" else 0
+    sketch, scale = ModelBuilder(), 1.0 if dtype == "int8" else 0
     x, y = sketch.tensor("x", shape, dtype, scale), sketch.tensor("y", shape, dtype, scale * 1000)
     kernel = sketch.constant(np.ones((CHANNELS, KERNEL, KERNEL, CHANNELS), dtype), scale)
     bias = sketch.constant(np.zeros(CHANNELS, "int32" if scale else dtype), scale)

@@ -10,13 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from slowpath.graph.builder import ArrayOps, Builder, Lowering, Sliding, Value
-from slowpath.graph.chains import Step, apply_steps
+from slowpath.graph.chains import Step
+from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.shapes import transposed_output_shape
 from slowpath.graph.sizes import Size, items_of, reshaped, sizes_of
-from slowpath.graph.view import Op, Pair, Shape, Volume
+from slowpath.graph.view import Conv3D, Op, Pair, Shape
+from slowpath.passes.conv.convolving import ConvAttributes
 from slowpath.passes.conv.frames import Depth, Filter, convolve_frames
+from slowpath.passes.conv.fusing import apply_steps
 from slowpath.passes.conv.phases import Axis
+from slowpath.passes.conv.weights import ArrayOps, arranged, per_channel
 from slowpath.results.errors import Reason, Refusal
 
 
@@ -32,22 +35,21 @@ class Along:
     def pads(self, padding: str) -> Pair:
         if self.inputs and self.outputs:
             return self.axis.padding(self.inputs, self.outputs)
-        # Every output that the kernel touches. A VALID output may run up to a stride past the last tap.
-        return -self.axis.first, self.axis.taps - 1 + (padding == "VALID" and self.axis.stride > 1)
+        return self.axis.full_padding(padding)
 
 
-def forms(op: Op, volume: Volume, steps: list[Step]) -> list[Lowering]:
-    assert volume.output_shape is not None and volume.filter.fixed_shape is not None
+def forms(op: Op, conv: Conv3D, steps: list[Step]) -> list[Lowering]:
+    assert conv.output_shape is not None and conv.filter.fixed_shape is not None
     wanted = transposed_output_shape(op)
-    if volume.output_shape.dtype != "int32" and None in wanted[1:4]:
+    if conv.output_shape.dtype != "int32" and None in wanted[1:4]:
         raise Refusal(Reason.DYNAMIC, "Its output shape is free, and not int32.")
-    if wanted[4] not in (None, volume.filter.fixed_shape[3]):
+    if wanted[4] not in (None, conv.filter.fixed_shape[3]):
         raise Refusal(Reason.UNSUPPORTED, "It is grouped.")
-    plan = tuple(_along(volume, at, wanted) for at in range(3))
+    plan = tuple(_along(conv, at, wanted) for at in range(3))
     shifted = tuple(
         replace(each, axis=each.axis.shifted()) if _gains_by_shift(each) else each for each in plan
     )
-    return [partial(_lower, op, volume, steps, each) for each in dict.fromkeys([shifted, plan])]
+    return [partial(_lower, op, conv, steps, each) for each in dict.fromkeys([shifted, plan])]
 
 
 def _gains_by_shift(along: Along) -> bool:
@@ -55,13 +57,13 @@ def _gains_by_shift(along: Along) -> bool:
     return size is not None and along.axis.shifted().multiplies(size) < along.axis.multiplies(size)
 
 
-def _along(volume: Volume, at: int, wanted: Shape) -> Along:
-    stride, rate, outputs = volume.strides[at], volume.dilations[at], wanted[1 + at]
-    span = ((volume.filter.fixed_shape or ())[at] - 1) * rate + 1
-    declared = volume.data.shape[1 + at] if volume.data.shape else None
+def _along(conv: Conv3D, at: int, wanted: Shape) -> Along:
+    stride, rate, outputs = conv.strides[at], conv.dilations[at], wanted[1 + at]
+    span = ((conv.filter.fixed_shape or ())[at] - 1) * rate + 1
+    declared = conv.data.shape[1 + at] if conv.data.shape else None
     if outputs is None:
         return Along(Axis(span, stride, pad=0), rate, declared, None)
-    inputs = (outputs - (1 if volume.padding == "SAME" else span)) // stride + 1
+    inputs = (outputs - (1 if conv.padding == "SAME" else span)) // stride + 1
     if inputs < 1 or declared not in (None, inputs):
         raise Refusal(
             Reason.UNSUPPORTED, "Its output size does not follow from its input size, stride and padding."
@@ -88,54 +90,56 @@ def _phase_filter(ops: ArrayOps, weights: Any, plan: tuple[Along, ...]) -> Any:
     return ops.transpose(ops.reshape(ops.take(by_tap, chosen), shape), (0, 1, 2, 4, 3))
 
 
-def _lower(
-    conv: Op, volume: Volume, steps: list[Step], plan: tuple[Along, ...], build: Builder, op: Op
-) -> Value:
-    *_, channels, inputs = volume.filter.fixed_shape or ()
-    batch = transposed_output_shape(conv)[0] or (volume.data.shape or (None,))[0]
-    x = build.input(volume.data, (batch, *(each.inputs for each in plan), inputs))
-    sizes, pads = sizes_of(build, x), [each.pads(volume.padding) for each in plan]
+def _lower(op: Op, conv: Conv3D, steps: list[Step], plan: tuple[Along, ...], graph: MutableGraph) -> Value:
+    *_, channels, inputs = conv.filter.fixed_shape or ()
+    batch = transposed_output_shape(op)[0] or (conv.data.shape or (None,))[0]
+    x = graph.read(conv.data, (batch, *(each.inputs for each in plan), inputs))
+    sizes, pads = sizes_of(graph, x), [each.pads(conv.padding) for each in plan]
     phases = prod(each.axis.phases for each in plan)
     kernel = Filter(
         (*(each.axis.taps for each in plan), inputs, phases * channels),
-        lambda then: build.weights(
-            volume.filter, lambda ops, values: then(ops, _phase_filter(ops, values, plan)), 1
+        lambda then: arranged(
+            graph, conv.filter, lambda ops, values: then(ops, _phase_filter(ops, values, plan))
         ),
-        build.per_channel([volume.bias] * phases, channels) if volume.bias else None,
+        per_channel(graph, [conv.bias] * phases, channels) if conv.bias else None,
     )
-    depth = Depth(plan[0].axis.taps, 1, 1, (Size(build, pads[0][0]), Size(build, pads[0][1])))
-    y = convolve_frames(build, x, kernel, depth, Sliding(activation=volume.activation), pads[1:], conv, False)
-    y = apply_steps(build, y, [steps] * phases, channels)
+    depth = Depth(plan[0].axis.taps, 1, 1, (Size(graph, pads[0][0]), Size(graph, pads[0][1])))
+    y = convolve_frames(
+        graph, x, kernel, depth, ConvAttributes(activation=conv.activation), pads[1:], op, False
+    )
+    y = apply_steps(graph, y, [steps] * phases, channels)
     positions = [
         size + (sum(pad) - each.axis.taps + 1) for size, pad, each in zip(sizes[1:4], pads, plan, strict=True)
     ]
-    y = _interleaved(build, y, sizes[0], positions, [each.axis.phases for each in plan], channels)
-    return _cropped(build, y, volume, plan, sizes[1:4])
+    y = _interleaved(graph, y, sizes[0], positions, [each.axis.phases for each in plan], channels)
+    return _cropped(graph, y, conv, plan, sizes[1:4])
 
 
 def _interleaved(
-    build: Builder, y: Value, batch: Size, positions: list[Size], phases: list[int], channels: int
+    graph: MutableGraph, y: Value, batch: Size, positions: list[Size], phases: list[int], channels: int
 ) -> Value:
     """Each phase to its place, by transposes of four dimensions."""
     (frames, rows, columns), (deep, high, wide) = positions, phases
     if deep * high > 1:
-        y = reshaped(build, y, [batch * frames * rows, columns, deep * high, wide * channels])
-        y = build.transpose(y, (0, 2, 1, 3))
+        y = reshaped(graph, y, [batch * frames * rows, columns, deep * high, wide * channels])
+        y = graph.transpose(y, (0, 2, 1, 3))
     if deep > 1:
-        y = reshaped(build, y, [batch * frames, rows, deep, columns * (high * wide * channels)])
-        y = build.transpose(y, (0, 2, 1, 3))
-    return reshaped(build, y, [batch, frames * deep, rows * high, columns * wide, channels])
+        y = reshaped(graph, y, [batch * frames, rows, deep, columns * (high * wide * channels)])
+        y = graph.transpose(y, (0, 2, 1, 3))
+    return reshaped(graph, y, [batch, frames * deep, rows * high, columns * wide, channels])
 
 
-def _cropped(build: Builder, y: Value, volume: Volume, plan: tuple[Along, ...], inputs: list[Size]) -> Value:
-    vector = volume.output_shape
+def _cropped(
+    graph: MutableGraph, y: Value, conv: Conv3D, plan: tuple[Along, ...], inputs: list[Size]
+) -> Value:
+    vector = conv.output_shape
     assert vector is not None
     shape = (y.shape[0], *(each.outputs for each in plan), y.shape[4])
-    wanted, bounds = items_of(build, shape, partial(build.input, vector, (5,))), {}
+    wanted, bounds = items_of(graph, shape, partial(graph.read, vector, (5,))), {}
     for at, (each, size) in enumerate(zip(plan, inputs, strict=True), 1):
-        begin = Size(build, each.axis.skip)
-        if each.outputs is None and volume.padding == "SAME":
+        begin = Size(graph, each.axis.skip)
+        if each.outputs is None and conv.padding == "SAME":
             begin = ((size - 1) * each.axis.stride + each.axis.kernel).beyond(wanted[at]) // 2
         if each.outputs is None or each.outputs != y.shape[at]:
             bounds[at] = (begin.item, (begin + wanted[at]).item, 1)
-    return build.window(y, bounds, shape) if bounds else y
+    return graph.window(y, bounds, shape) if bounds else y

@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
+from slowpath.passes.conv.convolving import LANES
 from slowpath.passes.conv.winograd import Axis, Tiling
 
-ROWS, LANES = 5, 16  # of the block that the kernel computes at once
+ROWS = 5  # of the block that the kernel computes at once, which is LANES wide
 READ_WEIGHT = 12  # from main memory
 MOVE_VALUE = 8
 START_COPY = 200

@@ -2,34 +2,37 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from math import prod
 
 import numpy as np
 
-from slowpath.formats.litert.netlist import Netlist, Node, Wire
-from slowpath.graph.view import Array
+from slowpath.graph.mutable import Lowering, MutableGraph, Value
+from slowpath.graph.view import Array, Graph, Op
 from slowpath.passes.conv.conv_plans import Plan, plain_cost, plans
 from slowpath.passes.conv.convs import Conv, read_conv
 from slowpath.passes.conv.winograd import Axis, transforms
+from slowpath.passes.pattern import pattern
 
 WORTH_IT = 0.85  # of the plain convolution's cost
 
 
-def with_fewer_multiplications(net: Netlist, node: Node) -> Wire | None:
-    return _as_products(net, node, tiled=True)
+@pattern("conv_2d")
+def with_fewer_multiplications(view: Graph, op: Op) -> Lowering | None:
+    return _as_products(op, tiled=True)
 
 
-def with_weights_read_once(net: Netlist, node: Node) -> Wire | None:
-    return _as_products(net, node, tiled=False)
+@pattern("conv_2d")
+def with_weights_read_once(view: Graph, op: Op) -> Lowering | None:
+    return _as_products(op, tiled=False)
 
 
-def _as_products(net: Netlist, node: Node, tiled: bool) -> Wire | None:
-    if not (conv := read_conv(net, node)):
+def _as_products(op: Op, tiled: bool) -> Lowering | None:
+    if not (conv := read_conv(op)):
         return None
     filters, _, _, channels = conv.kernel.shape
-    plan = _best_plan(conv.rows, conv.columns, channels, filters, conv.x.shape[0] or 1, tiled)
-    return lower(net, conv, plan) if plan else None
+    plan = _best_plan(conv.rows, conv.columns, channels, filters, conv.shape[0] or 1, tiled)
+    return partial(lower, conv, plan) if plan else None
 
 
 @cache
@@ -45,39 +48,47 @@ def _best_plan(
     return best if gains and tiled == (best.both("outputs") > 1) else None
 
 
-def lower(net: Netlist, conv: Conv, plan: Plan) -> Wire:
-    node, batch, filters = conv.node, conv.x.shape[0], plan.filters
+def lower(conv: Conv, plan: Plan, graph: MutableGraph) -> Value:
+    activation, batch, filters = conv.op.activation, conv.shape[0], plan.filters
     outputs, products, tiles = map(plan.both, ("outputs", "products", "tiles"))
     along = [transforms(each.outputs, each.taps) for each in (plan.rows, plan.columns)]
     to_outputs, of_taps, of_inputs = (np.kron(*pair) for pair in zip(*along, strict=True))
 
-    def mixed(matrix: Array, y: Wire) -> Wire:
-        y = net.reshape(y, batch, matrix.shape[1], prod(size or 0 for size in y.shape[1:]) // matrix.shape[1])
-        return net.add("BATCH_MATMUL", [net.constant(matrix), y], (batch, len(matrix), y.shape[2]))
+    def mixed(matrix: Array, y: Value) -> Value:
+        y = graph.reshape_batch(
+            y, batch, matrix.shape[1], prod(size or 0 for size in y.shape[1:]) // matrix.shape[1]
+        )
+        return graph.emit(
+            "batch_matmul", [graph.constant(matrix, "float32"), y], (batch, len(matrix), y.shape[2])
+        )
 
-    y = _gathered(net, plan, conv.x)
-    y = net.reshape(mixed(of_inputs, y) if outputs > 1 else y, batch, products, tiles, plan.depth)
+    y = _gathered(graph, plan, graph.read(conv.x))
+    y = graph.reshape_batch(mixed(of_inputs, y) if outputs > 1 else y, batch, products, tiles, plan.depth)
     weights = _weights(plan, conv.kernel, of_taps if outputs > 1 else None)
     if plan.weights_first:
-        y = net.add("BATCH_MATMUL", [net.constant(weights), y], (batch, products, filters, tiles), adjY=True)
+        y = graph.emit(
+            "batch_matmul",
+            [graph.constant(weights, "float32"), y],
+            (batch, products, filters, tiles),
+            adj_y=True,
+        )
     else:
-        right = net.constant(weights.transpose(0, 2, 1))
-        y = net.add("BATCH_MATMUL", [y, right], (batch, products, tiles, filters))
-    y = net.cropped(_laid_out(net, plan, mixed(to_outputs, y) if products > 1 else y), node.output.shape)
+        right = graph.constant(weights.transpose(0, 2, 1), "float32")
+        y = graph.emit("batch_matmul", [y, right], (batch, products, tiles, filters))
+    y = graph.trim(_laid_out(graph, plan, mixed(to_outputs, y) if products > 1 else y), conv.shape)
     if conv.bias.any():
-        activation = node.option("fusedActivationFunction")
-        return net.add("ADD", [y, net.constant(conv.bias)], y.shape, fusedActivationFunction=activation)
-    return net.add(node.activation, [y], y.shape) if node.activation else y
+        return graph.emit("add", [y, graph.constant(conv.bias, "float32")], activation=activation)
+    return graph.emit(activation.lower(), [y]) if activation else y
 
 
-def _gathered(net: Netlist, plan: Plan, x: Wire) -> Wire:
+def _gathered(graph: MutableGraph, plan: Plan, x: Value) -> Value:
     """Pixels by place in the tile, tile and piece. Padding reads one extra pixel of zeros."""
     row = plan.rows.read_inputs()[:, None, :, None, :, None]
     column = plan.columns.read_inputs()[None, :, None, :, None, :]
     batch, pixels = x.shape[0], plan.rows.axis.inputs * plan.columns.axis.inputs
     places = np.where((row < 0) | (column < 0), pixels, row * plan.columns.axis.inputs + column).ravel()
-    x = net.padded(net.reshape(x, batch, pixels, plan.channels), (0, 0), (0, int(pixels in places)), (0, 0))
-    return net.add("GATHER", [x, net.constant(places, "int32")], (batch, len(places), plan.channels), axis=1)
+    x = graph.reshape_batch(x, batch, pixels, plan.channels)
+    return graph.take(graph.pad(x, [(0, 0), (0, int(pixels in places)), (0, 0)]), places.tolist(), axis=1)
 
 
 def _weights(plan: Plan, kernel: Array, of_taps: Array | None) -> Array:
@@ -88,14 +99,14 @@ def _weights(plan: Plan, kernel: Array, of_taps: Array | None) -> Array:
     return (by_tap if of_taps is None else of_taps @ by_tap).transpose(1, 0, 2)
 
 
-def _laid_out(net: Netlist, plan: Plan, y: Wire) -> Wire:
+def _laid_out(graph: MutableGraph, plan: Plan, y: Value) -> Value:
     rows, columns = plan.rows, plan.columns
     sizes = {"H": rows.tiles, "h": rows.outputs, "W": columns.tiles, "w": columns.outputs, "c": plan.filters}
     wanted = [name for name, size in sizes.items() if size > 1]
     present = [name for name in ("hwcHW" if plan.weights_first else "hwHWc") if name in wanted]
     if present != wanted:
-        y = net.reshape(y, y.shape[0], *(sizes[name] for name in present))
-        y = net.transpose(y, 0, *(1 + present.index(name) for name in wanted))
-    return net.reshape(
+        y = graph.reshape_batch(y, y.shape[0], *(sizes[name] for name in present))
+        y = graph.transpose(y, [0, *(1 + present.index(name) for name in wanted)])
+    return graph.reshape_batch(
         y, y.shape[0], rows.tiles * rows.outputs, columns.tiles * columns.outputs, plan.filters
     )

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slowpath.formats.litert.netlist import Netlist, Node, Wire
-from slowpath.graph.view import Array
+from slowpath.graph.chains import FUSED_ACTIVATIONS
+from slowpath.graph.view import Array, Op, Shape, Tensor
 from slowpath.passes.conv.winograd import Axis
 from slowpath.passes.fusion.products import weights_of
 
@@ -16,43 +16,49 @@ from slowpath.passes.fusion.products import weights_of
 class Conv:
     """`x` is from before any zero padding, which the axes describe. `kernel` is OHWI."""
 
-    node: Node
-    x: Wire
+    op: Op
+    x: Tensor
+    shape: Shape  # of the output
     kernel: Array
     bias: Array
     rows: Axis
     columns: Axis
 
 
-def read_conv(net: Netlist, node: Node) -> Conv | None:
-    """None unless it has stored float weights, no groups, no dilation, and no free size but the batch."""
-    if node.type != "CONV_2D" or node.activation not in (None, "RELU", "RELU6", "RELU_N1_TO_1"):
+def read_conv(op: Op) -> Conv | None:
+    """None unless it has stored float weights, no groups, no dilation, and no dynamic size but the batch."""
+    conv = op.conv
+    if not conv or conv.activation not in (None, *FUSED_ACTIVATIONS) or conv.dilations != (1, 1):
         return None
-    x, sizes = node.inputs[0], node.output.shape
-    if (node.option("dilationHFactor"), node.option("dilationWFactor")) != (1, 1):
+    shape, sizes = conv.data.shape or (), op.output.shape or ()
+    if (
+        not len(shape) == len(sizes) == 4
+        or not all(shape[1:])
+        or conv.channels_first
+        or conv.explicit_padding
+    ):
         return None
-    if not len(x.shape) == len(sizes) == 4 or not all(x.shape[1:]) or not (stored := weights_of(net, node)):
+    if not (stored := weights_of(op)) or stored[0].ndim != 4:
         return None
-    kernel, bias = stored
-    if x.shape[3] != kernel.shape[3] or x.shape[0] != sizes[0]:
+    kernel, bias = stored[0].transpose([conv.filter_layout.index(letter) for letter in "OHWI"]), stored[1]
+    if shape[3] != kernel.shape[3] or shape[0] != sizes[0]:
         return None
-    source, fronts = _before_padding(net, x)
-    axes = []
-    for at, stride in ((1, node.option("strideH")), (2, node.option("strideW"))):
-        length, taps = x.shape[at] or 0, kernel.shape[at]
-        outputs = -(-(length if node.pads_to_same else length - taps + 1) // stride)
+    (source, pads), axes = _before_padding(conv.data), []
+    for at, stride in enumerate(conv.strides, 1):
+        length, taps = shape[at] or 0, kernel.shape[at]
+        outputs = -(-(length if conv.padding == "SAME" else length - taps + 1) // stride)
         if outputs != sizes[at] or outputs < 1:
             return None
-        front = max((outputs - 1) * stride + taps - length, 0) // 2 + fronts[at]
-        axes.append(Axis(source.shape[at] or 0, outputs, taps, stride, front))
-    return Conv(node, source, kernel, np.zeros(len(kernel)) if bias is None else bias, *axes)
+        front = max((outputs - 1) * stride + taps - length, 0) // 2 + pads[at][0]
+        axes.append(Axis(length - sum(pads[at]), outputs, taps, stride, front))
+    return Conv(op, source, sizes, kernel, np.zeros(len(kernel)) if bias is None else bias, *axes)
 
 
-def _before_padding(net: Netlist, x: Wire) -> tuple[Wire, list[int]]:
-    pad = x.made_by("PAD")
-    amounts = net.values(pad.inputs[1]) if pad and len(pad.inputs) == 2 else None
-    if not pad or amounts is None or amounts.shape != (4, 2) or amounts[[0, 3]].any():
-        return x, [0] * 4
-    source = pad.inputs[0]
-    grown = [size and size + amount for size, amount in zip(source.shape, amounts.sum(1), strict=False)]
-    return (source, amounts[:, 0].tolist()) if tuple(grown) == x.shape else (x, [0] * 4)
+def _before_padding(x: Tensor) -> tuple[Tensor, list[list[int]]]:
+    pad = x.made_by("pad")
+    amounts = pad.inputs[1].values if pad and len(pad.inputs) == 2 else None
+    if pad and amounts is not None and amounts.shape == (4, 2) and not amounts[[0, 3]].any():
+        along = zip(pad.inputs[0].shape or (), amounts.sum(1), strict=False)
+        if tuple(size and size + amount for size, amount in along) == x.shape:
+            return pad.inputs[0], amounts.tolist()
+    return x, [[0, 0]] * 4

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
-from slowpath.graph.builder import Arrange, ArrayOps, Builder, Sliding, Value
+from slowpath.graph.mutable import MutableGraph, Value
 from slowpath.graph.sizes import Size, reshaped, sizes_of
 from slowpath.graph.view import Op, Pair
-from slowpath.passes.conv.convolving import output_shape
+from slowpath.passes.conv.convolving import ConvAttributes, convolve
+from slowpath.passes.conv.weights import Arrange, ArrayOps
 
 
 @dataclass(frozen=True)
@@ -38,21 +39,21 @@ class Filter:
 
 
 def convolve_frames(
-    build: Builder,
+    graph: MutableGraph,
     x: Value,
     kernel: Filter,
     depth: Depth,
-    how: Sliding,
+    how: ConvAttributes,
     pads: Sequence[Pair],
     like: Op,
     is_summed: bool,
 ) -> Value:
     """NDHWC into (N*D)HWC. The frames under the taps go side by side as channels, or are convolved apart."""
     taps, height, width, inputs, outputs = kernel.shape
-    batch, frames, rows, columns, _ = sizes_of(build, x)
+    batch, frames, rows, columns, _ = sizes_of(graph, x)
     count = batch * depth.outputs(frames)
     views = (
-        [x] if (taps, depth.stride) == (1, 1) and _is_unpadded(depth) else _under_each_tap(build, x, depth)
+        [x] if (taps, depth.stride) == (1, 1) and _is_unpadded(depth) else _under_each_tap(graph, x, depth)
     )
 
     def convolved(view: Value, chosen: Sequence[int], bias: Value | None) -> Value:
@@ -61,78 +62,78 @@ def convolve_frames(
             weights = ops.reshape(
                 ops.transpose(weights, (1, 2, 0, 3, 4)), (height, width, len(chosen) * inputs, outputs)
             )
-            return ops.transpose(weights, ["HWIO".index(letter) for letter in build.filter_layout])
+            return ops.transpose(
+                weights, ["HWIO".index(letter) for letter in graph.capabilities.filter_layout]
+            )
 
-        images = build.pad(
-            reshaped(build, view, [count, rows, columns, len(chosen) * inputs]), [(0, 0), *pads, (0, 0)]
+        images = graph.pad(
+            reshaped(graph, view, [count, rows, columns, len(chosen) * inputs]), [(0, 0), *pads, (0, 0)]
         )
-        shape = output_shape(images, (height, width), how, outputs)
-        return build.convolve(images, kernel.arranged(arrange), bias, how, like, shape)
+        return convolve(graph, images, kernel.arranged(arrange), bias, how, like)
 
     if not is_summed:
-        return convolved(build.concat(views, len(views[0].shape) - 1), range(taps), kernel.bias)
+        return convolved(graph.concat(views, len(views[0].shape) - 1), range(taps), kernel.bias)
     terms = [convolved(view, [tap], None if tap else kernel.bias) for tap, view in enumerate(views)]
-    return reduce(lambda total, term: build.emit("plus", [total, term], term.shape), terms)
+    return reduce(lambda total, term: graph.emit("add", [total, term]), terms)
 
 
 def convolve_along_depth(
-    build: Builder, x: Value, kernel: Filter, depth: Depth, how: Sliding, like: Op
+    graph: MutableGraph, x: Value, kernel: Filter, depth: Depth, how: ConvAttributes, like: Op
 ) -> Value:
     """For a filter of one pixel that skips none: the depth is the height, and each frame one row."""
     taps, _, _, inputs, outputs = kernel.shape
 
     def arrange(ops: ArrayOps, weights: Any) -> Any:
-        order = ["HWIO".index(letter) for letter in build.filter_layout]
+        order = ["HWIO".index(letter) for letter in graph.capabilities.filter_layout]
         return ops.transpose(ops.reshape(weights, (taps, 1, inputs, outputs)), order)
 
-    rows = _padded_rows(build, x, depth.pads)
+    rows = _padded_rows(graph, x, depth.pads)
     how = replace(how, strides=(depth.stride, 1), dilations=(depth.dilation, 1), padding="VALID")
-    shape = output_shape(rows, (taps, 1), how, outputs)
-    return build.convolve(rows, kernel.arranged(arrange), kernel.bias, how, like, shape)
+    return convolve(graph, rows, kernel.arranged(arrange), kernel.bias, how, like)
 
 
 def _is_unpadded(depth: Depth) -> bool:
     return all(pad.known == 0 for pad in depth.pads)
 
 
-def _padded_rows(build: Builder, x: Value, pads: tuple[Size, Size]) -> Value:
+def _padded_rows(graph: MutableGraph, x: Value, pads: tuple[Size, Size]) -> Value:
     """Each frame as one row: in four dimensions, which every release of LiteRT can pad."""
-    batch, frames, rows, columns, channels = sizes_of(build, x)
-    x = reshaped(build, x, [batch, frames, rows * columns, channels])
+    batch, frames, rows, columns, channels = sizes_of(graph, x)
+    x = reshaped(graph, x, [batch, frames, rows * columns, channels])
     front, back = pads
     if front.known is not None and back.known is not None:
-        return build.pad(x, [(0, 0), (front.known, back.known), (0, 0), (0, 0)])
-    amounts = build.emit("pair_up", [build.sizes([0, each.item, 0, 0]) for each in pads], (4, 2))
-    return build.emit("pad", [x, amounts], x.shape)
+        return graph.pad(x, [(0, 0), (front.known, back.known), (0, 0), (0, 0)])
+    amounts = graph.emit("pack", [graph.sizes([0, each.item, 0, 0]) for each in pads], (4, 2), axis=1)
+    return graph.emit("pad", [x, amounts], x.shape)
 
 
-def _under_each_tap(build: Builder, x: Value, depth: Depth) -> list[Value]:
-    frames, stride = sizes_of(build, x)[1], depth.stride
+def _under_each_tap(graph: MutableGraph, x: Value, depth: Depth) -> list[Value]:
+    frames, stride = sizes_of(graph, x)[1], depth.stride
     count, offsets = depth.outputs(frames).known, [tap * depth.dilation for tap in range(depth.taps)]
     if stride > 1 and count is not None and None not in x.shape[1:]:
-        return _under_each_strided_tap(build, x, depth, count, offsets)
-    rows = _padded_rows(build, x, depth.pads)
+        return _under_each_strided_tap(graph, x, depth, count, offsets)
+    rows = _padded_rows(graph, x, depth.pads)
     shape = (rows.shape[0], count, *rows.shape[2:])
 
     def end(offset: int) -> int | None:
         return offset - offsets[-1] or None if count is None else offset + (count - 1) * stride + 1
 
-    return [build.window(rows, {1: (offset, end(offset), stride)}, shape) for offset in offsets]
+    return [graph.window(rows, {1: (offset, end(offset), stride)}, shape) for offset in offsets]
 
 
 def _under_each_strided_tap(
-    build: Builder, x: Value, depth: Depth, count: int, offsets: list[int]
+    graph: MutableGraph, x: Value, depth: Depth, count: int, offsets: list[int]
 ) -> list[Value]:
     """XNNPACK slices only with a step of 1, so each `stride` frames become one row, to take a part of."""
     stride, (front, back) = depth.stride, depth.pads
     padded = (x.shape[1] or 0) + (front.known or 0) + (back.known or 0)
-    rows = _padded_rows(build, x, (front, back + -padded % stride))
+    rows = _padded_rows(graph, x, (front, back + -padded % stride))
     batch, frames, pixels, channels = rows.shape
     assert frames and pixels
-    rows = build.reshape(rows, (batch, frames // stride, stride * pixels, channels))
+    rows = graph.reshape(rows, (batch, frames // stride, stride * pixels, channels))
 
     def under(group: int, place: int) -> Value:
         bounds = {1: (group, group + count, 1), 2: (place * pixels, (place + 1) * pixels, 1)}
-        return build.window(rows, bounds, (batch, count, pixels, channels))
+        return graph.window(rows, bounds, (batch, count, pixels, channels))
 
     return [under(*divmod(offset, stride)) for offset in offsets]

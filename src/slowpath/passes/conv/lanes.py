@@ -6,13 +6,17 @@ Neighbouring outputs become more filters of one wider convolution, and neighbour
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from slowpath.formats.litert.netlist import VALID, Netlist, Node, Wire
-from slowpath.passes.conv.conv_plans import LANES, MOVE_VALUE, START_OPS
+from slowpath.graph.mutable import Lowering, MutableGraph, Value
+from slowpath.graph.view import Graph, Op
+from slowpath.passes.conv.conv_plans import MOVE_VALUE, START_OPS
+from slowpath.passes.conv.convolving import LANES, ConvAttributes, convolve
 from slowpath.passes.conv.convs import Conv, read_conv
 from slowpath.passes.conv.winograd import Axis
+from slowpath.passes.pattern import pattern
 
 WORTH_IT = 0.75  # of the plain convolution's cost
 
@@ -53,17 +57,14 @@ class Widening:
         return self.steps * (depth + 4) * lanes + (copied + cropped) * MOVE_VALUE
 
 
-def fill_the_lanes(net: Netlist, node: Node) -> Wire | None:
-    if not (conv := read_conv(net, node)):
+@pattern("conv_2d")
+def fill_the_lanes(view: Graph, op: Op) -> Lowering | None:
+    if not (conv := read_conv(op)):
         return None
     filters, _, _, channels = conv.kernel.shape
     # An image that is one column wide holds the same values, in the same order, as one that is a row.
-    is_column = (conv.columns.inputs, conv.columns.outputs, conv.columns.kernel, conv.columns.front) == (
-        1,
-        1,
-        1,
-        0,
-    )
+    columns = conv.columns
+    is_column = (columns.inputs, columns.outputs, columns.kernel, columns.front) == (1, 1, 1, 0)
     across, along = (conv.columns, conv.rows) if is_column else (conv.rows, conv.columns)
     ways = [
         Widening(along, outputs, inputs)
@@ -74,11 +75,11 @@ def fill_the_lanes(net: Netlist, node: Node) -> Wire | None:
     plain, *costs = (way.cost(across.kernel, channels, filters) for way in [ways[0], *ways])
     if min(costs) + START_OPS / across.outputs > WORTH_IT * plain:
         return None
-    return _lower(net, conv, Widening(across, 1, 1), ways[costs.index(min(costs))], is_column)
+    return partial(_lower, conv, Widening(across, 1, 1), ways[costs.index(min(costs))], is_column)
 
 
-def _lower(net: Netlist, conv: Conv, rows: Widening, columns: Widening, is_column: bool) -> Wire:
-    kernel, batch = conv.kernel.swapaxes(1, 2) if is_column else conv.kernel, conv.x.shape[0]
+def _lower(conv: Conv, rows: Widening, columns: Widening, is_column: bool, graph: MutableGraph) -> Value:
+    kernel, batch = conv.kernel.swapaxes(1, 2) if is_column else conv.kernel, conv.shape[0]
     filters, height, width, channels = kernel.shape
     shifted = np.zeros(
         (columns.outputs, filters, height, columns.taps * columns.inputs, channels), np.float32
@@ -87,20 +88,14 @@ def _lower(net: Netlist, conv: Conv, rows: Widening, columns: Widening, is_colum
         shifted[output, :, :, output * columns.axis.stride :][:, :, :width] = kernel
     wide = shifted.reshape(-1, height, columns.taps, columns.inputs * channels)
 
-    x = net.reshape(conv.x, batch, rows.axis.inputs, columns.axis.inputs, channels)
-    x = net.padded(x, (0, 0), rows.padding, columns.padding, (0, 0))
+    x = graph.reshape_batch(graph.read(conv.x), batch, rows.axis.inputs, columns.axis.inputs, channels)
+    x = graph.pad(x, [(0, 0), rows.padding, columns.padding, (0, 0)])
     tall, long = x.shape[1] or 0, (x.shape[2] or 0) // columns.inputs
-    x = net.reshape(x, batch, tall, long, columns.inputs * channels)
-    tall, long = (tall - height) // rows.stride + 1, (long - columns.taps) // columns.stride + 1
-    y = net.add(
-        "CONV_2D",
-        [x, net.constant(wide), net.constant(np.tile(conv.bias, columns.outputs))],
-        (batch, tall, long, len(wide)),
-        padding=VALID,
-        strideH=rows.stride,
-        strideW=columns.stride,
-        fusedActivationFunction=conv.node.option("fusedActivationFunction"),
-    )
-    y = net.reshape(y, batch, tall, long * columns.outputs, filters)
-    y = net.cropped(y, (batch, rows.axis.outputs, columns.axis.outputs, filters))
-    return net.reshape(y, *conv.node.output.shape)
+    x = graph.reshape_batch(x, batch, tall, long, columns.inputs * channels)
+    stored = wide.transpose(["OHWI".index(letter) for letter in graph.capabilities.filter_layout])
+    bias = graph.constant(np.tile(conv.bias, columns.outputs), "float32") if conv.bias.any() else None
+    how = ConvAttributes((rows.stride, columns.stride), activation=conv.op.activation)
+    y = convolve(graph, x, graph.constant(stored), bias, how, conv.op)
+    y = graph.reshape_batch(y, batch, y.shape[1], (y.shape[2] or 0) * columns.outputs, filters)
+    y = graph.trim(y, (batch, rows.axis.outputs, columns.axis.outputs, filters))
+    return graph.reshape_batch(y, *conv.shape)

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from slowpath.graph.builder import ArrayOps
 from slowpath.graph.view import Array, Pair
+from slowpath.passes.conv.weights import ArrayOps
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,10 @@ class Axis:
         """Phases that start on a whole input share their taps, which leaves fewer zeros in the filter."""
         skip = self.pad % self.stride
         return replace(self, pad=self.pad - skip, skip=self.skip + skip)
+
+    def full_padding(self, padding: str) -> tuple[int, int]:
+        """For every output that the kernel touches. A VALID one may run up to a stride past the last tap."""
+        return -self.first, self.taps - 1 + (padding == "VALID" and self.stride > 1)
 
     def padding(self, inputs: int, outputs: int) -> Pair:
         """Zeros around the input, so that a VALID convolution reaches the last output."""

@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 
-from slowpath.graph.builder import Builder, Lowering, Value
+from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.shapes import transposed_output_shape
-from slowpath.graph.view import HALF_TYPES, Convolution, Graph, Kind, Op, Pair, Shape
-from slowpath.measure.verify.outputs import EXACT
+from slowpath.graph.view import Convolution, Graph, Kind, Op, Pair, Shape
 from slowpath.passes.base import Pass
+from slowpath.passes.conv.convolving import LANES, ConvAttributes, convolve, refuse_16_bits
 from slowpath.passes.conv.phases import Axis, phase_filter
-from slowpath.passes.pattern import op_pass
+from slowpath.passes.conv.weights import arranged
+from slowpath.passes.pattern import each_op, pattern_pass
 from slowpath.results.errors import Reason, Refusal
 
-# How many output channels matrix kernels compute at once, from AVX2 to AVX-512. Fewer leave lanes idle.
-LANE_WIDTHS = (16, 32, 64)
+LANE_WIDTHS = (LANES, 2 * LANES, 4 * LANES)  # from AVX2 to AVX-512. Fewer channels leave lanes idle.
 WORTH_A_CROP = 0.88  # of the multiplications
 
 
@@ -32,7 +32,9 @@ class Plan:
 
 
 def as_plain_convolutions(graph: Graph) -> Pass:
-    return op_pass("transposed-conv-as-conv", EXACT, tuple(graph.of_kind(Kind.TRANSPOSED_CONV)), forms)
+    return pattern_pass(
+        "transposed-conv-as-conv", Graph.of(graph.of_kind(Kind.TRANSPOSED_CONV)), each_op(forms)
+    )
 
 
 def forms(op: Op) -> list[Lowering]:
@@ -41,7 +43,7 @@ def forms(op: Op) -> list[Lowering]:
     width = plan.rows.phases * plan.columns.phases * plan.channels[1]
     steps = sorted({max(1, lanes // width) for lanes in (1, *LANE_WIDTHS)})
     plans = [replace(plan, **{along: replace(getattr(plan, along), step=step)}) for step in steps]
-    return [partial(_lower, _with_fewer_zeros(each)) for each in plans]
+    return [partial(_lower, op, _with_fewer_zeros(each)) for each in plans]
 
 
 def _with_fewer_zeros(plan: Plan) -> Plan:
@@ -64,10 +66,7 @@ def _plan(op: Op) -> Plan:
         )
     if conv.dilations != (1, 1):
         raise Refusal(Reason.UNSUPPORTED, "It is dilated.")
-    if op.dtype in HALF_TYPES:
-        raise Refusal(
-            Reason.PRECISION, "It computes in 16 bits, where another order of sums gives another result."
-        )
+    refuse_16_bits(op)
     if conv.filter.fixed_shape is None or len(conv.filter.fixed_shape) != 4:
         raise Refusal(Reason.DYNAMIC, "The shape of its filter is only known at run time.")
     size = dict(zip(conv.filter_layout, conv.filter.fixed_shape, strict=True))
@@ -108,86 +107,61 @@ def _fixed_axis(conv: Convolution, axis: int, kernel: int, outputs: int) -> tupl
     return Axis(kernel, stride, front), inputs
 
 
-def _lower(plan: Plan, build: Builder, op: Op) -> Value:
+def _lower(op: Op, plan: Plan, graph: MutableGraph) -> Value:
     conv, rows, columns = op.conv, plan.rows, plan.columns
     assert conv is not None
-    x = build.input(conv.data, (plan.batch, *(plan.inputs or (None, None)), plan.channels[0]))
+    x = graph.read(conv.data, (plan.batch, *(plan.inputs or (None, None)), plan.channels[0]))
     repeats, channels = rows.phases * columns.phases, plan.channels[1]
-    arrange = partial(
-        phase_filter, layout=conv.filter_layout, wanted=build.filter_layout, rows=rows, columns=columns
-    )
-    kernel, bias = build.weights(conv.filter, arrange, repeats), None
+    wanted = graph.capabilities.filter_layout
+    arrange = partial(phase_filter, layout=conv.filter_layout, wanted=wanted, rows=rows, columns=columns)
+    kernel, bias = arranged(graph, conv.filter, arrange, repeats), None
     if conv.bias:
-        bias = build.weights(
-            conv.bias, lambda ops, values: ops.take(values, [*range(channels)] * repeats), repeats
-        )
-    lower = _lower_fixed if plan.outputs else _lower_free
-    return lower(plan, build, conv, x, kernel, bias)
+        bias = arranged(graph, conv.bias, lambda ops, x: ops.take(x, [*range(channels)] * repeats), repeats)
+    if plan.inputs and plan.outputs:
+        along = zip((rows, columns), plan.inputs, plan.outputs, strict=True)
+        amounts = [axis.padding(*sizes) for axis, *sizes in along]
+    else:
+        amounts = [axis.full_padding(conv.padding) for axis in (rows, columns)]
+    how = ConvAttributes((rows.step, columns.step), activation=conv.activation)
+    y = convolve(graph, graph.pad(x, [(0, 0), *amounts, (0, 0)]), kernel, bias, how, op)
+    return _to_fixed_size(plan, graph, y) if plan.outputs else _to_dynamic_size(plan, graph, conv, x, y)
 
 
-def _lower_fixed(
-    plan: Plan, build: Builder, conv: Convolution, x: Value, kernel: Value, bias: Value | None
-) -> Value:
-    assert plan.inputs and plan.outputs
-    rows, columns, channels = plan.rows, plan.columns, plan.channels[1]
-    amounts = [
-        axis.padding(*sizes) for axis, *sizes in zip((rows, columns), plan.inputs, plan.outputs, strict=True)
-    ]
-    height, width = (
-        (size + sum(amount) - axis.taps) // axis.step + 1
-        for axis, size, amount in zip((rows, columns), plan.inputs, amounts, strict=True)
-    )
-    shape = (plan.batch, height, width, rows.phases * columns.phases * channels)
-    y = build.conv2d(
-        build.pad(x, [(0, 0), *amounts, (0, 0)]), kernel, bias, (rows.step, columns.step), "VALID", shape
-    )
+def _to_fixed_size(plan: Plan, graph: MutableGraph, y: Value) -> Value:
+    rows, columns, channels, (_, height, width, _) = plan.rows, plan.columns, plan.channels[1], y.shape
+    assert plan.outputs and height and width
     if rows.phases > 1 and width > 1:
-        y = build.reshape(
+        y = graph.reshape(
             y, (plan.batch and plan.batch * height, width, rows.phases, columns.phases * channels)
         )
-        y = build.transpose(y, (0, 2, 1, 3))
+        y = graph.transpose(y, (0, 2, 1, 3))
     laid_out = (plan.batch, height * rows.phases, width * columns.phases, channels)
     if y.shape != laid_out or rows.phases > 1:
-        y = build.reshape(y, laid_out)
-    wanted: Shape = (plan.batch, *plan.outputs, channels)
-    if laid_out == wanted:
-        return y
-    begin = [0, rows.skip, columns.skip, 0]
-    end = [start + (size or 0) for start, size in zip(begin, wanted, strict=True)]
-    return build.crop(y, build.vector(begin), build.vector(end), wanted)
+        y = graph.reshape(y, laid_out)
+    return graph.trim(y, (plan.batch, *plan.outputs, channels), [0, rows.skip, columns.skip, 0])
 
 
-def _lower_free(
-    plan: Plan, build: Builder, conv: Convolution, x: Value, kernel: Value, bias: Value | None
-) -> Value:
-    """Compute every output that the kernel touches, and crop by sizes that the graph works out."""
+def _to_dynamic_size(plan: Plan, graph: MutableGraph, conv: Convolution, x: Value, y: Value) -> Value:
+    """`y` has every output that the kernel touches. Crop it by sizes that the graph works out."""
     assert conv.output_shape is not None
     rows, columns, channels = plan.rows, plan.columns, plan.channels[1]
-    # A VALID output may run up to a stride past the last tap.
-    spare = [int(conv.padding == "VALID" and axis.stride > 1) for axis in (rows, columns)]
-    amounts = [
-        (-axis.first, axis.taps - 1 + extra) for axis, extra in zip((rows, columns), spare, strict=True)
-    ]
-    shape = (plan.batch, None, None, rows.phases * columns.phases * channels)
-    y = build.conv2d(
-        build.pad(x, [(0, 0), *amounts, (0, 0)]), kernel, bias, (rows.step, columns.step), "VALID", shape
-    )
-    sizes = build.shape_of(y)
+    sizes = graph.shape_of(y)
 
     def scaled(vector: Value, factors: list[int], plus: list[int]) -> Value:
-        return build.arithmetic("add", build.arithmetic("multiply", vector, factors), plus)
+        return graph.arithmetic("add", graph.arithmetic("mul", vector, factors), plus)
 
     if rows.phases > 1:
         run = columns.phases * channels
         # Reversing the sizes brings the width to the place where this reshape needs it.
-        split = scaled(build.reverse(sizes), [0, 1, 0, 0], [-1, 0, rows.phases, run])
-        y = build.transpose(build.reshape(y, (None, None, rows.phases, run), split), (0, 2, 1, 3))
+        backwards = graph.crop(sizes, graph.integers([0]), graph.integers([0]), (4,), strides=[-1])
+        split = scaled(backwards, [0, 1, 0, 0], [-1, 0, rows.phases, run])
+        y = graph.transpose(graph.reshape(y, (None, None, rows.phases, run), split), (0, 2, 1, 3))
     free: Shape = (plan.batch, None, None, channels)
-    y = build.reshape(y, free, scaled(sizes, [1, rows.phases, columns.phases, 0], [0, 0, 0, channels]))
+    y = graph.reshape(y, free, scaled(sizes, [1, rows.phases, columns.phases, 0], [0, 0, 0, channels]))
 
-    wanted, begin = build.input(conv.output_shape, (4,)), build.vector([0] * 4)
+    wanted, begin = graph.read(conv.output_shape, (4,)), graph.integers([0] * 4)
     if conv.padding == "SAME":
         overhang = [0, rows.kernel - rows.stride, columns.kernel - columns.stride, 0]
-        touched = scaled(build.shape_of(x), [0, rows.stride, columns.stride, 0], overhang)
-        begin = build.arithmetic("divide", build.arithmetic("subtract_to_zero", touched, wanted), [2] * 4)
-    return build.crop(y, begin, build.arithmetic("add", begin, wanted), free)
+        touched = scaled(graph.shape_of(x), [0, rows.stride, columns.stride, 0], overhang)
+        begin = graph.arithmetic("div", graph.arithmetic("sub_to_zero", touched, wanted), [2] * 4)
+    return graph.crop(y, begin, graph.arithmetic("add", begin, wanted), free)

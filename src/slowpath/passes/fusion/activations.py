@@ -10,76 +10,74 @@ from typing import Any
 
 import numpy as np
 
-from slowpath.formats.litert.netlist import Netlist, Node, Wire
+from slowpath.graph.mutable import Lowering
+from slowpath.graph.view import Graph, Op, Tensor
+from slowpath.passes.fusion.products import scaled_operand
+from slowpath.passes.pattern import pattern
 
 LONGEST_SPELLING = 6  # ops from the input to the result
-UNARY = {"RELU": lambda x: np.maximum(x, 0), "ABS": np.abs, "NEG": np.negative}
-BINARY = {"ADD": np.add, "SUB": np.subtract, "MAXIMUM": np.maximum, "MINIMUM": np.minimum}
-SCALING = {"MUL": np.multiply, "DIV": np.divide}
+UNARY = {"relu": lambda x: np.maximum(x, 0), "abs": np.abs, "neg": np.negative}
+BINARY = {"add": np.add, "sub": np.subtract, "maximum": np.maximum, "minimum": np.minimum}
+SCALING = {"mul": np.multiply, "div": np.divide}
+STEPS = (*UNARY, *BINARY, *SCALING)
 
 
 @dataclass(frozen=True)
-class Kink:
+class PiecewiseLinear:
     """A function of `source`, by its values at 1 and at -1."""
 
-    source: Wire
+    source: Tensor
     above: Any = 1.0
     below: Any = -1.0
 
 
-def as_one_activation(net: Netlist, node: Node) -> Wire | None:
-    if node.type not in BINARY:
-        return None
+@pattern(*BINARY)
+def as_one_activation(view: Graph, op: Op) -> Lowering | None:
     # The nearest source that explains the result: a further one may lie behind another activation.
-    kinks = (_of_op(net, node, source, LONGEST_SPELLING) for source in _sources(node))
-    kink = next((each for each in kinks if each), None)
-    if not kink or kink.source.shape != node.output.shape or np.any(kink.above != 1):
+    found = next(filter(None, (_of_op(op, source, LONGEST_SPELLING) for source in _sources(op))), None)
+    if not found or np.any(found.above != 1):
         return None
-    slopes, shape = -np.asarray(kink.below), node.output.shape
+    x, slopes, shape = found.source, -np.asarray(found.below), op.output.shape
     if not shape or not np.isfinite(slopes).all() or not slopes.any() or np.all(slopes == 1):
         return None
     if np.ptp(slopes) == 0:
-        return net.add("LEAKY_RELU", [kink.source], shape, alpha=float(slopes.flat[0]))
-    if slopes.size == slopes.shape[-1] == shape[-1]:
-        return net.add("PRELU", [kink.source, net.constant(slopes.ravel())], shape)
+        return lambda graph: graph.emit("leaky_relu", [graph.read(x)], alpha=float(slopes.flat[0]))
+    if slopes.size == slopes.shape[-1] == shape[-1] and "prelu" in view.capabilities.operations:
+        return lambda graph: graph.emit("prelu", [graph.read(x), graph.constant(slopes.ravel(), "float32")])
     return None
 
 
-def _sources(node: Node) -> list[Wire]:
-    found, level = {}, [node]
+def _sources(last: Op) -> list[Tensor]:
+    found, level = {}, [last]
     for _ in range(LONGEST_SPELLING):
-        wires = [each for op in level for each in op.inputs if each.shape == node.output.shape]
-        found.update(dict.fromkeys(wires))
-        level = [op for each in wires if (op := each.made_by(*UNARY, *BINARY, *SCALING))]
-    return [each for each in found if len(each.readers) > 1]
+        tensors = dict.fromkeys(each for op in level for each in op.inputs if each.shape == last.output.shape)
+        found.update(tensors)
+        level = [op for each in tensors if (op := each.made_by(*STEPS))]
+    return [each for each in found if any(reader is not each.consumers[0] for reader in each.consumers)]
 
 
-def _of_wire(net: Netlist, wire: Wire, source: Wire, depth: int) -> Kink | None:
-    if wire is source:
-        return Kink(source)
-    if (values := net.values(wire)) is not None:
-        return None if values.any() else Kink(source, 0.0, 0.0)
-    is_inner = wire.has_one_use and depth > 0 and wire.dtype == "float32"
-    return _of_op(net, wire.producer, source, depth - 1) if wire.producer and is_inner else None
+def _of_tensor(tensor: Tensor, source: Tensor, depth: int) -> PiecewiseLinear | None:
+    if tensor is source:
+        return PiecewiseLinear(source)
+    if (values := tensor.values) is not None:
+        return None if values.any() else PiecewiseLinear(source, 0.0, 0.0)
+    op = tensor.made_by(*STEPS, alone=True) if depth > 0 and tensor.dtype == "float32" else None
+    return _of_op(op, source, depth - 1) if op else None
 
 
-def _of_op(net: Netlist, node: Node, source: Wire, depth: int) -> Kink | None:
-    if node.activation not in (None, "RELU"):
+def _of_op(op: Op, source: Tensor, depth: int) -> PiecewiseLinear | None:
+    if op.activation not in (None, "RELU"):
         return None
-    if node.type in SCALING:
-        swapped = node.type == "MUL" and net.values(node.inputs[1]) is None
-        x, factor = node.inputs[::-1] if swapped else node.inputs
-        values = net.values(factor)
-        if values is None or not (kink := _of_wire(net, x, source, depth)):
+    if op.operation in SCALING:
+        x, values = scaled_operand(op)
+        if values is None or not (part := _of_tensor(x, source, depth)):
             return None
         with np.errstate(all="ignore"):
-            ends = [SCALING[node.type](end, values) for end in (kink.above, kink.below)]
-    elif node.type in UNARY | BINARY:
-        kinks = [kink for each in node.inputs if (kink := _of_wire(net, each, source, depth))]
-        if len(kinks) < len(node.inputs):
-            return None
-        function: Any = (UNARY | BINARY)[node.type]
-        ends = [function(*(each.above for each in kinks)), function(*(each.below for each in kinks))]
+            ends = [SCALING[op.operation](end, values) for end in (part.above, part.below)]
     else:
-        return None
-    return Kink(source, *([np.maximum(end, 0) for end in ends] if node.activation else ends))
+        parts = [part for each in op.inputs if (part := _of_tensor(each, source, depth))]
+        if len(parts) < len(op.inputs):
+            return None
+        function: Any = (UNARY | BINARY)[op.operation]
+        ends = [function(*(each.above for each in parts)), function(*(each.below for each in parts))]
+    return PiecewiseLinear(source, *([np.maximum(end, 0) for end in ends] if op.activation else ends))

@@ -6,15 +6,16 @@ A label is shared and kept (a batch axis), shared and dropped (summed by the pro
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import partial, reduce
-from math import prod
+from functools import cache, partial, reduce
+from operator import mul
 
-from slowpath.graph.builder import Builder, Lowering, Value
 from slowpath.graph.einsum import terms_of
-from slowpath.graph.view import Op, Shape, Tensor
+from slowpath.graph.mutable import Lowering, MutableGraph, Value
+from slowpath.graph.sizes import reshaped, sizes_of
+from slowpath.graph.view import Graph, Op, Shape, Tensor
 from slowpath.measure.verify.outputs import tolerance_in
 from slowpath.passes.base import Pass
-from slowpath.passes.pattern import op_pass
+from slowpath.passes.pattern import each_op, pattern_pass
 from slowpath.results.errors import Reason, Refusal
 
 Label = str | int  # a letter, or an axis under the ellipsis, counted from the back
@@ -25,7 +26,9 @@ Axis = tuple[Value, int]
 def as_matrix_products(ops: Iterable[Op]) -> Pass:
     held = tuple(ops)
     tolerance = tolerance_in(op.dtype for op in held)
-    return op_pass("einsum-as-matmul", tolerance, held, forms, as_one_group=True)
+    return pattern_pass(
+        "einsum-as-matmul", Graph.of(held), each_op(forms), tolerance=tolerance, as_one_group=True
+    )
 
 
 def forms(op: Op) -> list[Lowering]:
@@ -40,7 +43,7 @@ def forms(op: Op) -> list[Lowering]:
             Reason.UNSUPPORTED,
             "It repeats a label in one term, which takes a diagonal and is no matrix product.",
         )
-    return [partial(_lower, left, right, output)]
+    return [partial(_lower, op, left, right, output)]
 
 
 def _labels(term: str, tensor: Tensor) -> Labels:
@@ -59,62 +62,52 @@ def _expanded(term: str, spread: int) -> Labels:
     return [*before, *range(-spread if dots else 0, 0), *after]
 
 
-def _lower(left: Labels, right: Labels, output: Labels, build: Builder, op: Op) -> Value:
+def _lower(op: Op, left: Labels, right: Labels, output: Labels, graph: MutableGraph) -> Value:
     batch = [label for label in output if label in left and label in right]
     inner = [label for label in left if label in right and label not in output]
     rows, columns = (
         [label for label in output if label in own and label not in batch] for own in (left, right)
     )
-    x = _arranged(build, op.inputs[0], left, [*batch, *rows, *inner])
-    y = _arranged(build, op.inputs[1], right, [*batch, *inner, *columns])
+    x = _arranged(graph, op.inputs[0], left, [*batch, *rows, *inner])
+    y = _arranged(graph, op.inputs[1], right, [*batch, *inner, *columns])
 
     first = len(batch)
     x_axes, y_axes = ([(each, axis) for axis in range(len(each.shape))] for each in (x, y))
     row_axes, column_axes = x_axes[first : first + len(rows)], y_axes[first + len(inner) :]
-    x = _regrouped(build, x, [*_apart(x_axes[:first]), row_axes, x_axes[first + len(rows) :]])
-    y = _regrouped(build, y, [*_apart(y_axes[:first]), y_axes[first : first + len(inner)], column_axes])
+    x = _regrouped(graph, x, [*_apart(x_axes[:first]), row_axes, x_axes[first + len(rows) :]])
+    y = _regrouped(graph, y, [*_apart(y_axes[:first]), y_axes[first : first + len(inner)], column_axes])
 
     # Batch axes stay apart, since those under an ellipsis broadcast.
     leading = [size if size == other else None for size, other in zip(x.shape[:first], y.shape, strict=False)]
-    product = build.emit("batch_matmul" if batch else "matmul", [x, y], (*leading, x.shape[-2], y.shape[-1]))
+    product = graph.emit("batch_matmul" if batch else "matmul", [x, y], (*leading, x.shape[-2], y.shape[-1]))
     if not len(rows) == len(columns) == 1:
         axes = [*((product, axis) for axis in range(first)), *row_axes, *column_axes]
-        product = _regrouped(build, product, _apart(axes))
-    return _transposed(build, product, [*batch, *rows, *columns], output)
+        product = _regrouped(graph, product, _apart(axes))
+    return _transposed(graph, product, [*batch, *rows, *columns], output)
 
 
-def _arranged(build: Builder, tensor: Tensor, labels: Labels, wanted: Labels) -> Value:
+def _arranged(graph: MutableGraph, tensor: Tensor, labels: Labels, wanted: Labels) -> Value:
     """The operand with its axes in the wanted order, summed over those that nothing else has."""
     shape: Shape = (None,) * len(labels) if tensor.shape is None else tensor.shape
-    x = build.input(tensor, shape)
+    x = graph.read(tensor, shape)
     if lone := [axis for axis, label in enumerate(labels) if label not in wanted]:
         kept = tuple(size for axis, size in enumerate(shape) if axis not in lone)
-        x = build.emit("sum", [x, build.vector(lone)], kept)
-    return _transposed(build, x, [label for label in labels if label in wanted], wanted)
+        x = graph.emit("sum", [x, graph.integers(lone)], kept)
+    return _transposed(graph, x, [label for label in labels if label in wanted], wanted)
 
 
-def _transposed(build: Builder, x: Value, labels: Labels, wanted: Labels) -> Value:
-    return x if labels == wanted else build.transpose(x, [labels.index(label) for label in wanted])
+def _transposed(graph: MutableGraph, x: Value, labels: Labels, wanted: Labels) -> Value:
+    return graph.transpose(x, [labels.index(label) for label in wanted])
 
 
 def _apart(axes: Sequence[Axis]) -> list[list[Axis]]:
     return [[axis] for axis in axes]
 
 
-def _regrouped(build: Builder, x: Value, groups: Sequence[Sequence[Axis]]) -> Value:
+def _regrouped(graph: MutableGraph, x: Value, groups: Sequence[Sequence[Axis]]) -> Value:
     """`x` reshaped to one axis for each group, of the product of the group's sizes."""
     if groups == _apart([(x, axis) for axis in range(len(x.shape))]):
         return x
-    sizes = [[value.shape[axis] for value, axis in group] for group in groups]
-    shape = tuple(None if None in each else prod(size or 0 for size in each) for each in sizes)
-    if shape.count(None) <= 1:
-        return x if shape == x.shape else build.reshape(x, shape)
-
-    def length(group: Sequence[Axis]) -> Value:
-        return reduce(partial(build.arithmetic, "multiply"), (build.size_of(*axis) for axis in group))
-
-    lengths = [
-        length(group) if size is None else build.vector([size])
-        for group, size in zip(groups, shape, strict=True)
-    ]
-    return build.reshape(x, shape, build.join(lengths))
+    sizes = cache(partial(sizes_of, graph))
+    lengths = [[sizes(value)[axis] for value, axis in group] for group in groups]
+    return reshaped(graph, x, [reduce(mul, each) if each else 1 for each in lengths])

@@ -2,40 +2,36 @@
 
 from __future__ import annotations
 
-from slowpath.formats.litert.netlist import Netlist, Node, Wire
+from slowpath.graph.mutable import Lowering, Value
+from slowpath.graph.view import Graph, Op, Tensor
 from slowpath.passes.fusion.products import weights_of
+from slowpath.passes.pattern import pattern
 
-KEEPS_DIMENSIONS = 5  # the version of FULLY_CONNECTED that can
 
-
-def dense_without_flattening(net: Netlist, node: Node) -> Wire | None:
+@pattern("reshape")
+def dense_without_flattening(view: Graph, op: Op) -> Lowering | None:
     """tf.tensordot works out its reshapes at run time, which breaks XNNPACK's graph at every dense layer."""
-    if node.type != "RESHAPE" or len(node.inputs) < 2 or not node.inputs[1].producer:
+    dense = op.inputs[0].made_by("fully_connected", alone=True)
+    flatten = dense and dense.inputs[0].made_by("reshape")
+    if (
+        len(op.inputs) < 2
+        or not op.inputs[1].producer
+        or not (dense and flatten and (stored := weights_of(dense)))
+    ):
         return None
-    dense = node.inputs[0].made_by("FULLY_CONNECTED") if node.inputs[0].has_one_use else None
-    flatten = dense and dense.inputs[0].made_by("RESHAPE")
-    if not dense or not flatten or not (stored := weights_of(net, dense)):
+    x, shape, (units, depth) = flatten.inputs[0], op.output.shape, stored[0].shape
+    if not x.shape or not shape or x.shape[-1] != depth or shape != (*x.shape[:-1], units):
         return None
-    x, shape, (units, depth) = flatten.inputs[0], node.output.shape, stored[0].shape
-    if x.shape[-1:] != (depth,) or shape != (*x.shape[:-1], units):
+    if shape.count(None) != 1 and not _has_leading_sizes_of(op.inputs[1], x):
         return None
-    if shape.count(None) != 1 and not _has_leading_sizes_of(net, node.inputs[1], x):
-        return None
-    return net.add(
-        "FULLY_CONNECTED",
-        [x, *dense.inputs[1:]],
-        shape,
-        KEEPS_DIMENSIONS,
-        keepNumDims=True,
-        fusedActivationFunction=dense.option("fusedActivationFunction"),
-    )
+    inputs, output = [x, *dense.inputs[1:]], Value.like(op.output)
+    return lambda graph: graph.copy(dense, [*map(graph.read, inputs)], [output], keep_num_dims=True)[0]
 
 
-def _has_leading_sizes_of(net: Netlist, sizes: Wire, x: Wire) -> bool:
-    joined = sizes.made_by("CONCATENATION")
-    picked = joined and joined.inputs[0].made_by("GATHER")
-    measured = picked and picked.inputs[0].made_by("SHAPE")
+def _has_leading_sizes_of(sizes: Tensor, x: Tensor) -> bool:
+    joined = sizes.made_by("concat")
+    picked = joined and joined.inputs[0].made_by("gather")
+    measured = picked and picked.inputs[0].made_by("shape")
     if not picked or not measured or measured.inputs[0] is not x:
         return False
-    axes = net.values(picked.inputs[1])
-    return axes is not None and axes.tolist() == [*range(len(x.shape) - 1)]
+    return picked.inputs[1].integers == [*range(len(x.shape or ()) - 1)]

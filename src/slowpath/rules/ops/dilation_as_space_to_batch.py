@@ -54,12 +54,12 @@ FLOPS_A_COPY = 15  # what a processor computes in the time that these ops take t
 
 
 def propose(graph: Graph, runtime: str) -> list[Pass]:
-    rewrite = as_dilated_convolutions(graph, runtime).rewrite
+    rewrite = as_dilated_convolutions(graph).rewrite
     return [rewrite] if rewrite.ops else []
 
 
 def detect(evidence: Evidence) -> Diagnosis:
-    matches = as_dilated_convolutions(evidence.graph, evidence.runtime)
+    matches = as_dilated_convolutions(evidence.graph)
     if evidence.log or not matches.found:
         return Diagnosis()
     found = list(matches.found.values())

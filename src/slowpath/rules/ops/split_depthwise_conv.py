@@ -3,7 +3,8 @@ from __future__ import annotations
 from slowpath.graph.layers import Layer, Network
 from slowpath.graph.view import Graph, Op
 from slowpath.passes.base import Pass
-from slowpath.passes.conv.joined_depthwise import LANES, MANY, Split, as_depthwise_convolutions
+from slowpath.passes.conv.convolving import LANES
+from slowpath.passes.conv.joined_depthwise import MANY, Split, as_depthwise_convolutions
 from slowpath.results.findings import Finding
 from slowpath.results.wording import count
 from slowpath.rules.helpers.regional import diagnosis, flops_of, measured_share
@@ -43,14 +44,14 @@ REMEDY = "One depthwise convolution computes the same outputs."
 
 
 def propose(graph: Graph, runtime: str) -> list[Pass]:
-    rewrite = as_depthwise_convolutions(graph, runtime).rewrite
+    rewrite = as_depthwise_convolutions(graph).rewrite
     return [rewrite] if rewrite.ops else []
 
 
 def detect(evidence: Evidence) -> Diagnosis:
     if evidence.log:
         return Diagnosis()
-    matches = as_depthwise_convolutions(evidence.graph, evidence.runtime)
+    matches = as_depthwise_convolutions(evidence.graph)
     if not matches.found:
         network = evidence.graph.network
         return _from_layers(network) if network and not evidence.graph.outputs else Diagnosis()

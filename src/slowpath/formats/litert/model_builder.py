@@ -6,37 +6,28 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from slowpath.formats.litert import flatbuffer
-from slowpath.formats.litert.builder import new_operator
-from slowpath.formats.litert.editor import empty_model
-from slowpath.graph.view import Array
+from slowpath.formats.litert.emitter import add_tensor, empty_model, new_operator, store
+from slowpath.graph.mutable import Value
+from slowpath.graph.view import Array, Quantization
 
 
-class Sketch:
-    """Tensors are their indices. A size of None is free, and stored as 1."""
+class ModelBuilder:
+    """Tensors are their indices. A size of None is dynamic, and stored as 1."""
 
     def __init__(self) -> None:
         self.tree = empty_model()
         self._subgraph = self.tree.subgraphs[0]
 
     def tensor(self, name: str, shape: Sequence[int | None], dtype: str = "float32", scale: float = 0) -> int:
-        stored = schema.TensorT(
-            name=name, shape=[size or 1 for size in shape], type=flatbuffer.TYPE_CODES[dtype]
-        )
-        if None in shape:
-            stored.shapeSignature = [size or -1 for size in shape]
-        if scale:
-            stored.quantization = schema.QuantizationParametersT(scale=[scale], zeroPoint=[0])
-        self._subgraph.tensors.append(stored)
-        return len(self._subgraph.tensors) - 1
+        value = Value(tuple(shape), dtype, Quantization((scale,)) if scale else None)
+        return add_tensor(self._subgraph, name, value)
 
     def constant(self, values: Array, scale: float = 0) -> int:
         index = self.tensor(f"constant_{len(self.tree.buffers)}", values.shape, values.dtype.name, scale)
-        self._subgraph.tensors[index].buffer = len(self.tree.buffers)
-        self.tree.buffers.append(schema.BufferT(data=np.ascontiguousarray(values).reshape(-1).view(np.uint8)))
+        store(self.tree, self._subgraph.tensors[index], values)
         return index
 
     def op(self, name: str, inputs: list[int], output: int, options: Any = None, version: int = 1) -> int:

@@ -1,0 +1,232 @@
+"""One edit of a .tflite's object tree. Every tensor keeps its index, as callers may hold on to those."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ai_edge_litert import schema_py_generated as schema
+
+from slowpath.formats.litert import emitter
+from slowpath.formats.litert.flatbuffer import items, op_type, text
+from slowpath.formats.litert.reader import outputs_of
+from slowpath.formats.litert.versions import op_version
+from slowpath.graph.mutable import MutableGraph, Recipe, Value
+from slowpath.graph.operations import PURE, operation_of
+from slowpath.graph.view import Array, Kind, Op, Tensor
+from slowpath.results.errors import Reason, Refusal
+
+# Metadata that the runtime obeys, and that counts on the places of the ops or the lifetimes of the tensors.
+PINS_THE_OPS, PINS_THE_TENSORS = "model_control_dependencies", "OfflineMemoryAllocation"
+TRANSPOSABLE = {"float32", "int8", "uint8", "int16", "int32", "int64", "bool"}
+HIGHEST_RANK = 6  # that TRANSPOSE takes
+Place = tuple[int, int]  # a subgraph, and an index in it
+
+
+class LiteRTTransaction(MutableGraph):
+    """Edits `tree`, a copy of `source`, in place. In a cut-out, `places` finds the view's items."""
+
+    capabilities = emitter.CAPABILITIES
+
+    def __init__(
+        self, tree: Any, source: Any, ops: Sequence[Op], places: Mapping[Op | Tensor, Place] | None = None
+    ) -> None:
+        super().__init__(ops)
+        self._tree, self._codes, self._places = tree, source.operatorCodes, places or {}
+        self._has_flex = any(op_type(code).startswith("Flex") for code in self._codes)
+        self._edits: dict[int, _SubgraphEdit] = {}
+        self.dequantizes_weights = False
+
+    def retire(self, op: Op) -> None:
+        number, index = self._place(op.parts[-1])
+        if number not in self._edits:
+            self._edits[number] = _SubgraphEdit(self._tree, number)
+        self._edit, self._name = self._edits[number], op.output.name.split(";")[0]
+        self._edit.retire(index, [self._place(each)[1] for each in op.members])
+
+    def redirect(self, tensor: Tensor, value: Value) -> None:
+        index = self._place(tensor)[1]
+        if not self._edit.merge(index, value.ref):
+            # An output needs an op that writes it.
+            if value.shape:
+                value = self.emit("transpose", [value, self.integers(range(len(value.shape)))])
+            else:
+                value = self.emit("add", [value, self.constant(0, value.dtype)])
+            self._edit.merge(index, value.ref)
+
+    def is_pinned(self, op: Op) -> bool:
+        def is_awkward(tensor: Tensor) -> bool:
+            number, index = self._place(tensor)
+            stored = self._tree.subgraphs[number].tensors[index]
+            may_have_any_rank = not (tensor.shape or stored.hasRank or tensor.is_constant)
+            is_packed = stored.sparsity or (tensor.quantization and tensor.quantization.per_channel)
+            is_transposable = tensor.dtype in TRANSPOSABLE and len(tensor.shape or ()) <= HIGHEST_RANK
+            return bool(stored.isVariable or may_have_any_rank or is_packed or not is_transposable)
+
+        rescales = (
+            op.type == "TRANSPOSE" and op.inputs and op.inputs[0].quantization != op.output.quantization
+        )
+        return bool(rescales) or op.custom or any(map(is_awkward, (*op.inputs, *op.outputs)))
+
+    def commit(self) -> None:
+        tree, freed = self._tree, set()
+        pins = {PINS_THE_TENSORS} if self._edits else set()
+        for edit in self._edits.values():
+            freed |= edit.commit()
+            pins |= set() if edit.keeps_places else {PINS_THE_OPS}
+        if pins := pins & {text(entry.name) for entry in items(tree.metadata)}:
+            raise Refusal(
+                Reason.FORMAT, f"Its {min(pins)} metadata holds only while the ops stay as they are."
+            )
+        held = {tensor.buffer for each in tree.subgraphs for tensor in items(each.tensors)}
+        for buffer in freed - held - {entry.buffer for entry in items(tree.metadata)}:
+            tree.buffers[buffer] = schema.BufferT()
+        operators = [op for subgraph in tree.subgraphs for op in items(subgraph.operators)]
+        renumbered = {old: new for new, old in enumerate(sorted({op.opcodeIndex for op in operators}))}
+        tree.operatorCodes = [tree.operatorCodes[old] for old in renumbered]
+        for op in operators:
+            op.opcodeIndex = renumbered[op.opcodeIndex]
+
+    def _take_place(self, op: Op, result: Value) -> None:
+        # Made static, the graph would let an old XNNPACK in beside Flex, and that pair cannot be resized.
+        if self._has_flex:
+            sizes = next((conv.output_shape for part in op.parts if (conv := part.conv or part.conv3d)), None)
+            if sizes and not sizes.is_constant and result.recipe.operation != op.operation:
+                result = self.reshape(result, result.shape, self.read(sizes, (len(result.shape),)))
+            elif any(member.kind is Kind.SHAPE for member in op.members):
+                result = self.reshape(result, result.shape, self.shape_of(result))
+        self.redirect(op.output, result)
+
+    def _existing(self, tensor: Tensor) -> Value:
+        return replace(Value.like(tensor), ref=self._place(tensor)[1])
+
+    def _store(self, values: Array, output: Value) -> int:
+        index = self._new_tensor(output)
+        emitter.store(self._tree, self._edit.tensors[index], values)
+        self._edit.tensors[index].hasRank = True
+        return index
+
+    def _emit(self, recipe: Recipe, output: Value) -> int:
+        index = self._new_tensor(output)
+        self._edit.add(emitter.emit(self._tree, recipe, output, index))
+        return index
+
+    def _copy(self, op: Op, recipe: Recipe, outputs: Sequence[Value]) -> list[int]:
+        if op.is_heavy and op.inputs[1].quantization and not recipe.inputs[1].quantization:
+            self.dequantizes_weights = True
+        version = self._codes[op.stored.opcodeIndex].version
+        if recipe.options or op.is_heavy:
+            version = max(version, op_version(op.type, recipe, outputs[0]))
+        copied, given = copy.copy(op.stored), iter(recipe.inputs)
+        copied.opcodeIndex = emitter.code_index(self._tree, op.type, version)
+        copied.builtinOptions = emitter.with_options(op.stored.builtinOptions, recipe.options)
+        copied.inputs = [-1 if index < 0 else next(given).ref for index in items(op.stored.inputs)]
+        copied.outputs = [self._new_tensor(each) for each in outputs]
+        self._edit.add(copied)
+        return list(copied.outputs)
+
+    def _new_tensor(self, value: Value) -> int:
+        return emitter.add_tensor(self._edit.subgraph, f"{self._name}/part_{len(self._edit.tensors)}", value)
+
+    def _place(self, item: Op | Tensor) -> Place:
+        return self._places.get(item, item.ref)
+
+
+class _SubgraphEdit:
+    """Each original operator has a slot, which holds it or the operators that take its place."""
+
+    def __init__(self, tree: Any, number: int) -> None:
+        self._tree, self.subgraph = tree, tree.subgraphs[number]
+        self.tensors, self._originals = self.subgraph.tensors, list(self.subgraph.operators)
+        self._first_new, self._outputs = len(self.tensors), outputs_of(tree, number)
+        self._slots = [[op] for op in self._originals]
+        self._written = {index for op in self._originals for index in items(op.outputs)}
+        self._renamed: dict[int, int] = {}
+        self._suspects: set[int] = set()  # the tensors that may have lost their last reader
+        self._droppable: set[Any] = set()  # the operators that may go, whatever their type
+
+    def retire(self, index: int, members: Sequence[int]) -> None:
+        self._slots[index] = self._slot = list[Any]()
+        for op in (self._originals[each] for each in (index, *members)):
+            self._droppable.add(op)
+            self._suspects.update(items(op.inputs) + items(op.outputs))
+
+    def add(self, op: Any) -> None:
+        self._slot.append(op)
+        self._droppable.add(op)
+        self._written.update(op.outputs)
+
+    def merge(self, old: int, new: int) -> bool:
+        """Make the two one tensor, under the old index where it can. False if both have to stay."""
+        old, new = self._final(old), self._final(new)
+        is_inner = new in self._written and new not in self._outputs
+        if is_inner and (new >= self._first_new or old in self._outputs):
+            old, new = new, old
+        elif old in self._outputs:
+            return False
+        self._renamed[old] = new
+        self._suspects.add(old)
+        return True
+
+    def commit(self) -> set[int]:
+        """Returns the buffers of the tensors that went."""
+        operators = [op for slot in self._slots for op in slot]
+        self._renumber(operators, {index: self._final(index) for index in self._renamed})
+        self._suspects.update(range(self._first_new, len(self.tensors)), self._renamed.values())
+        self.subgraph.operators = kept = self._without_dead(_producers_first(operators))
+        self.keeps_places = [[op] for op in kept] == self._slots
+
+        used = {index for op in kept for index in op.inputs + op.outputs}
+        gone = self._suspects - used - self._outputs - {-1, *items(self.subgraph.inputs)}
+        freed = {self.tensors[index].buffer for index in gone}
+        for index in gone:
+            self.tensors[index] = schema.TensorT(name=f"unused_{index}", shape=[0], hasRank=True)
+        added = sorted(index for index in used if index >= self._first_new)
+        self.tensors[self._first_new :] = [self.tensors[index] for index in added]
+        self._renumber(kept, {old: new for new, old in enumerate(added, self._first_new)})
+        return freed
+
+    def _final(self, index: int) -> int:
+        while index in self._renamed:
+            index = self._renamed[index]
+        return index
+
+    def _renumber(self, operators: Sequence[Any], numbers: Mapping[int, int]) -> None:
+        for op in operators:
+            op.inputs, op.outputs = (
+                [numbers.get(at, at) for at in items(each)] for each in (op.inputs, op.outputs)
+            )
+
+    def _without_dead(self, operators: Sequence[Any]) -> list[Any]:
+        readers = Counter([*(index for op in operators for index in op.inputs), *self._outputs])
+        kept = []
+        for op in reversed(operators):
+            is_unread = all(index in self._suspects and not readers[index] for index in op.outputs)
+            code = self._tree.operatorCodes[op.opcodeIndex]
+            if is_unread and (
+                op in self._droppable or (not code.customCode and operation_of(op_type(code)) in PURE)
+            ):
+                readers.subtract(op.inputs)
+                self._suspects.update(op.inputs)
+            else:
+                kept.append(op)
+        return kept[::-1]
+
+
+def _producers_first(operators: Sequence[Any]) -> list[Any]:
+    """In the same order, but that an op moves ahead of a new one that reads it."""
+    writers = {index: op for op in operators for index in op.outputs}
+    ordered: dict[Any, None] = {}
+
+    def visit(op: Any) -> None:
+        for index in op.inputs:
+            if (writer := writers.pop(index, None)) and writer not in ordered:
+                visit(writer)
+        ordered[op] = None
+
+    for op in operators:
+        visit(op)
+    return list(ordered)
