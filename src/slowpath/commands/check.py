@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from slowpath.backends.litert.phone import note_phone_profile
-from slowpath.commands.env import add_environment_findings, add_variable_findings, explaining_failure
+from slowpath.backends.registry import backend_of
 from slowpath.commands.intake import taken_in
+from slowpath.diagnose.environment import add_environment_findings, add_variable_findings, explaining_failure
+from slowpath.diagnose.findings import diagnose, diagnose_measured, static_evidence
 from slowpath.diagnose.logs import check as logs
 from slowpath.diagnose.predict import check_for_target
 from slowpath.diagnose.reproduce import reproduce_finding
+from slowpath.diagnose.running import running
 from slowpath.diagnose.trials import rewrites_to_try, run_trials
+from slowpath.engine.export import destination_for
 from slowpath.job import Job
-from slowpath.measure.loaded import LoadedModel, open_subject
+from slowpath.measure.loaded import LoadedModel
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
@@ -43,13 +46,13 @@ def check(
             raise SlowpathError(f"{model} is a log, not a model.", "Write `check MODEL --trace LOG`.")
         return logs.check_log(model, Options(**options))
     with taken_in([model], x, y, Options(**options)) as ([subject], settled):
-        job = Job("check", subject, settled)
+        job = Job.start("check", subject, settled)
+        job.note_other_signatures()
         if trace:
             return logs.check_with_trace(job, trace)
-        note_phone_profile(job)
+        job.caveat(backend_of(job.model).how_to_profile(job))
         if job.options.target:
-            check_for_target(job, repro, static)
-            add_variable_findings(job)
+            add_variable_findings(check_for_target(job, repro, static))
             return job.report
         return check_job(job, static, repro)
 
@@ -59,19 +62,18 @@ def check_job(job: Job, static: bool = False, repro: PathLike | None = None) -> 
         raise SlowpathError(
             "--repro needs measurements, and --static makes none.", "Leave out one of the two."
         )
-    destination = job.destination(repro, is_folder=True) if repro else None
+    destination = destination_for(job, repro, is_folder=True) if repro else None
     if static:
-        job.diagnose(job.static_evidence())
+        diagnose(job, static_evidence(job))
         add_environment_findings(job)
         return job.report
-    with explaining_failure(job), job.pool() as pool:
-        to_try = rewrites_to_try(job)
-        pool.start_spares(1 + sum(rule.suspects is None for rule in to_try))
-        subject = open_subject(pool, job.model, job.graph, job.request)
-        job.describe(subject)
-        trials = run_trials(job, subject, to_try) if isinstance(subject, LoadedModel) else Trials()
-        job.diagnose_measured(subject, trials)
-        add_environment_findings(job, subject)
+    with explaining_failure(job), running(job) as evaluator:
+        to_try = rewrites_to_try(evaluator.job)
+        evaluator.pool.start_spares(1 + sum(rule.suspects is None for rule in to_try))
+        subject = evaluator.load_original(or_its_ops=True)
+        trials = run_trials(evaluator, subject, to_try) if isinstance(subject, LoadedModel) else Trials()
+        diagnose_measured(evaluator, subject, trials)
+        add_environment_findings(evaluator.job, evaluator)
         if destination:
-            reproduce_finding(job, subject, destination)
+            reproduce_finding(evaluator.job, subject, destination)
     return job.report

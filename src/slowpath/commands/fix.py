@@ -7,13 +7,19 @@ from typing import Any
 
 from slowpath.commands.fix_for_target import fix_for_target
 from slowpath.commands.intake import taken_in
-from slowpath.engine.evaluator import Attempt
-from slowpath.engine.export import hand_back_unchanged, note_batch_1, publish
+from slowpath.diagnose.findings import diagnose_measured
+from slowpath.diagnose.running import running
+from slowpath.diagnose.trials import at_batch_1, is_worth_trying
+from slowpath.engine.candidate import Candidate
+from slowpath.engine.evaluator import Evaluator
+from slowpath.engine.export import note_batch_1, output_for, publish
+from slowpath.engine.policy import FIX
+from slowpath.engine.trial import Status, Trial
 from slowpath.job import Job
-from slowpath.measure.loaded import LoadedModel, Subject, open_subject
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
+from slowpath.rules import rules_of
 from slowpath.rules.rule import Trials
 
 
@@ -33,86 +39,88 @@ def fix(
     of `slowpath.Options`. Raises `SlowpathError` if the job cannot be done.
     """
     with taken_in([model], x, y, Options(**options)) as ([subject], settled):
-        return _fix(Job("fix", subject, settled), output, keep_slower)
-
-
-def _fix(job: Job, output: PathLike | None, keep_slower: bool) -> Report:
-    destination, report = job.output(output), job.report
-    if job.options.target:
-        return fix_for_target(job, destination, keep_slower)
-    with job.pool() as pool:
-        proposed = {rule: job.rewrites_for(rule, job.graph) for rule in job.rules}
-        pool.start_spares(1 + min(2, sum(len(each) for rule, each in proposed.items() if not rule.suspects)))
-        original = current = open_subject(pool, job.model, job.graph, job.request)
-        job.describe(original)
-        trials = Trials()
-        for rule in job.rules:
-            is_first = current is original
-            rivals = proposed[rule] if is_first else job.rewrites_for(rule, current.graph)
-            if not rivals or not job.is_worth_trying(rule, current, trials if is_first else None):
-                continue
-            at_batch_1 = isinstance(current, LoadedModel) and job.where_it_shows(rule, current) is not current
-            attempts = [
-                Attempt(job, current, rule.name, each, keep_slower, at_batch_1).run() for each in rivals
-            ]
-            if is_first:
-                _record(trials, rule.name, [outcomes[0] for outcomes, _ in attempts])
-            current = _keep_the_fastest(report, attempts) or current
-        job.diagnose_measured(original, trials)
-        result = _sum_up(job, original, current)
-        if destination is None and result is original:
-            hand_back_unchanged(job, original)
+        job = Job.start("fix", subject, settled)
+        job.note_other_signatures()
+        destination = output_for(job, output)
+        if job.options.target:
+            fix_for_target(job, destination, keep_slower)
         else:
-            publish(job, pool, result.model, destination, result if isinstance(result, LoadedModel) else None)
-    return report
+            with running(job) as evaluator:
+                publish(evaluator, _fix(evaluator, keep_slower), destination, warms_up=True)
+        return job.report
 
 
-def _record(trials: Trials, rule: str, outcomes: list[RewriteOutcome]) -> None:
+def _fix(evaluator: Evaluator, keep_slower: bool) -> Candidate:
+    job, runtime = evaluator.job, evaluator.job.model.runtime
+    proposed = {rule: rule.passes_for(job.graph, runtime) for rule in rules_of(job)}
+    evaluator.pool.start_spares(
+        1 + min(2, sum(len(each) for rule, each in proposed.items() if not rule.suspects))
+    )
+    original = evaluator.load_original(or_its_ops=True)
+    current, evidence = evaluator.original, Trials()
+    for rule in proposed:
+        subject = current.subject or original
+        is_first = subject is original
+        rivals = proposed[rule] if is_first else rule.passes_for(subject.graph, runtime)
+        if not rivals or not is_worth_trying(evaluator, rule, subject, evidence if is_first else Trials()):
+            continue
+        lags = at_batch_1(evaluator, rule, subject) is not None
+        policy = replace(FIX, rule=rule.name, keep_slower=keep_slower, at_batch_1=lags)
+        trials = [evaluator.try_pass(current, step, policy) for step in rivals]
+        if is_first:
+            _record(evidence, rule.name, trials)
+        trials = _with_one_kept(evaluator, trials)
+        job.report.rewrites += [outcome for trial in trials for outcome in trial.outcomes(rule.name)]
+        current = next((trial.kept for trial in trials if trial.kept), current)
+    diagnose_measured(evaluator, original, evidence)
+    return _sum_up(evaluator, current)
+
+
+def _record(evidence: Trials, rule: str, trials: list[Trial]) -> None:
     """The first of the rivals that came as far as the clock."""
-    first = next((each for each in outcomes if each.speedup), outcomes[0])
-    trials.ops[rule] = first.ops if first.speedup or first.outputs else ()
+    first = next((each for each in trials if each.speedup), trials[0])
+    evidence.ops[rule] = first.ops if first.speedup or first.outputs else ()
     if gain := first.speedup_at_batch_1 or first.speedup:
-        trials.gains[rule] = gain
+        evidence.gains[rule] = gain
 
 
-def _keep_the_fastest(report: Report, attempts: list[tuple[list[RewriteOutcome], Subject]]) -> Subject | None:
+def _with_one_kept(evaluator: Evaluator, trials: list[Trial]) -> list[Trial]:
     """Rivals that each beat the current model are raced against each other."""
-    kept = [(outcomes, result) for outcomes, result in attempts if outcomes[0].kept]
-    for rival in kept[1:]:
-        assert isinstance(kept[0][1], LoadedModel) and isinstance(rival[1], LoadedModel)
-        gain = kept[0][1].speedup_of(rival[1])
-        winner, loser = (rival, kept[0]) if gain.effect == "faster" else (kept[0], rival)
-        name, verdict = winner[0][0].name, gain if winner is rival else gain.reversed()
-        loser[0][0] = replace(
-            loser[0][0], kept=False, reason=f"{loser[0][0].reason} Against it, {name} is {verdict}."
+    trials, kept = list(trials), {at: trial.kept for at, trial in enumerate(trials) if trial.kept}
+    while len(kept) > 1:
+        first, second, *_ = kept
+        [gain] = evaluator.time([kept[first].loaded, kept[second].loaded])
+        winner, loser, verdict = (
+            (second, first, gain) if gain.effect == "faster" else (first, second, gain.reversed())
         )
-        kept[0] = winner
-    report.rewrites += [outcome for outcomes, _ in attempts for outcome in outcomes]
-    return kept[0][1] if kept else None
+        reason = f"{trials[loser].reason} Against it, {trials[winner].name} is {verdict}."
+        trials[loser] = replace(trials[loser], status=Status.TOO_SLOW, reason=reason)
+        kept.pop(loser).close()
+    return trials
 
 
-def _sum_up(job: Job, original: Subject, result: Subject) -> Subject:
-    """Each rewrite was held to the one before it, so several together are held to the original again."""
-    report = job.report
+def _sum_up(evaluator: Evaluator, result: Candidate) -> Candidate:
+    """Each rewrite was verified against the one before it, so several together face the original again."""
+    report, original = evaluator.job.report, evaluator.original
     kept = [outcome for outcome in report.rewrites if outcome.kept]
     if not kept:
         return original
     report.speedup, report.outputs = kept[-1].speedup, kept[-1].outputs
-    if not (isinstance(original, LoadedModel) and isinstance(result, LoadedModel)):
+    if not result.runs:
         return result
     if len(kept) > 1:
-        tolerance = max(outcome.outputs.tolerance for outcome in kept if outcome.outputs)
-        outputs = original.reference.check(result.runner, tolerance)
+        outputs = evaluator.verify(original, result)
         if outputs.verdict == "different":
             report.rewrites = [_withdrawn(outcome, outputs.reason) for outcome in report.rewrites]
             report.speedup = report.outputs = None
             return original
-        report.speedup = original.speedup_of(result)
+        [report.speedup] = evaluator.time([original.loaded, result.loaded])
         report.outputs = outputs if outputs.verdict == "equal" else report.outputs
     if single := next((each.speedup_at_batch_1 for each in kept if each.speedup_at_batch_1), None):
-        job.caveat(f"The speed is at batch {original.workload.chosen_batch}; at batch 1 it is {single}.")
+        batch = original.loaded.workload.chosen_batch
+        evaluator.job.caveat(f"The speed is at batch {batch}; at batch 1 it is {single}.")
     else:
-        note_batch_1(job, original, result)
+        note_batch_1(evaluator, result)
     return result
 
 

@@ -15,12 +15,9 @@ from slowpath.formats.locate import located
 from slowpath.formats.model import Model
 from slowpath.graph.shapes import DEFAULT_BATCH
 from slowpath.processes.scratch import scratch_folder
-from slowpath.results.errors import SlowpathError
+from slowpath.results.errors import FIXED_AT_START, SlowpathError
 from slowpath.results.options import Options, PathLike
-
-FIXED_AT_START = (
-    "It cannot change in a running process: set it before TensorFlow starts, or give a saved file."
-)
+from slowpath.rules import rules_except
 
 
 def is_path(thing: Any) -> bool:
@@ -37,6 +34,7 @@ def is_live(thing: Any) -> bool:
 @contextmanager
 def taken_in(things: Sequence[Any], x: Any, y: Any, options: Options) -> Iterator[tuple[list[Any], Options]]:
     """Archives are unpacked. On leaving, they are gone, and the caller's models and process are as before."""
+    rules_except([*options.ignore, *options.allow])  # refuses a name that no rule has
     with ExitStack() as stack:
         found = [stack.enter_context(located(thing)) if is_path(thing) else thing for thing in things]
         yield stack.enter_context(_with_live_models(found, x, y, options))

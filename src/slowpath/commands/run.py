@@ -9,6 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from slowpath.backends.registry import BACKENDS
+from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.commands.check import check_job
 from slowpath.formats.keras.live import LiveModel
 from slowpath.graph.shapes import Shapes
@@ -56,13 +58,15 @@ def run(
         )
     if not os.path.isfile(name):
         raise SlowpathError(f"{name} is not a Python script.", "Check the path.")
-    interpreter = choose_interpreter(settled.python, "tensorflow")
+    interpreter = choose_interpreter(settled.python, TENSORFLOW.modules)
     patience = patience_for(replace(settled, train=True))
-    settings = Settings(interpreter, "tensorflow", patience=patience, verbose=settled.verbose, is_guest=True)
+    settings = Settings(
+        interpreter, TENSORFLOW.name, patience=patience, verbose=settled.verbose, is_guest=True
+    )
     if settled.device == "cpu":
         settings = replace(settings, environment=(("CUDA_VISIBLE_DEVICES", "-1"),))
     elif settled.device == "gpu":
-        with open_pool(settled, "tensorflow") as pool:
+        with open_pool(settled, BACKENDS, TENSORFLOW.name) as pool:
             pool.spare_worker()  # refuses, before the script starts, if there is none
     process = WatchedScript(settings, [name, *arguments], steps or 0, output_to_stderr)
     try:
@@ -76,7 +80,7 @@ def run(
     environment.slowpath, environment.format = version("slowpath"), "script"
     environment.interpreter = interpreter
     for rule in rules:
-        diagnosis = rule.detect(Evidence(Graph.empty(), "tensorflow", Shapes(), script=seen))
+        diagnosis = rule.diagnose(Evidence(Graph.empty(), TENSORFLOW.name, Shapes(), script=seen))
         report.findings += diagnosis.findings
         report.notes += diagnosis.notes
     report.findings.sort(key=lambda each: -(each.share or 0))
@@ -110,7 +114,7 @@ def _check_model(process: WatchedScript, first: FirstModel, options: Options, re
             process.become_worker()
             process.job("script.hooks", "hold_first", "reading the model", name="first")
             model = LiveModel(process, "first", scratch, keeps_batch=False)
-            checked = check_job(Job("check", model, replace(options, train=first.is_training)))
+            checked = check_job(Job.start("check", model, replace(options, train=first.is_training)))
         except SlowpathError as error:
             checked = error.report or report
             checked.caveats.append(f"The model at {first.where} was not measured. {error.message}")

@@ -1,54 +1,103 @@
-"""What `check` measures of the environment, which is only what could bear on its model."""
+"""What `check` says of the environment, which is only what could bear on its model."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from slowpath.backends.litert.ruy import time_ruy, with_mask
-from slowpath.backends.tensorflow.machine import with_tensorflow
+from slowpath.diagnose.findings import static_evidence
+from slowpath.engine.evaluator import Evaluator
 from slowpath.hardware.ruy import PLAIN, paths_of, vector_times
-from slowpath.hardware.variables import asks_for_amp
+from slowpath.hardware.this_machine import this_machine
+from slowpath.hardware.variables import speed_variables
 from slowpath.job import Job
-from slowpath.measure.loaded import LoadedModel, Subject
-from slowpath.measure.runner import Runner
 from slowpath.results.errors import CannotRun
+from slowpath.results.findings import FINDING_SHARE
 from slowpath.results.machine import Machine
 from slowpath.results.measurements import Speedup
-from slowpath.rules.environment import ruy_slow_path
-from slowpath.rules.rule import FINDING_SHARE, Evidence
+from slowpath.rules import rules_of
+from slowpath.rules.environment import (
+    gpu_not_visible,
+    ineffective_env_var,
+    ptxas_too_old,
+    ruy_slow_path,
+    tf32_overridden,
+)
+from slowpath.rules.rule import Evidence
 
-CRAWLING = 0.1  # of the machine's ceiling; ruy's plain path is far below it
+RUY_CRAWLS = 0.1  # of the roofline; ruy's plain path is far below it
+# The rules that can judge a machine without a model, the costliest faults first.
+JUDGES = {
+    rule.NAME: rule.judge
+    for rule in (gpu_not_visible, ruy_slow_path, ineffective_env_var, tf32_overridden, ptxas_too_old)
+}
 
 
-def examined(job: Job, subject: Subject, evidence: Evidence) -> Evidence:
+def add_environment_findings(job: Job, evaluator: Evaluator | None = None) -> None:
+    """After the model's own diagnosis. Without an evaluator, nothing is run."""
+    evidence = replace(static_evidence(job), machine=this_machine())
+    _add(job, _examined(evaluator, evidence) if evaluator else evidence, list(JUDGES))
+
+
+def add_variable_findings(job: Job) -> None:
+    """For --target. This shell's variables may go along to a named device; a described host has its own."""
+    report = job.report
+    if report.prediction is None or os.path.isfile(job.options.target or ""):
+        return
+    target, names = report.prediction.target, [ineffective_env_var.NAME]
+    if not any(switch.name == "tf32" and switch.engaged == "no" for switch in report.switches):
+        names.append(tf32_overridden.NAME)
+    machine = Machine(processor=target.name, variables=speed_variables())
+    _add(job, replace(static_evidence(job), device=target.device, machine=machine), names)
+
+
+@contextmanager
+def explaining_failure(job: Job) -> Iterator[None]:
+    """The environment can be why a worker crashed, so the static report on the error includes it."""
+    try:
+        yield
+    except CannotRun as error:
+        if error.report is job.report:
+            add_environment_findings(job)
+        raise
+
+
+def _add(job: Job, evidence: Evidence, names: list[str]) -> None:
+    report = job.report
+    said = {each.rule for each in (*report.findings, *report.notes)}
+    for diagnosis in (rule.diagnose(evidence) for rule in rules_of(job) if rule.name in set(names) - said):
+        report.findings[:0] = diagnosis.findings  # first, as they may be the cause of the others
+        report.notes += diagnosis.notes
+
+
+def _examined(evaluator: Evaluator, evidence: Evidence) -> Evidence:
+    job, subject, ruy_rule = evaluator.job, evaluator.load_original(), ruy_slow_path.RULE
     assert evidence.machine is not None
-    examine = _examine_ruy if evidence.runtime == "litert" else _examine_tensorflow
-    measured = replace(
-        evidence, shapes=subject.shapes, device=subject.facts["device"], profile=subject.profile
+    machine = subject.pool.backend.examine(job, subject, evidence.machine)
+    evidence = replace(
+        evidence,
+        machine=machine,
+        shapes=subject.shapes,
+        device=subject.facts["device"],
+        profile=subject.profile,
     )
-    return examine(job, subject, measured, evidence.machine)
-
-
-def _examine_tensorflow(job: Job, subject: Subject, evidence: Evidence, machine: Machine) -> Evidence:
-    machine = replace(machine, tensorflow=subject.facts["version"])
-    may_use_gpu = bool(machine.gpus or machine.gpus_without_driver) and job.options.device != "cpu"
-    if may_use_gpu or asks_for_amp(machine.variables):
-        machine = with_tensorflow(machine, subject.pool.any_worker(), job.caveat)
-    return replace(evidence, machine=machine if may_use_gpu else replace(machine, tensorflow_gpus=None))
-
-
-def _examine_ruy(job: Job, subject: Subject, evidence: Evidence, machine: Machine) -> Evidence:
-    """Only for a model that may be paying: timing the paths takes a worker for each."""
-    machine = replace(machine, litert="{runtime} {version}".format(**subject.facts))
-    if ruy_slow_path.RULE not in job.rules or not _may_pay_for_ruy(evidence, machine):
+    # Only for a model that may be paying: timing the paths takes a worker for each.
+    if not (
+        ruy_rule in rules_of(job)
+        and ruy_rule.is_about(evidence.runtime)
+        and _may_pay_for_ruy(evidence, machine)
+    ):
         return evidence
     try:
         machine = replace(machine, ruy=time_ruy(subject.pool, machine))
-        gain = _gain_on_best_path(subject, machine) if ruy_slow_path.find_fault(machine) else None
+        gain = _gain_on_best_path(evaluator, machine) if ruy_slow_path.find_fault(machine) else None
     except CannotRun as error:
         job.caveat(f"Ruy's paths could not be timed. {error.message}")
         return evidence
-    return replace(evidence, machine=machine, trials={ruy_slow_path.NAME: gain} if gain else {})
+    return replace(evidence, machine=machine, trials={ruy_rule.name: gain} if gain else {})
 
 
 def _may_pay_for_ruy(evidence: Evidence, machine: Machine) -> bool:
@@ -56,17 +105,13 @@ def _may_pay_for_ruy(evidence: Evidence, machine: Machine) -> bool:
         # The variable is at fault. Which ops use ruy is the build's choice, so the race is left to decide.
         return any(row.backend == "builtin" for row in evidence.times_of(evidence.graph.heavy_ops))
     rows = evidence.times_of(ruy_slow_path.ruy_ops(evidence.graph, machine))
-    slow = [row for row in rows if row.backend == "builtin" and (row.of_ceiling or 0) < CRAWLING]
+    slow = [row for row in rows if row.backend == "builtin" and (row.of_ceiling or 0) < RUY_CRAWLS]
     return sum(row.share for row in slow) >= FINDING_SHARE
 
 
-def _gain_on_best_path(subject: Subject, machine: Machine) -> Speedup | None:
-    working = vector_times(machine.ruy.forced) if machine.ruy else {}
-    bits = [path.bit for path in paths_of(machine) if path.name in (PLAIN, *working)]
-    if not working or not isinstance(subject, LoadedModel):
+def _gain_on_best_path(evaluator: Evaluator, machine: Machine) -> Speedup | None:
+    working, original = vector_times(machine.ruy.forced) if machine.ruy else {}, evaluator.original
+    if not (working and original.runs):
         return None
-    runner = Runner(with_mask(subject.pool, sum(bits)), subject.model)
-    try:
-        return subject.speedup_of(LoadedModel(runner, subject.workload))
-    finally:
-        runner.close()
+    mask = sum(path.bit for path in paths_of(machine) if path.name in (PLAIN, *working))
+    return evaluator.gain_in(original.loaded, with_mask(original.loaded.pool, mask))

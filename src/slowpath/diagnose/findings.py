@@ -1,31 +1,35 @@
-"""Gathering what the rules are given, and asking them in order."""
+"""Gathering what the rules are given, asking them in order, and filing their answers."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from slowpath.backends.registry import backend_of
+from slowpath.diagnose.gpu import add_gpu_findings
+from slowpath.engine.evaluator import Evaluator
+from slowpath.graph.dataflow import compiled_with_free_shapes
 from slowpath.graph.shapes import Shapes
-from slowpath.graph.view import Graph
 from slowpath.hardware.this_machine import this_machine
+from slowpath.job import Job
 from slowpath.measure.loaded import LoadedModel, Subject
-from slowpath.measure.probes import Probes
 from slowpath.results.measurements import Threads
-from slowpath.results.options import Options
+from slowpath.rules import rules_of
 from slowpath.rules.rule import Diagnosis, Evidence, Rule, Trials
 
 
-def static_evidence(graph: Graph, runtime: str, options: Options) -> Evidence:
-    threads = None if options.target else _threads(runtime, options)
-    return Evidence(graph, runtime, Shapes(assumed_batch=1), device=options.device, threads=threads)
+def static_evidence(job: Job) -> Evidence:
+    threads = None if job.options.target else _threads(job)
+    return Evidence(
+        job.graph, job.model.runtime, Shapes(assumed_batch=1), job.options.device, threads=threads
+    )
 
 
-def measured_evidence(subject: Subject, probes: Probes | None, trials: Trials, options: Options) -> Evidence:
-    facts, runtime = subject.facts, subject.model.runtime
+def measured_evidence(evaluator: Evaluator, subject: Subject, trials: Trials) -> Evidence:
+    facts = subject.facts
     return Evidence(
         subject.graph,
-        runtime,
+        subject.model.runtime,
         subject.shapes,
         device=facts["device"],
         runtime_title=f"{facts['runtime']} {facts['version']}",
@@ -34,23 +38,63 @@ def measured_evidence(subject: Subject, probes: Probes | None, trials: Trials, o
         partitions=subject.partitions if isinstance(subject, LoadedModel) else None,
         trials=trials.gains,
         tried=trials.ops,
-        threads=replace(_threads(runtime, options), used=facts["threads"]),
-        probes=probes,
+        threads=replace(_threads(evaluator.job), used=facts["threads"]),
+        probes=evaluator.probes(subject) if isinstance(subject, LoadedModel) else None,
     )
 
 
-def _threads(runtime: str, options: Options) -> Threads:
-    machine, variable = this_machine(), os.environ.get("TF_NUM_INTRAOP_THREADS", "")
-    is_tensorflow = runtime == "tensorflow"
-    chosen = options.threads or (int(variable) if is_tensorflow and variable.isdecimal() else 0)
-    default = machine.affinity_cores if is_tensorflow else 1
-    return Threads(chosen or default or 1, machine.usable_cores or 1, bool(chosen))
+def _threads(job: Job) -> Threads:
+    machine, given = this_machine(), job.options.threads
+    used, is_chosen = (given, True) if given else backend_of(job.model).default_threads(machine)
+    return Threads(used, machine.usable_cores or 1, is_chosen)
 
 
 def diagnoses_of(rules: Sequence[Rule], evidence: Evidence) -> dict[Rule, Diagnosis]:
-    """A rule that gives way comes after the others, and sees their findings."""
-    found = {rule: rule.detect(evidence) for rule in rules if not rule.is_fallback}
+    """A fallback rule comes after the others, and sees their findings."""
+    found = {rule: rule.diagnose(evidence) for rule in rules if not rule.is_fallback}
     for rule in (each for each in rules if each.is_fallback):
         explained = [finding for diagnosis in found.values() for finding in diagnosis.findings]
-        found[rule] = rule.detect(replace(evidence, explained=explained))
+        found[rule] = rule.diagnose(replace(evidence, explained=explained))
     return found
+
+
+def diagnose(job: Job, evidence: Evidence, ignored: Sequence[str] = ()) -> None:
+    rules, report = [rule for rule in rules_of(job) if rule.name not in ignored], job.report
+    diagnoses = [_for_layers(job, rule, each) for rule, each in diagnoses_of(rules, evidence).items()]
+    findings = (each for diagnosis in diagnoses for each in diagnosis.findings)
+    report.findings = sorted(findings, key=lambda each: -(each.share or 0))
+    report.notes = [each for diagnosis in diagnoses for each in diagnosis.notes]
+    report.switches = [each for diagnosis in diagnoses for each in diagnosis.switches]
+
+
+def _for_layers(job: Job, rule: Rule, diagnosis: Diagnosis) -> Diagnosis:
+    """Whoever has a live model has its source too, and is told the edit."""
+    if not job.graph.network or not diagnosis.findings:
+        return diagnosis
+    rewrites = rule.passes_for(job.graph, job.model.runtime)
+    advice = rewrites[0].in_source if rewrites and job.model.host else ""
+    can_fix = bool(rewrites and job.graph.network.keras)
+    diagnosis.findings = [
+        replace(each, message=f"{each.message} {advice}".rstrip(), fixable=each.fixable and can_fix)
+        for each in diagnosis.findings
+    ]
+    return diagnosis
+
+
+def diagnose_measured(evaluator: Evaluator, subject: Subject, trials: Trials) -> None:
+    job, report, profile = evaluator.job, evaluator.job.report, subject.profile
+    if profile:
+        report.ops = list(profile.ops)
+        report.environment.ceilings, report.environment.op_timing = profile.ceilings, profile.method
+    if not isinstance(subject, LoadedModel):
+        diagnose(job, measured_evidence(evaluator, subject, trials))
+        return
+    report.time = subject.timing
+    if profile and profile.method == "cut-out":
+        job.caveat("The runtime's profiler does not see this model's ops, so they were timed cut out alone.")
+    evidence = measured_evidence(evaluator, subject, trials)
+    if compiled_with_free_shapes(job.graph):
+        evidence = replace(evidence, unseen_shape=subject.try_unseen_shape())
+    diagnose(job, evidence)
+    if evidence.device == "gpu":
+        add_gpu_findings(report, subject, rules_of(job))

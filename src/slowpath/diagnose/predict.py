@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import replace
 
-from slowpath.backends.tensorflow.forecast import describe_stack, forecast, forecast_litert, forecast_outline
-from slowpath.formats.keras.model import KerasModel
-from slowpath.formats.tensorflow.model import TensorFlowModel
+from slowpath.backends.plans import Forecast
+from slowpath.backends.targets import describe_stack
+from slowpath.diagnose.findings import diagnose
+from slowpath.diagnose.predicted_switches import predicted_switches
+from slowpath.diagnose.running import pool_for
+from slowpath.graph.shapes import Shapes
 from slowpath.hardware.targets import find_target
 from slowpath.job import Job
-from slowpath.measure.pool import WorkerPool, open_pool
+from slowpath.measure.pool import WorkerPool
 from slowpath.results.errors import CannotRun, SlowpathError
 from slowpath.results.options import PathLike
 from slowpath.results.prediction import Prediction, Target
-from slowpath.results.report import Report
-
-UNLIMITED_SECONDS = 1e9
+from slowpath.rules.rule import Evidence
 
 
 def target_of(job: Job) -> Target:
@@ -26,68 +26,42 @@ def target_of(job: Job) -> Target:
     return find_target(job.options.target, job.options.device)
 
 
-@dataclass(frozen=True)
-class Pools:
-    """Both are on this CPU. The TensorFlow of `asked` stands for the target's, and `runs` loads the model."""
-
-    asked: WorkerPool
-    runs: WorkerPool
-
-
 @contextmanager
-def predicting(job: Job) -> Iterator[tuple[Pools, Prediction]]:
+def predicting(job: Job) -> Iterator[Forecast]:
     """Fills in the report's prediction and findings."""
     target, report = target_of(job), job.report
     if job.graph.network:
-        forecast_outline(job, target)  # for a model that then does not load
+        _predict_from_layers(job, target)  # for a model that then does not load
     found = report.findings, report.notes, report.switches
     try:
-        with job.pool(opens=False) as pool, ExitStack() as stack:
-            asked = pool
-            if target.onednn and job.model.runtime == "tensorflow":
-                # Grappler runs its bfloat16 pass only in a process that started with oneDNN on.
-                fresh = stack.enter_context(open_pool(pool.options, "tensorflow")) if pool.host else pool
-                asked = fresh.variant(onednn=True)
-            pools = Pools(asked, pool if pool.host else asked)
-            if isinstance(job.model, KerasModel):
-                pools = _trace(job, pools)
-            if job.model.runtime == "tensorflow":
-                prediction = forecast(job, pools.asked, target, ops_of(job), job.graph)
-            else:
-                prediction = forecast_litert(job, target)
+        with pool_for(job) as pool:
+            if pool.backend.forecast is None:
+                raise SlowpathError(
+                    f"Nothing can be predicted for {pool.backend.title}.", "Leave out --target."
+                )
+            forecast = pool.backend.forecast(job, pool, target)
+            _diagnose(forecast.job, forecast.prediction, forecast.shapes, forecast.ignored_rules)
             found = report.findings, report.notes, report.switches
-            yield pools, prediction
+            yield forecast
     except CannotRun:  # the static report that a failure gets is about this machine
         report.findings, report.notes, report.switches = found
         raise
 
 
-def _trace(job: Job, pools: Pools) -> Pools:
-    """A target's TensorFlow may be too old for a Keras model, and then slowpath's own traces it."""
-
-    def trace_in(where: WorkerPool) -> None:
-        # The budget lowers only a batch that will be run.
-        runs = job.report.command != "check"
-        job.open(where if runs else replace(where, options=replace(where.options, budget=UNLIMITED_SECONDS)))
-
-    pool = pools.runs
-    try:
-        trace_in(pool)
-        return pools
-    except SlowpathError as error:
-        if pool.host or pool.settings.interpreter == sys.executable:
-            raise
-        asked, own = pool.variant(keras=None), pool.variant(interpreter=sys.executable)
-        old = asked.facts["version"]
-        trace_in(own)
-        job.caveat(f"TensorFlow {own.facts['version']} traced the model, as {old} cannot. {error.message}")
-        return Pools(asked, own)
+def _diagnose(job: Job, prediction: Prediction, shapes: Shapes, ignored: tuple[str, ...] = ()) -> None:
+    target, report, guessed = prediction.target, job.report, replace(shapes, assumed_batch=1)
+    diagnose(
+        job, Evidence(job.graph, job.model.runtime, guessed, target.device, prediction=prediction), ignored
+    )
+    report.prediction, report.environment.device = prediction, target.device
+    report.switches = [*predicted_switches(prediction), *report.switches]
+    for sentence in target.caveats:
+        job.caveat(sentence)
 
 
-def ops_of(job: Job) -> TensorFlowModel:
-    model = job.model.traced if isinstance(job.model, KerasModel) else job.model
-    assert isinstance(model, TensorFlowModel)
-    return model
+def _predict_from_layers(job: Job, target: Target) -> None:
+    _diagnose(job, Prediction(target, job.report.input), Shapes())
+    job.report.switches = [each for each in job.report.switches if each.name not in ("amp", "tf32")]
 
 
 def aim(job: Job, pool: WorkerPool, dtype: str) -> Target | None:
@@ -102,14 +76,15 @@ def aim(job: Job, pool: WorkerPool, dtype: str) -> Target | None:
     return target
 
 
-def check_for_target(job: Job, repro: PathLike | None = None, static: bool = False) -> Report:
+def check_for_target(job: Job, repro: PathLike | None = None, static: bool = False) -> Job:
+    """Returns the opened job."""
     if repro:
         raise SlowpathError(
             "--repro needs measurements, and --target makes none.", "Leave out one of the two."
         )
     if static and job.graph.network:
-        forecast_outline(job, target_of(job))
+        _predict_from_layers(job, target_of(job))
         job.caveat("amp, tf32 and missing kernels need the model's trace, which --static does not take.")
-        return job.report
-    with predicting(job):
-        return job.report
+        return job
+    with predicting(job) as forecast:
+        return forecast.job

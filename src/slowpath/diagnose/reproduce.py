@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from slowpath.commands.compare.lineup import Entrant
-from slowpath.formats.keras.model import KerasModel
+from slowpath.backends.registry import backend_of
+from slowpath.engine.lineup import Contender
 from slowpath.formats.output import Destination
 from slowpath.graph.cost import cost_of
 from slowpath.graph.view import HALF_TYPES, Kind, Op
@@ -20,7 +21,7 @@ from slowpath.processes.scripts import time_side
 from slowpath.repro.script import Probe, write_script
 from slowpath.repro.write_up import write_up
 from slowpath.results.comparison import Comparison
-from slowpath.results.errors import Refusal
+from slowpath.results.errors import Reason, Refusal
 from slowpath.results.wording import milliseconds, release_of
 
 MOST_TRIED, GUILTY_SHARE = 20, 0.2
@@ -37,7 +38,7 @@ def reproduce_finding(job: Job, subject: Subject, destination: Destination) -> N
 
 def _with_contrast(probe: Probe) -> list[Probe]:
     op = probe.op
-    if op.dtype in HALF_TYPES and probe.model.runtime == "tensorflow":
+    if op.dtype in HALF_TYPES and backend_of(probe.model).cast:
         return [
             replace(probe, label=f"{op.type} in {op.dtype}"),
             replace(probe, label="in float32", dtype="float32"),
@@ -53,11 +54,11 @@ def _with_contrast(probe: Probe) -> list[Probe]:
 
 
 def reproduce_gap(
-    job: Job, pair: Sequence[Entrant], comparison: Comparison, destination: Destination
+    job: Job, pair: Sequence[Contender], comparison: Comparison, destination: Destination
 ) -> None:
     """The op that lost the most, on each side that has it."""
     is_second_slower = comparison.speedup is None or comparison.speedup.ratio < 1
-    running = [(each.name, each.whole) for each in (pair[::-1] if is_second_slower else pair) if each.whole]
+    running = [(each.name, each.loaded) for each in (pair[::-1] if is_second_slower else pair) if each.loaded]
 
     def probes_for(op: Op) -> list[Probe]:
         ops = [op, *(_counterpart(op, running[0][1], whole) for _, whole in running[1:])]
@@ -78,7 +79,7 @@ def reproduce_gap(
             rows = slower.profile.ops if slower.profile else ()
             yield from (probes_for(by_name[row.name]) for row in rows if row.name in by_name)
 
-    _write(job, pair[0].setup.pool, candidates(), destination)
+    _write(job, pair[0].pool, candidates(), destination)
 
 
 def _counterpart(op: Op, ours: Subject, theirs: Subject) -> Op | None:
@@ -100,11 +101,10 @@ def _counterpart(op: Op, ours: Subject, theirs: Subject) -> Op | None:
 
 def _probe(label: str, subject: Subject, op: Op) -> Probe:
     settings, facts = subject.pool.settings, subject.facts
-    traced = subject.model.traced if isinstance(subject.model, KerasModel) else None
     is_compiled = settings.auto_jit or bool(op.compiled_in)
     return Probe(
         label,
-        traced or subject.model,
+        subject.model.with_ops,
         op,
         subject.shapes,
         settings,
@@ -119,7 +119,7 @@ def _write(job: Job, pool: WorkerPool, candidates: Iterable[list[Probe]], destin
     for _, probes in zip(range(MOST_TRIED), candidates, strict=False):
         folder = _new_folder(pool)
         try:
-            numbers = write_script(probes, folder)
+            numbers = write_script(probes, partial(_side, probes=probes, folder=folder), folder)
         except Refusal:
             continue
         script = folder / "repro.py"
@@ -140,6 +140,13 @@ def _write(job: Job, pool: WorkerPool, candidates: Iterable[list[Probe]], destin
     (folder / "report.md").write_text(text, encoding="utf-8")
     destination.publish(folder)
     job.report.repro = destination.name
+
+
+def _side(probe: Probe, probes: Sequence[Probe], folder: Path) -> str:
+    backend = backend_of(probe.model)
+    if backend.repro_side is None:
+        raise Refusal(Reason.FORMAT, f"There is no script for {backend.title}.")
+    return backend.repro_side(probe, probes, folder)
 
 
 def _new_folder(pool: WorkerPool) -> Path:

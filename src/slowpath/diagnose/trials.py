@@ -1,50 +1,56 @@
-"""What `check` learns by timing a rule's first rewrite. Outputs are not checked, as nothing is written."""
+"""Which rewrites are worth a trial, and what `check` learns from timing a rule's first."""
 
 from __future__ import annotations
 
-from contextlib import closing
+from dataclasses import replace
 
-from slowpath.engine.autotune_ops import OpAutotuner
-from slowpath.formats.model import Model
+from slowpath.diagnose.findings import diagnoses_of, measured_evidence
+from slowpath.engine.candidate import Candidate
+from slowpath.engine.evaluator import Evaluator
+from slowpath.engine.policy import CHECK
+from slowpath.engine.trial import Status
 from slowpath.job import Job
-from slowpath.measure.loaded import LoadedModel
-from slowpath.measure.runner import Runner
-from slowpath.passes.base import Pass, PassContext
-from slowpath.results.errors import CannotRun, Refusal
+from slowpath.measure.loaded import LoadedModel, Subject
+from slowpath.passes.base import Pass
+from slowpath.rules import rules_of
 from slowpath.rules.rule import Rule, Trials
 
 
 def rewrites_to_try(job: Job) -> dict[Rule, Pass]:
-    rules = [rule for rule in job.rules if rule.needs_trial]
-    return {rule: rewrite for rule in rules for rewrite in job.rewrites_for(rule, job.graph)[:1]}
+    rules = [rule for rule in rules_of(job) if rule.needs_trial]
+    return {rule: step for rule in rules for step in rule.passes_for(job.graph, job.model.runtime)[:1]}
 
 
-def run_trials(job: Job, subject: LoadedModel, rewrites: dict[Rule, Pass]) -> Trials:
+def is_worth_trying(evaluator: Evaluator, rule: Rule, subject: Subject, trials: Trials) -> bool:
+    """Whether the measurements give a reason to try what the rule proposes. Most rules need none."""
+    if rule.suspects is None:
+        return True
+    evidence = measured_evidence(evaluator, subject, trials)
+    if rule.is_fallback:
+        others = diagnoses_of([each for each in rules_of(evaluator.job) if not each.is_fallback], evidence)
+        evidence = replace(evidence, explained=[f for each in others.values() for f in each.findings])
+    return rule.suspects(evidence)
+
+
+def at_batch_1(evaluator: Evaluator, rule: Rule, subject: Subject) -> LoadedModel | None:
+    """The model at batch 1, if that is where the rule's slowdown shows."""
+    if not (rule.shows_at_batch_1 and isinstance(subject, LoadedModel)):
+        return None
+    single = evaluator.probes(subject).lagging_batch_1
+    return single.whole if single else None
+
+
+def run_trials(evaluator: Evaluator, subject: LoadedModel, rewrites: dict[Rule, Pass]) -> Trials:
     trials = Trials()
-    for rule, rewrite in rewrites.items():
-        if not job.is_worth_trying(rule, subject, trials):
+    for rule, step in rewrites.items():
+        if not is_worth_trying(evaluator, rule, subject, trials):
             continue
-        before = job.where_it_shows(rule, subject)
-        subject.pool.say(f"Trying {rewrite.name}")
-        try:
-            model, trials.ops[rule.name] = _rewritten(job, before, rewrite)
-            if model:
-                with closing(Runner(subject.pool, model)) as runner:
-                    trials.gains[rule.name] = before.speedup_of(LoadedModel(runner, before.workload))
-        except (Refusal, CannotRun) as error:
-            if not subject.runner.worker.alive:
-                raise
-            trials.ops.pop(rule.name, None)
-            job.caveat(f"{rewrite.name} could not be timed. {error.message}")
+        trial = evaluator.try_pass(Candidate.of(at_batch_1(evaluator, rule, subject) or subject), step, CHECK)
+        if trial.kept and trial.speedup:
+            trials.ops[rule.name], trials.gains[rule.name] = trial.ops, trial.speedup
+            trial.kept.close()
+        elif trial.status is Status.NO_MATCH and step.matches:
+            trials.ops[rule.name] = ()
+        else:
+            evaluator.job.caveat(f"{step.name} could not be timed. {trial.reason}")
     return trials
-
-
-def _rewritten(job: Job, subject: LoadedModel, rewrite: Pass) -> tuple[Model | None, tuple[str, ...]]:
-    """The model, unless no op gained cut out alone, and the ops that changed."""
-    model, pool = subject.model, subject.pool
-    if stand_in := rewrite.to_time(model):
-        return stand_in, rewrite.ops
-    if not rewrite.matches:
-        return rewrite.apply(model, pool), rewrite.ops
-    made = rewrite.run(model, PassContext(pool, OpAutotuner(subject, job.tolerance_for(rewrite))))
-    return (made.model, tuple(each.op.name for each in made.choices)) if made else (None, ())

@@ -7,16 +7,17 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
+from slowpath.engine.policy import Policy
 from slowpath.graph.builder import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Op
 from slowpath.measure.loaded import LoadedModel, Subject
 from slowpath.measure.profile.op_benchmark import IsolatedOp, isolated
-from slowpath.measure.timing.clock import GLANCE, race
+from slowpath.measure.timing.clock import GLANCE, Timer
 from slowpath.measure.timing.statistics import SAME_WITHIN
 from slowpath.measure.verify.outputs import compare_outputs
 from slowpath.measure.verify.reference import expectation, worst_of
-from slowpath.passes.base import Choice, Match
+from slowpath.passes.base import Choice, Match, first_lowerings
 from slowpath.results.errors import CannotRun, Reason, Refusal
 from slowpath.results.measurements import Outputs
 
@@ -27,12 +28,18 @@ SEEDS = (0, 1, 2)
 class OpAutotuner:
     """A `Chooser` that measures. `left_alone` gathers the names of the ops that it passed over, by reason."""
 
-    subject: Subject
+    subject: Subject | None
     tolerance: float
-    keep_slower: bool = False
+    timer: Timer
+    policy: Policy
     left_alone: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def __call__(self, matches: Sequence[Match], as_one_group: bool) -> list[Choice]:
+        if self.subject is None or self.policy.against_original:  # then only the whole model is judged
+            for match in matches:
+                if match.refusal:
+                    self.left_alone[match.refusal.message].append(match.op.name)
+            return first_lowerings(matches, as_one_group)
         subject, pool = self.subject, self.subject.pool
         if as_one_group and not isinstance(subject, LoadedModel):
             raise Refusal(Reason.RUNTIME_FAILED, "It cannot be timed, as the model does not run.")
@@ -54,7 +61,7 @@ class OpAutotuner:
                 outcome = Choice(op, match.lowerings[0])
             else:
                 try:
-                    outcome = _choose(subject, op, match.lowerings, self.tolerance, self.keep_slower)
+                    outcome = _choose(subject, op, match.lowerings, self)
                 except (Refusal, CannotRun) as error:
                     outcome = error.message
             if isinstance(outcome, Choice):
@@ -78,10 +85,9 @@ def _has_shapes(subject: Subject, op: Op) -> bool:
     return all(subject.shapes.of(tensor) is not None for tensor in op.inputs)
 
 
-def _choose(
-    subject: Subject, op: Op, forms: Iterable[Lowering], tolerance: float, keep_slower: bool
-) -> Choice | str:
+def _choose(subject: Subject, op: Op, forms: Iterable[Lowering], tuner: OpAutotuner) -> Choice | str:
     """The fastest lowering with equal outputs, or why the op stays as it is."""
+    tolerance = tuner.tolerance
     with ExitStack() as stack:
 
         def cut(shapes: Shapes, lowering: Lowering | None = None) -> IsolatedOp:
@@ -98,11 +104,11 @@ def _choose(
         sides = [(piece.runner, piece.call(0)) for piece in (original, *(pieces[each] for each in sound))]
         pairs = [(0, index) for index in range(1, len(sides))]
         speedup, best = max(
-            zip(race(sides, pairs, GLANCE)[1], sound, strict=True), key=lambda pair: pair[0].ratio
+            zip(tuner.timer(sides, pairs, GLANCE)[1], sound, strict=True), key=lambda pair: pair[0].ratio
         )
         # A likely gain goes on, since the race of the whole model has the last word.
         is_promising = speedup.effect in ("faster", "unknown") and speedup.ratio > SAME_WITHIN
-        if not is_promising and not keep_slower:
+        if not is_promising and not tuner.policy.keep_slower:
             return "Cut out alone, it is no faster."
 
         outputs = verdicts[best]

@@ -2,106 +2,70 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
+from slowpath.backends.plans import Variation
 from slowpath.formats.model import Model
-from slowpath.measure.loaded import LoadedModel
+from slowpath.measure.loaded import LoadedModel, Subject
 from slowpath.measure.pool import WorkerPool
-from slowpath.measure.verify.outputs import EXACT
-from slowpath.results.findings import RewriteOutcome
-from slowpath.results.measurements import Outputs, Speedup
-from slowpath.results.tuning import Entry, RunSettings, Status
-from slowpath.results.wording import count
+from slowpath.passes.base import Pass
+from slowpath.results.findings import RewriteOutcome, Tradeoff
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`is_proven` holds while each step was shown equal to the one before, if only with its ops cut out."""
+    """The way from the original to a candidate."""
 
     pool: WorkerPool
-    steps: tuple[str, ...] = ()
-    changes: tuple[str, ...] = ()  # the settings that differ from the original's, in words
-    outcomes: tuple[RewriteOutcome, ...] = ()
-    tolerance: float = EXACT
-    is_proven: bool = True
-    is_converted: bool = False  # to another format, where names may differ
+    steps: tuple[Pass, ...] = ()
+    changes: dict[str, str] = field(default_factory=dict)  # by setting, in words
+
+    @property
+    def step_names(self) -> tuple[str, ...]:
+        return tuple(name for step in self.steps for name in (*step.earlier, step.name))
 
     @property
     def name(self) -> str:
-        return ", ".join([" + ".join(self.steps) or "original", *self.changes])
+        return ", ".join([" + ".join(self.step_names) or "original", *self.changes.values()])
 
     @property
-    def complexity(self) -> tuple[bool, int, int]:
-        """Of two that are as fast, the one that asks less of the user wins."""
-        return self.is_converted, len(self.changes), len(self.steps)
+    def is_converted(self) -> bool:
+        return any(step.converts for step in self.steps)
 
-    def then(self, step: str, tolerance: float = EXACT) -> Recipe:
-        return replace(
-            self, steps=(*self.steps, step), tolerance=max(self.tolerance, tolerance), is_proven=False
-        )
+    def then(self, step: Pass) -> Recipe:
+        return replace(self, steps=(*self.steps, step))
 
-    def after(self, outcome: RewriteOutcome) -> Recipe:
-        """With a rewrite that was tried as `fix` tries it."""
-        grown = self.then(outcome.name, outcome.outputs.tolerance if outcome.outputs else EXACT)
-        return replace(grown, outcomes=(*self.outcomes, outcome), is_proven=self.is_proven)
-
-    def converted(self, step: str, pool: WorkerPool) -> Recipe:
-        return replace(self.then(step), pool=pool, is_converted=True)
-
-    def with_threads(self, threads: int) -> Recipe:
-        others = tuple(each for each in self.changes if "thread" not in each)
-        changes = (*others, count(threads, "thread"))
-        return replace(self, pool=self.pool.variant(threads=threads), changes=changes)
-
-    def with_switch(self, setting: str, title: str, is_on: bool) -> Recipe:
-        changes = (*self.changes, f"{title} {'on' if is_on else 'off'}")
-        return replace(self, pool=self.pool.variant(**{setting: is_on}), changes=changes)
-
-    def entry(self, status: Status, reason: str) -> Entry:
-        given = self.pool.settings
-        settings = RunSettings(given.threads, given.onednn, given.xnnpack, given.variables)
-        return Entry(self.name, given.runtime, status, reason, self.steps, settings)
+    def varied(self, variation: Variation) -> Recipe:
+        recipe = self.then(variation.step) if variation.step else self
+        changes = dict([variation.change] if variation.change else [])
+        return replace(recipe, pool=variation.pool, changes=self.changes | changes)
 
 
 @dataclass(eq=False)
 class Candidate:
-    """A recipe that ran. `speedup` and `outputs` are against the original, which has neither."""
+    """`is_proven` holds while each step was shown equal to the one before, if only op by op."""
 
+    model: Model
     recipe: Recipe
-    whole: LoadedModel
-    speedup: Speedup | None = None
-    outputs: Outputs | None = None
-    status: Status = "dropped"
-    reason: str = ""
+    subject: Subject | None = None  # None until it is loaded
+    is_proven: bool = True
+    tradeoffs: tuple[Tradeoff, ...] = ()
+    outcomes: tuple[RewriteOutcome, ...] = ()  # of its steps, where a verb keeps them
+
+    @classmethod
+    def of(cls, loaded: LoadedModel) -> Candidate:
+        return cls(loaded.model, Recipe(loaded.pool), loaded)
 
     @property
-    def model(self) -> Model:
-        return self.whole.model
+    def loaded(self) -> LoadedModel:
+        assert isinstance(self.subject, LoadedModel)
+        return self.subject
 
     @property
-    def ratio(self) -> float:
-        return self.speedup.ratio if self.speedup else 1.0
+    def runs(self) -> bool:
+        return isinstance(self.subject, LoadedModel)
 
-    @property
-    def is_compiled(self) -> bool:
-        return bool(self.whole.graph.compiled_ops)
-
-    def entry(self, original_ms: float) -> Entry:
-        entry = self.recipe.entry(self.status, self.reason)
-        return replace(
-            entry,
-            settings=replace(entry.settings, threads=self.whole.facts["threads"]),
-            ms=original_ms / self.ratio,
-            speedup=self.speedup,
-            outputs=self.outputs,
-            size_bytes=size_of(self.model.path),
-        )
-
-
-def size_of(path: Path) -> int:
-    return (
-        sum(size_of(item) for item in path.iterdir() if item.exists())
-        if path.is_dir()
-        else path.stat().st_size
-    )
+    def close(self) -> None:
+        """Its process goes. Its file stays."""
+        if self.runs:
+            self.loaded.runner.close()

@@ -5,19 +5,15 @@ from __future__ import annotations
 import os
 import platform
 
-from slowpath.formats.model import Model
 from slowpath.hardware.processor import this_processor
 from slowpath.hardware.variables import speed_variables
+from slowpath.job import Job
 from slowpath.measure.loaded import PerOpBenchmark, Subject
-from slowpath.results.report import Report
-from slowpath.results.wording import release_of
-
-PHONE_CAVEAT = "A verdict from this processor tells little about a phone: time the file there too."
 
 
-def describe_run(report: Report, model: Model, subject: Subject, mention_version: bool) -> list[str]:
-    """Fills in the report's environment, and returns the caveats that go with it."""
-    caveats = []
+def describe_run(job: Job, subject: Subject, mention_version: bool = True) -> None:
+    """Fills in the report's environment, and the caveats that go with it."""
+    report, caveats = job.report, []
     environment, facts, processor = report.environment, subject.facts, this_processor()
     environment.runtime, environment.runtime_version = facts["runtime"], facts["version"]
     environment.python, environment.interpreter = facts["python"], subject.pool.settings.interpreter
@@ -39,27 +35,14 @@ def describe_run(report: Report, model: Model, subject: Subject, mention_version
         )
         environment.shapes = {name: list(shape) for name, shape in subject.workload.shapes.items()}
         environment.dtypes = {name: tensor.dtype for name, tensor in subject.graph.inputs.items()}
-        for sentence in subject.workload.caveats:
-            caveats.append(sentence)
-    if model.host:
+        caveats += subject.workload.caveats
+    if subject.pool.host:
         environment.in_process = True
         caveats.append("It was measured inside the running process, with that process's settings.")
         if facts.get("tf32") and report.command in ("fix", "cast", "compare"):
             caveats.append(
                 "TF32 is on here, and can make equal models differ: turn it off for a close check."
             )
-    saved_by = model.saved_by
-    is_tensorflow = subject.model.runtime == "tensorflow"
-    if (
-        mention_version
-        and is_tensorflow
-        and saved_by
-        and release_of(saved_by) != release_of(facts["version"])
-    ):
-        caveats.append(
-            f"TensorFlow {saved_by} saved this model, and {facts['version']} measured it. "
-            "A slowdown belongs to a version: --python measures on yours."
-        )
-    if model.runtime == "litert":
-        caveats.append(PHONE_CAVEAT)
-    return caveats
+    caveats += subject.pool.backend.caveats(job, facts["version"] if mention_version else None)
+    for sentence in caveats:
+        job.caveat(sentence)

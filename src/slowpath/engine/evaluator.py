@@ -1,132 +1,304 @@
-"""One rewrite on trial: written, verified, timed, and then kept or dropped."""
+"""The one place where a candidate is made, loaded, verified, timed, and then kept or dropped."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cache
 
-from slowpath.engine.autotune_ops import OpAutotuner, proof_in_isolation
-from slowpath.engine.export import note_unverified_signatures
+from slowpath.backends.plans import Variation
+from slowpath.engine import proofs
+from slowpath.engine.autotune_ops import OpAutotuner
+from slowpath.engine.candidate import Candidate, Recipe
+from slowpath.engine.describe import describe_run
+from slowpath.engine.policy import Policy, Proof, Speed
+from slowpath.engine.trial import Status, Trial, doubt, is_fast_enough
 from slowpath.job import Job
-from slowpath.measure.loaded import LoadedModel, PerOpBenchmark, Subject
+from slowpath.measure.inputs.port_map import PortMap
+from slowpath.measure.loaded import LoadedModel, PerOpBenchmark, Subject, load_and_call, open_subject
+from slowpath.measure.pool import WorkerPool, start_spares_for
+from slowpath.measure.probes import Probes
 from slowpath.measure.runner import Runner
-from slowpath.measure.swaps import with_swaps_alone
-from slowpath.measure.timing.statistics import total_speedup
-from slowpath.measure.verify.reference import interface_mismatch, worst_of
-from slowpath.passes.base import Pass, PassContext, PassResult
-from slowpath.results.errors import CannotRun, Reason, Refusal
-from slowpath.results.findings import RewriteOutcome, in_words
+from slowpath.measure.timing import clock
+from slowpath.measure.timing.clock import GLANCE, Pair, Timer, TimingBudget, full_budget, is_close_call
+from slowpath.measure.timing.statistics import combine, total_speedup
+from slowpath.measure.verify.outputs import EXACT
+from slowpath.measure.verify.reference import Reference
+from slowpath.passes.base import Choice, Pass, PassContext, PassResult
+from slowpath.results.errors import CannotRun, Reason, Refusal, Rejected
+from slowpath.results.findings import in_words
 from slowpath.results.measurements import Outputs, Speedup
-from slowpath.results.wording import count
 
 
-@dataclass
-class Attempt:
-    job: Job
-    current: Subject
-    rule: str
-    rewrite: Pass
-    keep_slower: bool
-    also_at_batch_1: bool = False  # a win there is enough, if it does not lose at the batch in use
+class Evaluator:
+    """`failure` is why the original cannot run, if that is known already."""
 
-    def run(self) -> tuple[list[RewriteOutcome], Subject]:
-        """What to report, with the main outcome first, and the model to go on with."""
-        step, current = self.rewrite, self.current
-        tuner, made = OpAutotuner(current, self._tolerance, self.keep_slower), None
-        try:
-            if isinstance(current, PerOpBenchmark) and not step.matches:
-                raise Refusal(Reason.RUNTIME_FAILED, "It cannot be verified, as the model does not run.")
-            made = step.run(current.model, PassContext(current.pool, tuner))
-            outcome, result = self._dropped(step.no_match)
-        except Refusal as refusal:
-            outcome, result = self._dropped(refusal.message)
-        left = [
-            RewriteOutcome(step.name, self.rule, False, why, tuple(ops))
-            for why, ops in tuner.left_alone.items()
-        ]
-        if made is None:
-            return left or [replace(outcome, ops=step.ops)], current
-        outcome, result = (
-            self._judge_pieces(current, made)
-            if isinstance(current, PerOpBenchmark)
-            else self._judge_whole(current, made)
-        )
-        return [replace(outcome, ops=tuple(each.op.name for each in made.choices) or step.ops), *left], result
+    def __init__(
+        self, job: Job, pool: WorkerPool, timer: Timer | None = None, failure: CannotRun | None = None
+    ) -> None:
+        self.job, self.pool, self._timer, self._failure = job, pool, timer or clock.race, failure
+        self.original = Candidate(job.model, Recipe(pool))
+        self.probes = cache(lambda loaded: Probes(loaded, self.gain_in))
+        self._across_formats: Reference | None = None
 
-    @property
-    def _tolerance(self) -> float:
-        return self.job.tolerance_for(self.rewrite)
-
-    def _dropped(
-        self, reason: str, speedup: Speedup | None = None, outputs: Outputs | None = None
-    ) -> tuple[RewriteOutcome, Subject]:
-        return RewriteOutcome(self.rewrite.name, self.rule, False, reason, (), speedup, outputs), self.current
-
-    def _judge_pieces(self, current: PerOpBenchmark, candidate: PassResult) -> tuple[RewriteOutcome, Subject]:
-        if mismatch := interface_mismatch(current.model, candidate.model):
-            return self._dropped(f"Its outputs are different: {mismatch}.")
-        gains = {choice.op.name: choice.speedup for choice in candidate.choices if choice.speedup}
-        timed = {*gains, *(part.name for each in candidate.choices if each.speedup for part in each.op.parts)}
-        untouched_ms = sum(row.ms for row in current.profile.ops if row.name not in timed)
-        speedup = total_speedup(list(gains.values()), untouched_ms)
-        return self._decide(
-            candidate, speedup, self._proof_alone(candidate), current.rewritten_as(candidate.model)
-        )
-
-    def _judge_whole(self, current: LoadedModel, candidate: PassResult) -> tuple[RewriteOutcome, Subject]:
-        reference = current.reference
-        current.pool.say(f"Verifying {self.rewrite.name}")
-        try:
-            runner = Runner(current.pool, candidate.model)
-        except CannotRun as error:
-            return self._dropped(f"The rewritten model does not load. {error.message}")
-        outputs = reference.check(runner, self._tolerance)
-        if outputs.verdict == "unproven" and candidate.choices:
-            proof = self._proof_alone(candidate)
-            outputs = replace(proof, reason=f"{proof.reason}; for the whole model, {outputs.reason}")
-        outputs = with_swaps_alone(current, runner.model, outputs)
-        if outputs.verdict == "equal":
-            result = LoadedModel(runner, current.workload)
-            speedup = current.speedup_of(result)
-            single = current.speedup_at_batch_1(result) if self.also_at_batch_1 else None
-            outcome, subject = self._decide(candidate, speedup, outputs, result, single)
-            outcome = replace(outcome, speedup_at_batch_1=single)
-        else:
-            hint = " Real data, with --inputs, may settle that." if outputs.verdict == "unproven" else ""
-            outcome, subject = self._dropped(
-                f"Its outputs are {outputs.verdict}: {outputs.reason}.{hint}", None, outputs
+    def load_original(self, or_its_ops: bool = False) -> Subject:
+        """Once. With `or_its_ops`, a model that cannot run here gives its heavy ops in isolation."""
+        job, original = self.job, self.original
+        if original.subject is None:
+            load, arguments = (
+                open_subject if or_its_ops else load_and_call,
+                (job.model, job.graph, job.request),
             )
-        if outcome.kept:
-            note_unverified_signatures(self.job, reference)
+            try:
+                original.subject = load(self.pool, *arguments)
+            except Rejected as error:
+                # A target's runtime may be too old for the model, and then slowpath's own steps in.
+                if not job.options.target or self.pool.settings.interpreter == sys.executable:
+                    raise
+                original.subject = load(self.pool.variant(interpreter=sys.executable), *arguments)
+                job.caveat(
+                    f"{self.pool.backend.title} {original.subject.facts['version']} verified the result, as "
+                    f"{self.pool.facts['version']} cannot run the original here: {error.cause}."
+                )
+            original.recipe = Recipe(original.subject.pool)
+            describe_run(job, original.subject, mention_version=not job.options.target)
+        return original.subject
+
+    def try_pass(self, base: Candidate, step: Pass, policy: Policy, pool: WorkerPool | None = None) -> Trial:
+        """The result runs in `pool`, or else where `base` does."""
+        tolerance = self.tolerance([step])
+        tuner = OpAutotuner(base.subject, tolerance, self._timer, policy)
+        try:
+            made = self._make(base, step, policy, tuner)
+        except Refusal as refusal:
+            trial, made = Trial(Status.REFUSED, refusal.message), None
+        except CannotRun as error:
+            trial, made = self._crashed(error), None
         else:
-            runner.close()
-        return outcome, subject
+            trial = (
+                self._try_result(base, step, made, policy, pool)
+                if made
+                else Trial(Status.NO_MATCH, step.no_match)
+            )
+        ops = tuple(each.op.name for each in made.choices) if made else ()
+        return replace(trial, name=step.name, ops=ops or step.ops, left_alone=tuner.left_alone)
 
-    def _decide(
-        self,
-        candidate: PassResult,
-        speedup: Speedup,
-        outputs: Outputs,
-        result: Subject,
-        single: Speedup | None = None,
-    ) -> tuple[RewriteOutcome, Subject]:
-        effects = {each.effect for each in (speedup, single) if each}
-        wins = "faster" in effects and "slower" not in effects
-        verdict = f"{single} at batch 1, and otherwise {speedup}" if single else str(speedup)
-        if not wins and not self.keep_slower:
-            advice = " More --runs or --budget may settle that." if speedup.effect == "unknown" else ""
-            return self._dropped(f"Against the original it is {verdict}.{advice}", speedup, outputs)
-        cost = in_words(candidate.tradeoffs)
-        if candidate.tradeoffs and self.rule not in self.job.allowed:
-            reason = f"It is {verdict}, but {cost}. Add --allow {self.rule} to accept that."
-            return self._dropped(reason, speedup, outputs)
-        reason = f"It is {verdict}"
-        reason += "" if wins else ", and kept because of --keep-slower"
-        reason += f", but {in_words(candidate.tradeoffs)}." if candidate.tradeoffs else "."
-        return RewriteOutcome(self.rewrite.name, self.rule, True, reason, (), speedup, outputs), result
+    def try_variation(self, base: Candidate, variation: Variation, policy: Policy) -> Trial:
+        if variation.step:
+            return self.try_pass(base, variation.step, policy, variation.pool)
+        return self.judge(base, replace(base, recipe=base.recipe.varied(variation), subject=None), policy)
 
-    def _proof_alone(self, candidate: PassResult) -> Outputs:
-        worst = worst_of(
-            [proof_in_isolation(self.current, choice, self._tolerance) for choice in candidate.choices]
+    def _make(self, base: Candidate, step: Pass, policy: Policy, tuner: OpAutotuner) -> PassResult | None:
+        if (
+            isinstance(base.subject, PerOpBenchmark)
+            and not step.matches
+            and policy.outputs is not Proof.UNCHECKED
+        ):
+            raise Refusal(Reason.RUNTIME_FAILED, "It cannot be verified, as the model does not run.")
+        if policy.outputs is Proof.UNCHECKED and (stand_in := step.to_time(base.model)):
+            return PassResult(stand_in)
+        base.recipe.pool.say(f"Trying {step.name}")
+        return step.run(base.model, PassContext(base.recipe.pool, tuner))
+
+    def _try_result(
+        self, base: Candidate, step: Pass, made: PassResult, policy: Policy, pool: WorkerPool | None
+    ) -> Trial:
+        if policy.speed is Speed.UNTIMED and (objection := self._objection(made, policy)):
+            return Trial(Status.NOT_ALLOWED, f"With it, {objection}")  # there is no gain to tell of first
+        failure = None if base.subject else self._load_original_for(policy)
+        recipe = base.recipe.varied(Variation(pool or base.recipe.pool, step))
+        new = Candidate(made.model, recipe, None, False, (*base.tradeoffs, *made.tradeoffs), base.outcomes)
+        if failure:
+            outputs = proofs.without_original(
+                self.job, new, self.tolerance([step]), failure, bool(self._failure)
+            )
+            why = doubt(policy, new, outputs)
+            return Trial(Status.UNVERIFIED if why else Status.KEPT, why or "", new, outputs)
+        return self.judge(base, new, policy, made)
+
+    def _load_original_for(self, policy: Policy) -> CannotRun | None:
+        try:
+            if self._failure:
+                raise self._failure
+            self.load_original()
+            self.original.loaded.reference  # noqa: B018 - recording its outputs can fail too
+        except CannotRun as error:
+            if policy.needs_original:
+                raise
+            return error
+        return None
+
+    def judge(self, base: Candidate, new: Candidate, policy: Policy, made: PassResult | None = None) -> Trial:
+        """`made` is the result of the one pass between the two, if that has not been judged before."""
+        trial = Trial(Status.CRASHED, "")
+        try:
+            trial = self._judge(base, new, policy, made)
+        except Refusal as refusal:
+            trial = Trial(Status.REFUSED, refusal.message)
+        except CannotRun as error:
+            trial = self._crashed(error)
+        finally:
+            if not trial.kept or policy.speed is Speed.UNTIMED:
+                new.close()
+        return trial
+
+    def _judge(self, base: Candidate, new: Candidate, policy: Policy, made: PassResult | None) -> Trial:
+        reference, outputs = self.original if policy.against_original else base, None
+        failure = None if new.subject else self._load(reference, base, new, policy)
+        if policy.outputs is not Proof.UNCHECKED:
+            new.recipe.pool.say(f"Verifying {new.recipe.name}")
+            tolerance = self.tolerance(new.recipe.steps[len(reference.recipe.steps) :])
+            outputs = proofs.does_not_load(failure, tolerance) if failure else self.verify(reference, new)
+            if made and not failure:
+                assert reference.subject is not None
+                choices = made.choices if reference is base else ()  # they name the ops of `base`
+                outputs = proofs.completed(reference.subject, new, choices, outputs)
+            if why := doubt(policy, new, outputs):
+                return Trial(Status.UNVERIFIED, why, new, outputs)
+            new.is_proven |= reference.is_proven and outputs.verdict == "equal"
+        elif failure:
+            raise failure
+        if policy.speed is Speed.UNTIMED:
+            return Trial(Status.KEPT, "", new, outputs)
+        return self._race(
+            self.original if policy.races_original else base,
+            new,
+            policy,
+            made or PassResult(new.model),
+            outputs,
         )
-        reason = f"{count(len(candidate.choices), 'rewritten op')} cut out alone, {worst.reason}"
-        return replace(worst, reason=reason, top1_agreement=None)
+
+    def _load(
+        self, reference: Candidate, base: Candidate, new: Candidate, policy: Policy
+    ) -> CannotRun | None:
+        if isinstance(base.subject, PerOpBenchmark):
+            new.subject = base.subject.rewritten_as(new.model)
+            return None
+        workload = base.loaded.workload
+        if new.recipe.is_converted:
+            workload = proofs.translated(self.original.loaded.workload, self._ports(new))
+        try:
+            # What is not timed can share a process.
+            shared = reference.loaded.runner.worker if policy.speed is Speed.UNTIMED else None
+            new.subject = LoadedModel(Runner(new.recipe.pool, new.model, shared), workload)
+        except CannotRun as error:
+            self._crashed(error)
+            return error
+        new.model = new.subject.model
+        return None
+
+    def _race(
+        self, base: Candidate, new: Candidate, policy: Policy, made: PassResult, outputs: Outputs | None
+    ) -> Trial:
+        single = None
+        if isinstance(base.subject, PerOpBenchmark):
+            speedup = _gain_by_op(base.subject, made.choices)
+        else:
+            [speedup] = self.time([base.loaded, new.loaded], policy.budget)
+            single = self.time_at_batch_1(base.loaded, new.loaded) if policy.at_batch_1 else None
+        verdict = f"{single} at batch 1, and otherwise {speedup}" if single else str(speedup)
+        is_fast = is_fast_enough(policy, speedup, single)
+        if not is_fast and not policy.keep_slower:
+            advice = " More --runs or --budget may settle that." if speedup.effect == "unknown" else ""
+            rival = "the original" if base is self.original else f"{base.recipe.name},"
+            status, reason = Status.TOO_SLOW, f"Against {rival} it is {verdict}.{advice}"
+        elif objection := self._objection(made, policy):
+            status, reason = Status.NOT_ALLOWED, f"It is {verdict}, but {objection}"
+        else:
+            status, reason = Status.KEPT, f"It is {verdict}"
+            reason += "" if is_fast else ", and kept because of --keep-slower"
+            reason += f", but {in_words(made.tradeoffs)}." if made.tradeoffs else "."
+        return Trial(status, reason, new, outputs, speedup, single)
+
+    def _objection(self, made: PassResult, policy: Policy) -> str | None:
+        is_accepted = all(each.kind in policy.accepts for each in made.tradeoffs)
+        if is_accepted or not policy.rule or policy.rule in self.job.options.allow:
+            return None
+        return f"{in_words(made.tradeoffs)}. Add --allow {policy.rule} to accept that."
+
+    def _crashed(self, error: CannotRun) -> Trial:
+        """A candidate's failure is a result. The original's ends the job."""
+        if self.original.runs and not self.original.loaded.runner.worker.alive:
+            raise error
+        return Trial(Status.CRASHED, error.message)
+
+    def tolerance(self, steps: Sequence[Pass]) -> float:
+        given = self.job.options.tolerance
+        return max((step.tolerance for step in steps), default=EXACT) if given is None else given
+
+    def verify(self, base: Candidate, new: Candidate) -> Outputs:
+        """The whole model's outputs, within what the steps between the two may change."""
+        steps = new.recipe.steps[len(base.recipe.steps) :]
+        tolerance = self.tolerance(steps)
+        if not base.runs:
+            return proofs.by_interface(base.model, new.model, tolerance)
+        if not any(step.converts for step in steps):
+            return base.loaded.reference.check(new.loaded.runner, tolerance, proofs.may_retype(new))
+        assert base is self.original
+        ports = self._ports(new)
+        self._across_formats = self._across_formats or Reference(
+            base.loaded.runner, base.loaded.workload, ports
+        )
+        return self._across_formats.check_matched(new.loaded.runner, ports, tolerance)
+
+    def verify_unrelated(self, first: LoadedModel, second: LoadedModel) -> Outputs:
+        """For two models of which neither need have been made from the other."""
+        first.pool.say("Comparing the outputs")
+        ports, given = PortMap.of(first.graph, second.graph, with_outputs=True), self.job.options.tolerance
+        tolerance = proofs.tolerance_between(first, second) if given is None else given
+        return Reference(first.runner, first.workload, ports).check_matched(second.runner, ports, tolerance)
+
+    def _ports(self, converted: Candidate) -> PortMap:
+        graph, model = self.original.loaded.graph, converted.model
+        return PortMap.of(graph, model.graph_like(graph), with_outputs=True)
+
+    def time(
+        self, sides: Sequence[LoadedModel], budget: TimingBudget | None = None, pairs: Sequence[Pair] = ()
+    ) -> list[Speedup]:
+        """In one race. Each side's speed-up over the first, unless `pairs` says which to compare."""
+        budget, pool = budget or full_budget(sides[0].runner), sides[0].pool
+        calls, pairs = [each.side for each in sides], pairs or [(0, at) for at in range(1, len(sides))]
+        if budget.confirms:
+            pool.say("Timing the models")
+        timings, speedups = self._timer(calls, pairs, budget)
+        if not budget.confirms:
+            return speedups
+        if any(map(is_close_call, speedups)):
+            pool.say("Repeating a close race in new processes")
+            self.restart(sides)
+            speedups = list(map(combine, zip(speedups, self._timer(calls, pairs, budget)[1], strict=True)))
+        for side, timing in zip(sides, timings, strict=True):
+            side.note_time(timing)
+        return speedups
+
+    def time_at_batch_1(self, before: LoadedModel, after: LoadedModel) -> Speedup | None:
+        """None unless slowpath chose another batch."""
+        call = before.workload.at_batch_1()
+        if call is None:
+            return None
+        ports = PortMap.of(before.graph, after.graph, with_outputs=False)
+        try:
+            return self._timer(
+                [(before.runner, call), (after.runner, ports.for_second(call))], [(0, 1)], GLANCE
+            )[1][0]
+        except Rejected:
+            return None
+
+    def gain_in(self, loaded: LoadedModel, pool: WorkerPool) -> Speedup:
+        """Of the same model, in workers of other settings."""
+        with closing(Runner(pool, loaded.model)) as runner:
+            return self.time([loaded, LoadedModel(runner, loaded.workload)])[0]
+
+    def restart(self, sides: Sequence[LoadedModel]) -> None:
+        start_spares_for([each.pool for each in sides])
+        for each in sides:
+            each.runner.restart()
+
+
+def _gain_by_op(benchmark: PerOpBenchmark, choices: Sequence[Choice]) -> Speedup:
+    gains = {choice.op.name: choice.speedup for choice in choices if choice.speedup}
+    timed = {*gains, *(part.name for each in choices if each.speedup for part in each.op.parts)}
+    untouched_ms = sum(row.ms for row in benchmark.profile.ops if row.name not in timed)
+    return total_speedup(list(gains.values()), untouched_ms)

@@ -1,131 +1,92 @@
-"""What `fix` and `cast` share once they have a result: what to warn of, and writing it."""
+"""Where a result may go, what to warn of, and writing it."""
 
 from __future__ import annotations
 
-import importlib
+from dataclasses import replace
+from pathlib import Path
 
-from slowpath.engine.warm_up import COPIED, WARM_UP, with_warm_up
-from slowpath.formats.keras.model import Edit, KerasModel
+from slowpath.engine.candidate import Candidate
+from slowpath.engine.evaluator import Evaluator
+from slowpath.engine.policy import UNTIMED, Proof
 from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
-from slowpath.formats.tensorflow.saved_model import SavedModel
-from slowpath.graph.view import HALF_TYPES, Graph
-from slowpath.job import SERVING_CAVEAT, Job
-from slowpath.measure.loaded import LoadedModel, Subject
-from slowpath.measure.pool import WorkerPool
-from slowpath.measure.runner import Runner
-from slowpath.measure.verify.outputs import EXACT
-from slowpath.measure.verify.reference import Reference
-from slowpath.passes.precision.float32 import to_float32
-from slowpath.passes.tensorflow import freeze
-from slowpath.results.errors import CannotRun, Reason, Refusal
+from slowpath.job import Job
+from slowpath.measure.loaded import PerOpBenchmark
+from slowpath.measure.verify.outputs import COPIED
+from slowpath.passes.keras.unchanged_copy import unchanged_copy
+from slowpath.results.options import PathLike
+from slowpath.results.wording import listed
 
 
-def note_batch_1(job: Job, original: LoadedModel, result: LoadedModel) -> None:
-    single = original.speedup_at_batch_1(result)
+def output_for(job: Job, path: PathLike | None) -> Destination | None:
+    """None for a live model, which is returned and not written."""
+    job.model.require_output(path)
+    return None if path is None else destination_for(job, path)
+
+
+def destination_for(
+    job: Job, path: PathLike, other: Model | None = None, is_folder: bool = False
+) -> Destination:
+    sources = [model.stored_in for model in (job.model, other) if model and not model.host]
+    sources += [Path(job.options.inputs)] if job.options.inputs else []
+    return Destination(path, sources, job.options.force, is_folder or job.model.path.is_dir())
+
+
+def note_batch_1(evaluator: Evaluator, result: Candidate) -> None:
+    single = evaluator.time_at_batch_1(evaluator.original.loaded, result.loaded)
     if single and single.effect == "slower":
-        job.caveat(f"At batch 1 the result is {single}; --shape decides for the batch that you use.")
+        evaluator.job.caveat(
+            f"At batch 1 the result is {single}; --shape decides for the batch that you use."
+        )
 
 
-def note_unverified_signatures(job: Job, reference: Reference) -> None:
-    for name, why in reference.skipped.items():
-        job.caveat(f"Signature {name} was not verified. {why} Use --signature {name} with --inputs.")
+def finish(evaluator: Evaluator, result: Candidate, warms_up: bool = False) -> Path:
+    """Says what whoever ships the result must know, and returns its files."""
+    job, original, recipe = evaluator.job, evaluator.original, result.recipe
+    recipe.pool.say("Writing the result")
+    for step in recipe.steps:
+        job.caveat(step.caveat)
+    for each in result.tradeoffs:
+        if each.kind == "runtime-version":
+            job.caveat(f"{each.message[0].upper()}{each.message[1:]}.")
+    if recipe.is_converted:
+        if others := [name for name in job.model.signatures if name != job.graph.signature]:
+            job.caveat(
+                f"The result has only signature {job.graph.signature}, not {listed(others)}. "
+                f"--runtime {job.model.runtime} keeps them all."
+            )
+    elif original.runs and result.runs and result is not original:
+        for name, why in original.loaded.reference.skipped.items():
+            job.caveat(f"Signature {name} was not verified. {why} Use --signature {name} with --inputs.")
+    probes = evaluator.probes(result.loaded) if warms_up and result.runs else None
+    return recipe.pool.backend.finish(job, original.recipe.pool, result.model, recipe.step_names, probes)
 
 
 def publish(
-    job: Job,
-    pool: WorkerPool,
-    result: Model,
-    destination: Destination | None,
-    running: LoadedModel | None = None,
+    evaluator: Evaluator, result: Candidate, destination: Destination | None, warms_up: bool = False
 ) -> None:
-    """Given the result `running`, a SavedModel with a slow first request also gets a warm-up file."""
-    if isinstance(result, KerasModel):
-        _note_new_types(job, result)
+    job, is_unchanged = evaluator.job, result is evaluator.original
     if destination is None:
-        assert isinstance(result, KerasModel)
-        if result.retypes_own_layers:
-            job.caveat(
-                "Saved and loaded again, the layers that your own classes make get the policy that their "
-                "code or the global policy gives them."
-            )
-        job.report.model = importlib.import_module("slowpath.worker.keras.live").fresh_copy(result.origin)
+        if copy := _copy_of_original(evaluator) if is_unchanged else result:
+            finish(evaluator, copy)
         return
-    pool.say("Writing the result")
-    if result is not job.model and not job.model.renew_fingerprint(result.path, pool.any_worker):
-        job.caveat("fingerprint.pb was left out: it named the original, and this TensorFlow cannot renew it.")
-    finished = with_warm_up(job, running) if running and isinstance(result, SavedModel) else result.path
-    if result is job.model and finished == result.path:
+    finished = finish(evaluator, result, warms_up)
+    if is_unchanged and finished == result.model.path:
         job.caveat("The output is an unchanged copy.")
-    elif result is job.model:
+    elif is_unchanged:
         job.report.outputs = COPIED
-    if any(outcome.kept and outcome.name == freeze.NAME for outcome in job.report.rewrites):
-        job.caveat(freeze.CAVEAT)
-    if (
-        job.report.command == "cast"
-        and not result.keras
-        and _has_16_bit_edges(result.graph(job.graph.signature))
-    ):
-        job.caveat(
-            "The signature keeps its 16-bit types. --cast-io changes them, as old .tflite converters need."
-        )
-    if isinstance(job.model, SavedModel) and job.model.keras_metadata and result is not job.model:
-        _note_what_keras_sees(job, pool, job.model, result)
-    if result.graph(job.graph.signature).compiled_ops and not result.keras:
-        job.caveat(SERVING_CAVEAT)
     destination.publish(finished)
     job.report.output = destination.name
 
 
-def hand_back_unchanged(job: Job, original: Subject) -> None:
+def _copy_of_original(evaluator: Evaluator) -> Candidate | None:
     """Even a copy with no edit can differ, if the model changed itself after it was made."""
-    model, pool = job.model, original.pool
-    assert isinstance(model, KerasModel)
-    try:
-        copy = model.edited(Edit(model.config), pool.new_path("copy"), pool.any_worker)
-        if isinstance(original, LoadedModel):
-            outputs = original.reference.check(Runner(pool, copy), EXACT)
-            if outputs.verdict == "different":
-                raise Refusal(Reason.CHANGES_BEHAVIOUR, f"in a copy, {outputs.reason}")
-    except (Refusal, CannotRun) as error:
-        job.caveat(f"`model` is None, as the model cannot be copied ({error.message}).")
-        return
-    job.caveat("`model` is an unchanged copy.")
-    publish(job, pool, copy, None)
-
-
-def _note_new_types(job: Job, result: KerasModel) -> None:
-    before, after = job.graph, result.graph()
-    for side, old, new in (("Input", before.inputs, after.inputs), ("Output", before.outputs, after.outputs)):
-        for name in old.keys() & new.keys():
-            if old[name].dtype != new[name].dtype:
-                job.caveat(f"{side} {name} is now {new[name].dtype}, not {old[name].dtype}.")
-
-
-def _has_16_bit_edges(graph: Graph) -> bool:
-    return any(each.dtype in HALF_TYPES for each in [*graph.inputs.values(), *graph.outputs.values()])
-
-
-def _note_what_keras_sees(job: Job, pool: WorkerPool, original: SavedModel, result: Model) -> None:
-    """Keras rebuilds layers from their configuration, and not from the graph that was verified."""
-
-    def failure(model: Model) -> str | None:
-        try:
-            pool.any_worker().task("load_with_keras", "loading with Keras", folder=str(model.path.absolute()))
-        except CannotRun as error:
-            return error.message
-        return None
-
-    kept = {outcome.name for outcome in job.report.rewrites if outcome.kept} - {WARM_UP}
-    if kept - {to_float32().name}:
-        job.caveat("The gain is in the signature; Keras's load_model builds the original layers again.")
-    if to_float32().name not in kept:
-        return
-    if _has_16_bit_edges(result.graph(job.graph.signature)):
-        job.caveat("Loaded through Keras, the model's inputs and outputs are float32.")
-    if original.holds_keras_code and not job.options.trust:
-        job.caveat(
-            "Code in a Lambda layer keeps any 16-bit type that it names. --trust checks that Keras loads it."
-        )
-    elif (message := failure(result)) and not failure(original):
-        job.caveat(f"Keras loads the original but not the result, so use tf.saved_model.load. {message}")
+    is_checkable = not isinstance(evaluator.original.subject, PerOpBenchmark)
+    policy = UNTIMED if is_checkable else replace(UNTIMED, outputs=Proof.UNCHECKED)
+    trial = evaluator.try_pass(evaluator.original, unchanged_copy(), policy)
+    evaluator.job.caveat(
+        "`model` is an unchanged copy."
+        if trial.kept
+        else f"`model` is None, as the model cannot be copied. {trial.reason}"
+    )
+    return trial.kept

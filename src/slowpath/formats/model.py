@@ -16,6 +16,7 @@ from slowpath.graph.view import Array, Graph, Op, Tensor
 from slowpath.processes.worker import Worker
 from slowpath.results.errors import Reason, Refusal, SlowpathError
 from slowpath.results.findings import Tradeoff
+from slowpath.results.options import Options, PathLike
 from slowpath.results.wording import listed
 
 # Hands over a running worker, for the few edits that only the runtime can make.
@@ -39,8 +40,10 @@ class Model(ABC):
     suffix = ""  # what a file of this format is called
     saved_by: str | None = None
     keras: int | None = None  # the major version of Keras that loads it
+    keras_version: str | None = None  # the release that saved it
     host: Worker | None = None  # for a live model, the one worker that can run it
     remarks: tuple[str, ...] = ()  # how it was found or called, where that was not plain
+    has_fixed_types = True  # False where the types of inputs and outputs follow those of the layers
     maps_constants = False  # run a graph with its large constants mapped from files, to save memory
 
     def __init__(self, path: Path) -> None:
@@ -69,6 +72,10 @@ class Model(ABC):
             self._graphs[signature] = self._read_graph(signature)
         return self._graphs[signature]
 
+    def graph_like(self, other: Graph) -> Graph:
+        """A converted file has one signature, whatever the original called it."""
+        return self.graph(other.signature if other.signature in self.signatures else None)
+
     def pick(self, by_class: Mapping[type, T]) -> T | None:
         """The first entry that is for this kind of model."""
         return next((each for kind, each in by_class.items() if isinstance(self, kind)), None)
@@ -90,6 +97,29 @@ class Model(ABC):
     def graph_bytes(self) -> int:
         """The size of a binary TensorFlow graph, whose constants the runtime copies many times over."""
         return 0
+
+    def with_options(self, options: Options) -> Model:
+        """As the user asked for it to be run."""
+        if options.train:
+            raise SlowpathError(
+                f"--train needs a Keras model, and {self.path} has no training step.",
+                "Give a .keras or .h5 file, or a live model from Python.",
+            )
+        return self
+
+    def used_like(self, other: Model) -> Model:
+        """With the other's batch and labels, for a format that is traced with them."""
+        return self
+
+    def require_output(self, path: PathLike | None) -> None:
+        """Raises if a rewritten copy cannot go to `path`."""
+        if path is None:
+            raise SlowpathError("There is nowhere to write the result.", "Give `output`.")
+
+    @property
+    def with_ops(self) -> Model:
+        """The model that holds its graph's ops, which for an opened Keras model is the trace."""
+        return self
 
     def opened(self, get_worker: GetWorker, spare_path: Path) -> Model:
         """With the graph that will run, for a format whose ops only its runtime knows."""

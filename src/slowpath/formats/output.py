@@ -111,6 +111,14 @@ def _packed(model: Path, name: str, packing: str) -> Path:
     return archive
 
 
+def link_or_copy(source: Path, link: Path) -> None:
+    """Windows lets few users make links."""
+    try:
+        link.symlink_to(source.absolute(), source.is_dir())
+    except OSError:
+        copy_contents(source, link)
+
+
 def copy_contents(source: Path, target: Path, within: tuple[Path, ...] = ()) -> None:
     """Follows links, and leaves modes behind: a read-only input must not give a read-only output."""
     if source.is_dir():

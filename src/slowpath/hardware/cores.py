@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -38,3 +39,7 @@ def _quota(group: Path) -> float | None:
             continue
         return quota / period if quota > 0 else None
     return None
+
+
+def usable_cores() -> int:
+    return min(affinity_cores(), math.ceil(quota_cores() or affinity_cores()))

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 import os
 import platform
 
-from slowpath.hardware.cores import affinity_cores, quota_cores
+from slowpath.hardware.cores import affinity_cores, quota_cores, usable_cores
 from slowpath.hardware.nvidia import with_gpus
 from slowpath.hardware.processor import this_processor
 from slowpath.hardware.variables import speed_variables
@@ -22,7 +21,7 @@ def this_machine() -> Machine:
         cores=os.cpu_count(),
         affinity_cores=affinity,
         quota_cores=quota,
-        usable_cores=min(affinity, math.ceil(quota or affinity)),
+        usable_cores=usable_cores(),
         variables=speed_variables(),
     )
     return with_gpus(machine)

@@ -9,8 +9,6 @@ from slowpath.measure.inputs import input_shapes
 from slowpath.measure.loaded import LoadedModel
 from slowpath.results.wording import milliseconds
 
-# A call this short is mostly dispatch, on any processor of the last ten years.
-SHORT_CALL_MS = {"tensorflow": 1.0, "litert": 0.02}
 # Work shows once it outweighs the rest of the call by this much.
 MARGIN = 4
 # For a model with no convolution or matrix product, which has no measured ceiling.
@@ -20,7 +18,7 @@ BYTES_A_MILLISECOND = 1e7
 def too_small(whole: LoadedModel) -> str | None:
     """A sentence that says so, and names a size that would do."""
     call_ms, profile = whole.steady.ms, whole.profile
-    if profile is None or call_ms > SHORT_CALL_MS[whole.model.runtime]:
+    if profile is None or call_ms > whole.pool.backend.speeds.short_call_ms:
         return None
     if whole.facts["device"] == "gpu":
         is_idle = sum(op.share for op in profile.ops) < 1 / MARGIN

@@ -15,14 +15,13 @@ from slowpath.measure.pool import WorkerPool
 from slowpath.measure.profile import per_op
 from slowpath.measure.profile.op_benchmark import benchmark_ops
 from slowpath.measure.runner import Call, Runner
-from slowpath.measure.timing.clock import GLANCE, confirmed_race, full_budget, race, time_one
+from slowpath.measure.timing.clock import GLANCE, full_budget, time_one
 from slowpath.measure.verify.reference import Reference
 from slowpath.results.errors import CannotLoad, Rejected
-from slowpath.results.measurements import Profile, Speedup, Timing, UnseenShape
+from slowpath.results.measurements import Profile, Timing, UnseenShape
 from slowpath.results.wording import listed
 
-HOT_MS = 0.3
-ONEDNN_FAILS = "The model fails with oneDNN on, so everything was measured with TF_ENABLE_ONEDNN_OPTS=0."
+HOT_MS = 0.3  # a light op that takes less is not worth a watched run
 
 
 class LoadedModel:
@@ -63,23 +62,6 @@ class LoadedModel:
         except Rejected:
             return None
 
-    def speedup_of(self, other: LoadedModel) -> Speedup:
-        self.pool.say("Timing both models")
-        (timing, _), [speedup] = confirmed_race([self.side, other.side], [(0, 1)], full_budget(self.runner))
-        self.note_time(timing)
-        return speedup
-
-    def speedup_at_batch_1(self, other: LoadedModel) -> Speedup | None:
-        single = self.workload.at_batch_1()
-        try:
-            return (
-                race([(self.runner, single), (other.runner, single)], [(0, 1)], GLANCE)[1][0]
-                if single
-                else None
-            )
-        except Rejected:
-            return None
-
     @cached_property
     def reference(self) -> Reference:
         self.pool.say("Recording the original's outputs")
@@ -91,7 +73,7 @@ class LoadedModel:
 
     @cached_property
     def partitions(self) -> list[list[Op]] | None:
-        return per_op.delegated_partitions(self.runner, self.graph)
+        return self.pool.backend.partitions(self.runner, self.graph)
 
     @cached_property
     def trace(self) -> per_op.Trace | None:
@@ -110,8 +92,8 @@ class LoadedModel:
         """With those of the light ops that take time, for which `shapes` alone would not watch a run."""
         rows = self.trace.rows if self.trace else []
         hot = [row.op for row in rows if row.op and row.ms >= HOT_MS]
-        is_watched = self.model.runtime == "litert" or len(self.shapes.observed) > len(self.graph.inputs)
-        if is_watched or not hot:
+        is_watched = len(self.shapes.observed) > len(self.graph.inputs)
+        if is_watched or self.pool.backend.shows_shapes_freely or not hot:
             return self.shapes
         return per_op.observe_shapes(self.runner, self.graph, self.workload.call, hot)
 
@@ -164,20 +146,22 @@ def load_and_call(pool: WorkerPool, model: Model, graph: Graph, request: Request
     try:
         return LoadedModel(runner, establish(runner, runner.model.graph(graph.signature), request))
     except Rejected as error:
-        if "_Mkl" not in error.cause or pool.settings.onednn is not None or pool.host:
+        if (workaround := pool.backend.workaround(pool, error)) is None:
             raise
         runner.close()
-    # Some releases fuse 16-bit ops into oneDNN kernels that do not take 16 bits.
-    whole = load_and_call(pool.variant(onednn=False), model, graph, request)
-    whole.workload = replace(whole.workload, caveats=(ONEDNN_FAILS, *whole.workload.caveats))
-    return whole
+    other_pool, caveat = workaround
+    loaded = load_and_call(other_pool, model, graph, request)
+    loaded.workload = replace(loaded.workload, caveats=(caveat, *loaded.workload.caveats))
+    return loaded
 
 
 def open_subject(pool: WorkerPool, model: Model, graph: Graph, request: Request) -> Subject:
     try:
         return load_and_call(pool, model, graph, request)
     except Rejected as error:
-        if not error.lacks_an_op and not (isinstance(error, CannotLoad) and model.runtime == "litert"):
+        if not error.lacks_an_op and not (
+            isinstance(error, CannotLoad) and pool.backend.loads_ops_of_refused_files
+        ):
             raise
         custom = sorted({op.type for op in graph.ops if op.custom})
         cause = (

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from slowpath.formats.model import Model
 from slowpath.processes.interpreters import choose_interpreter
@@ -18,11 +18,15 @@ from slowpath.processes.worker import Settings, Worker
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import Options, PathLike
 
+if TYPE_CHECKING:
+    from slowpath.backends.base import Backend
+
 SLOWER_TO_TRAIN = 4  # compiling a training step can take minutes
 
 
 @dataclass
 class _Shared:
+    backends: Mapping[str, Backend]
     scratch: Path
     deadline: float
     host: Worker | None
@@ -37,25 +41,19 @@ def patience_for(options: Options) -> float:
 
 @contextmanager
 def open_pool(
-    options: Options, runtime: str, keras: int | None = None, host: Worker | None = None
+    options: Options, backends: Mapping[str, Backend], runtime: str, host: Worker | None = None
 ) -> Iterator[WorkerPool]:
     """Leaving it, by any route, ends every worker and removes the scratch folder.
 
     A `host` holds a live model, and does all the work of its runtime.
     """
     settings = Settings(
-        interpreter=host.settings.interpreter if host else choose_interpreter(options.python, runtime),
-        runtime=runtime,
-        threads=options.threads,
-        device=options.device,
-        patience=patience_for(options),
-        verbose=options.verbose,
-        keras=keras,
+        "", "", options.threads, options.device, patience=patience_for(options), verbose=options.verbose
     )
     with scratch_folder() as scratch:
-        shared = _Shared(scratch, time.monotonic() + options.budget, host)
+        shared = _Shared(backends, scratch, time.monotonic() + options.budget, host)
         try:
-            yield WorkerPool(options, settings, shared)
+            yield WorkerPool(options, settings, shared).for_runtime(runtime)
         finally:
             for worker in shared.workers:
                 worker.close()
@@ -81,9 +79,19 @@ class WorkerPool:
         return self.for_runtime(model.runtime).variant(keras=model.keras)
 
     def for_runtime(self, runtime: str) -> WorkerPool:
-        if self._shared.host and runtime == self._shared.host.settings.runtime:
-            return self.variant(runtime=runtime, interpreter=self._shared.host.settings.interpreter)
-        return self.variant(runtime=runtime, interpreter=choose_interpreter(self.options.python, runtime))
+        backend = self._shared.backends[runtime]
+        moved = self.variant(runtime=runtime, package=backend.package, module=backend.worker_module)
+        if moved.host:
+            return moved.variant(interpreter=moved.host.settings.interpreter)
+        return moved.variant(interpreter=choose_interpreter(self.options.python, backend.modules))
+
+    def outside_the_host(self) -> WorkerPool:
+        """For what needs a process that started with other settings than a live model's."""
+        return replace(self, _shared=replace(self._shared, host=None)).variant(keras=None)
+
+    @property
+    def backend(self) -> Backend:
+        return self._shared.backends[self.settings.runtime]
 
     @property
     def host(self) -> Worker | None:
@@ -144,8 +152,10 @@ class WorkerPool:
         return running[0] if running else self.spare_worker()
 
     def with_own_litert(self, threads: int) -> WorkerPool:
-        settings = Settings(sys.executable, "litert", threads, patience=self.settings.patience)
-        return replace(self, settings=settings)
+        """slowpath's own, as a yardstick for the processor."""
+        return replace(
+            self, settings=Settings(sys.executable, "litert", threads, patience=self.settings.patience)
+        )
 
     def _wait_for_spares(self) -> None:
         """All of them, so that no import runs during a measurement. The wait is not charged to the budget."""

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from slowpath.backends.tensorflow.first_request import time_first_request, why_no_warm_up
 from slowpath.measure.loaded import LoadedModel
+from slowpath.measure.pool import WorkerPool
 from slowpath.measure.profile import per_op
 from slowpath.measure.runner import Runner
 from slowpath.measure.timing.clock import GLANCE, time_one
@@ -15,6 +16,7 @@ from slowpath.results.errors import CannotRun
 from slowpath.results.measurements import FirstRequest, Profile, Speedup
 
 LAG, LAG_MS = 4, 1.0  # a sample alone against one in a batch
+SLOW_FIRST, SLOW_FIRST_MS = 3, 50  # a first request against later ones: by less, no client times out
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,13 @@ class Undisturbed:
 
 
 class Probes:
-    """Each is None where it does not apply or the model fails under it."""
+    """Each is None where it does not apply or the model fails under it.
 
-    def __init__(self, whole: LoadedModel) -> None:
-        self.whole = whole
+    `gain_in` is the evaluator's way to time a model against itself in other workers.
+    """
+
+    def __init__(self, whole: LoadedModel, gain_in: Callable[[LoadedModel, WorkerPool], Speedup]) -> None:
+        self.whole, self.gain_in = whole, gain_in
         self._gains: dict[int, Speedup | None] = {}
 
     @property
@@ -56,7 +61,7 @@ class Probes:
             return None
         single = LoadedModel(whole.runner, replace(whole.workload, call=call, chosen_batch=1))
         single.note_time(whole.at_batch_1)
-        return Probes(single)
+        return Probes(single, self.gain_in)
 
     @cached_property
     def undisturbed(self) -> Undisturbed | None:
@@ -87,20 +92,25 @@ class Probes:
         whole = self.whole
         if threads not in self._gains and not whole.pool.host:
             self._gains[threads] = None
-            with (
-                suppress(CannotRun),
-                closing(Runner(whole.pool.variant(threads=threads), whole.model)) as runner,
-            ):
-                self._gains[threads] = whole.speedup_of(LoadedModel(runner, whole.workload))
+            with suppress(CannotRun):
+                self._gains[threads] = self.gain_in(whole, whole.pool.variant(threads=threads))
         return self._gains.get(threads)
 
     @cached_property
     def why_no_warm_up(self) -> str | None:
-        return why_no_warm_up(self.whole)
+        return self.whole.pool.backend.why_no_warm_up(self.whole)
 
     @cached_property
-    def first_request(self) -> FirstRequest | None:
+    def slow_first_request(self) -> FirstRequest | None:
+        """The first call that was made anyway, which includes the runtime's start, rules most models out."""
+        if self.first_ms is not None and self.first_ms < SLOW_FIRST_MS / 2:
+            return None
         try:
-            return time_first_request(self.whole)
+            request = self.whole.pool.backend.first_request(self.whole)
         except CannotRun:
             return None
+        if request and request.first_ms >= max(
+            SLOW_FIRST * request.later_ms, request.later_ms + SLOW_FIRST_MS
+        ):
+            return request
+        return None

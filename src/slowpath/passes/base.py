@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,9 @@ from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.builder import Lowering
 from slowpath.graph.view import Op
+from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.pool import WorkerPool
+from slowpath.measure.verify.outputs import EXACT
 from slowpath.results.errors import CannotCopy, Reason, Refusal
 from slowpath.results.findings import Tradeoff, in_words
 from slowpath.results.measurements import Outputs, Speedup
@@ -69,6 +71,8 @@ class PassResult:
 
 
 Make = Callable[[Model, PassContext], PassResult | None]
+# Amends the verdict on a pass's result with what the whole model's outputs cannot show.
+Review = Callable[[LoadedModel, Model, Outputs], Outputs]
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,10 @@ class Pass:
     in_source: str = ""  # the same change in a Keras model's code
     caveat: str = ""  # for whoever ships the result
     to_time: Callable[[Model], Model | None] = lambda model: None  # as fast a model, made without a copy
+    review: Review = lambda before, model, outputs: outputs
+    converts: bool = False  # to another format, where names may differ
+    retypes_io: bool = False  # the types of inputs and outputs may change
+    earlier: tuple[str, ...] = ()  # the names of the passes that it runs first
 
     @property
     def gives_up(self) -> str | None:
@@ -95,15 +103,35 @@ class Pass:
         try:
             result = self.make(model, context)
         except CannotCopy as cause:
-            message = f"The model cannot be copied ({cause}). In its source: {self.in_source}"
-            raise Refusal(cause.reason, message) from None
+            advice = self.in_source and f" In its source: {self.in_source}"
+            raise Refusal(cause.reason, f"The model cannot be copied ({cause}).{advice}") from None
         return result and PassResult(result.model, (*self.tradeoffs, *result.tradeoffs), result.choices)
 
-    def apply(self, model: Model, pool: WorkerPool) -> Model:
-        result = self.run(model, PassContext(pool))
+    def after(self, first: Pass) -> Pass:
+        """Both as one, for a pass that needs what `first` leaves."""
+
+        def make(model: Model, context: PassContext) -> PassResult | None:
+            earlier = first.run(model, context) or PassResult(model)
+            result = self.make(earlier.model, context)
+            return result and replace(result, tradeoffs=(*earlier.tradeoffs, *result.tradeoffs))
+
+        tolerance = max(self.tolerance, first.tolerance)
+        return replace(self, make=make, tolerance=tolerance, earlier=(*first.earlier, first.name))
+
+    def require(self, model: Model, context: PassContext) -> PassResult:
+        """For a caller that has no use for the model as it is."""
+        result = self.run(model, context)
         if result is None:
             raise Refusal(Reason.UNSUPPORTED, self.no_match)
-        return result.model
+        return result
+
+    def apply(self, model: Model, pool: WorkerPool) -> Model:
+        return self.require(model, PassContext(pool)).model
+
+
+def in_memory(name: str, made: Model) -> Pass:
+    """For a model that is made already, or needs no file."""
+    return Pass(name, EXACT, lambda model, context: PassResult(made))
 
 
 # Writes a changed model to the path and returns it, or None if there is nothing to change.
@@ -117,7 +145,7 @@ def by_format(writers: Mapping[type, Writer], otherwise: str = "") -> Make:
         write, pool = model.pick(writers), context.pool
         if write is None:
             raise Refusal(Reason.FORMAT, otherwise or f"It does not apply to a {model.format} model.")
-        written = write(model, context.path_for(model), pool.any_worker if model.keras else pool.spare_worker)
+        written = write(model, context.path_for(model), pool.spare_worker)
         return PassResult(written) if written else None
 
     return make

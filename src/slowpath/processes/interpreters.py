@@ -6,17 +6,17 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import PathLike
 
-PACKAGES = {"tensorflow": ["tensorflow"], "litert": ["ai_edge_litert", "tflite_runtime", "tensorflow"]}
 HAS_ANY_PACKAGE = "import importlib.util, sys; sys.exit(not any(map(importlib.util.find_spec, sys.argv[1:])))"
 
 
-def choose_interpreter(requested: PathLike | None, runtime: str) -> str:
-    """The one asked for, else the active environment's if it has the runtime, else slowpath's own."""
+def choose_interpreter(requested: PathLike | None, modules: Sequence[str]) -> str:
+    """The one asked for, else the active environment's if it has one of `modules`, else slowpath's own."""
     if requested is not None:
         found = _executable(os.path.expanduser(requested))
         if found is None:
@@ -28,7 +28,7 @@ def choose_interpreter(requested: PathLike | None, runtime: str) -> str:
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     if active and Path(active) != Path(sys.prefix):
         found = _executable(active)
-        if found and _has_runtime(found, runtime):
+        if found and _has_any(found, modules):
             return found
     return sys.executable
 
@@ -40,8 +40,8 @@ def _executable(path: str) -> str | None:
     return os.path.abspath(found) if found else None
 
 
-def _has_runtime(interpreter: str, runtime: str) -> bool:
-    command = [interpreter, "-c", HAS_ANY_PACKAGE, *PACKAGES[runtime]]
+def _has_any(interpreter: str, modules: Sequence[str]) -> bool:
+    command = [interpreter, "-c", HAS_ANY_PACKAGE, *modules]
     try:
         return subprocess.run(command, capture_output=True, timeout=20, cwd=os.sep).returncode == 0
     except (OSError, subprocess.TimeoutExpired):

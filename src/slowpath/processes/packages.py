@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from slowpath.processes.interpreters import PACKAGES
 from slowpath.processes.worker import START_UP_SECONDS
 from slowpath.results.errors import SlowpathError
 from slowpath.worker import packages
@@ -18,12 +18,9 @@ class Installed:
     modules: list[str]
     versions: dict[str, str]
 
-    def has(self, runtime: str) -> bool:
-        return any(module in self.modules for module in PACKAGES[runtime])
 
-
-def installed_in(interpreter: str) -> Installed:
-    command = [interpreter, packages.__file__, *{name for names in PACKAGES.values() for name in names}]
+def installed_in(interpreter: str, modules: Iterable[str]) -> Installed:
+    command = [interpreter, packages.__file__, *modules]
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, timeout=START_UP_SECONDS

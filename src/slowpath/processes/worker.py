@@ -23,7 +23,6 @@ from slowpath.results.wording import printable
 from slowpath.worker import main, protocol
 
 START_UP_SECONDS = 45.0
-PACKAGE_NAMES = {"tensorflow": "tensorflow", "litert": "ai-edge-litert"}
 OUT_OF_MEMORY = re.compile(r"MemoryError|ResourceExhaustedError|bad_alloc|[Oo]ut of memory")
 DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|File too large")
 USE_LESS_MEMORY = "Give a smaller --shape, or free some memory."
@@ -48,6 +47,8 @@ class Settings:
     xla: bool = False  # compile each GraphDef whole
     auto_jit: bool = False
     environment: tuple[tuple[str, str], ...] = ()  # further variables
+    package: str = ""  # what to install, if that is not called as the runtime is
+    module: str = ""  # the worker's half of a backend that lives outside this package
 
     @property
     def variables(self) -> dict[str, str]:
@@ -97,7 +98,7 @@ class Worker:
     @cached_property
     def facts(self) -> dict[str, Any]:
         """The runtime, version, Python, device and threads that the worker came up with."""
-        interpreter, package = self.settings.interpreter, PACKAGE_NAMES[self.settings.runtime]
+        interpreter, package = self.settings.interpreter, self.settings.package or self.settings.runtime
         try:
             return dict(self._receive("starting", max(self.settings.patience, START_UP_SECONDS)))
         except Rejected as error:

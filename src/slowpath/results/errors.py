@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 MISSING_OP = re.compile(
     r"Op type not registered|No OpKernel|No registered|[Cc]ustom op|Select TensorFlow op|Flex"
 )
+FIXED_AT_START = (
+    "It cannot change in a running process: set it before TensorFlow starts, or give a saved file."
+)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from typing import Literal
 from slowpath.results.measurements import Effect, Engaged, Outputs, Speedup
 
 Basis = Literal["measured", "predicted", "log"]
+FINDING_SHARE = 0.10  # a cause worth less of the run than this is a note
+NOTE_SHARE = 0.01  # and one worth less than this is within the profiler's noise
 
 
 @dataclass(frozen=True)

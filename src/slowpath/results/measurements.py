@@ -9,6 +9,7 @@ from slowpath.results.wording import count, percent
 
 Effect = Literal["faster", "same", "slower", "unknown"]
 Engaged = Literal["yes", "partly", "no", "unknown"]
+MOSTLY = 0.9  # of the work. The rest is the layers that stay as they are in any model
 KernelSet = Literal["xnnpack", "builtin", "xla", "onednn", "tensorflow"]
 Verdict = Literal["equal", "different", "unproven"]
 
@@ -55,7 +56,7 @@ class Speedup:
         if self.low is None or self.high is None:
             return f"inconclusive ({self.ratio:.2f}x, from too few calls for an interval)"
         if self.effect == "slower":
-            return str(self.reversed()).replace("faster", "slower")
+            return f"{1 / self.ratio:.2f}x slower ({1 / self.high:.2f} to {1 / self.low:.2f})"
         interval = f"{self.low:.2f} to {self.high:.2f}"
         if self.effect == "faster":
             return f"{self.ratio:.2f}x faster ({interval})"
@@ -151,4 +152,4 @@ class Threads:
 
 def engaged_by_share(share: float) -> Engaged:
     """For a switch that took hold somewhere, with this share of the work."""
-    return "yes" if share >= 0.9 else "partly"
+    return "yes" if share >= MOSTLY else "partly"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from slowpath.job import Job
 from slowpath.results.errors import SlowpathError
 from slowpath.rules.environment import (
     gpu_not_visible,
@@ -92,3 +93,7 @@ def find_rule(name: str) -> Rule:
 def rules_except(ignored: Iterable[str]) -> list[Rule]:
     skipped = [find_rule(name) for name in ignored]
     return [rule for rule in RULES if rule not in skipped]
+
+
+def rules_of(job: Job) -> list[Rule]:
+    return rules_except(job.options.ignore) if job.diagnoses else []

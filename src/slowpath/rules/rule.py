@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from slowpath.backends.base import Backend
+from slowpath.backends.registry import BACKENDS
 from slowpath.graph.layers import Layer
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
 from slowpath.measure.probes import Probes
 from slowpath.passes.base import Pass
-from slowpath.results.findings import Finding, Switch
+from slowpath.results.findings import FINDING_SHARE, Finding, Switch
 from slowpath.results.logs import Reading
 from slowpath.results.machine import Machine
 from slowpath.results.measurements import OpTime, Profile, Speedup, Threads, UnseenShape
 from slowpath.results.prediction import Prediction
 from slowpath.results.script import ScriptRun
-
-FINDING_SHARE = 0.10  # a cause worth less of the run than this is a note
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,10 @@ class Evidence:
     threads: Threads | None = None
     probes: Probes | None = None  # further measurements, each made when first read
     explained: Sequence[Finding] = ()  # for a rule that gives way: what the others found
+
+    @property
+    def backend(self) -> Backend:
+        return BACKENDS[self.runtime]
 
     @cached_property
     def _times(self) -> dict[str, OpTime]:
@@ -90,8 +94,22 @@ class Rule:
     summary: str
     page: str
     detect: Callable[[Evidence], Diagnosis]
-    propose: Callable[[Graph, str], list[Pass]] = lambda graph, runtime: []
+    propose: Callable[[Graph], list[Pass]] = lambda graph: []
     needs_trial: bool = False
     suspects: Callable[[Evidence], bool] | None = None
     is_fallback: bool = False
     shows_at_batch_1: bool = False  # so its rewrite is judged there too
+    runtime: Backend | None = None  # the only one that it is about
+    rewrites_in: Backend | None = None  # the only one that has its rewrites
+
+    def is_about(self, runtime: str) -> bool:
+        return self.runtime is None or self.runtime.name == runtime
+
+    def diagnose(self, evidence: Evidence) -> Diagnosis:
+        return self.detect(evidence) if self.is_about(evidence.runtime) else Diagnosis()
+
+    def passes_for(self, graph: Graph, runtime: str) -> list[Pass]:
+        """A Keras model is rewritten by its layers, never op by op."""
+        if (only := self.rewrites_in or self.runtime) and only.name != runtime:
+            return []
+        return [each for each in self.propose(graph) if not (graph.network and each.matches)]

@@ -4,34 +4,39 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.results.errors import Reason, Refusal
 from slowpath.results.logs import UNLISTED, LoggedRun, TypeTime, is_gradient
-from slowpath.results.measurements import OpTime
+from slowpath.results.measurements import MOSTLY, OpTime
 from slowpath.results.wording import listed, percent
 from slowpath.traces.litert import HEAVY_KERNELS, kernel_of
 from slowpath.traces.tensorflow import NameIndex
 
 # The name of a node's output and its number, as in "[conv/Relu]:12". The end may be cut off.
 NODE_NAME = re.compile(r"\[?(.*?)(?:\](?::(\d{1,9}))?|(…|\.\.\.|\?))?", re.DOTALL)
-MOSTLY = 0.9
 NAMELESS = ("Builtin", "Unknown", "")
 BUILTIN_TYPE = re.compile(r"[A-Z][A-Z\d_]+")
 
 
-def join(run: LoggedRun, graph: Graph, runtime: str) -> tuple[LoggedRun, str | None]:
+@dataclass(frozen=True)
+class Matcher:
+    """How one runtime's profile names a model's ops."""
+
+    ops: Callable[[LoggedRun, Graph], dict[str, Op]]
+    # The rows that cannot be the model's, and the share of the time that they may take all the same.
+    strangers: Callable[[LoggedRun, Graph], tuple[Sequence[OpTime | TypeTime], float]]
+
+
+def join(run: LoggedRun, graph: Graph, matcher: Matcher) -> tuple[LoggedRun, str | None]:
     """The run, and a caveat if much of it matches no op. Raises Refusal if it is of another model."""
-    if run.runtime != runtime:
-        names = {"litert": "LiteRT", "tensorflow": "TensorFlow"}
-        raise Refusal(
-            Reason.OTHER_MODEL,
-            f"It was taken in {names[run.runtime or '']}, and this model runs in {names[runtime]}.",
-        )
-    _refuse_other_types(run, graph)
-    found = _litert_ops(run, graph) if runtime == "litert" else _tensorflow_ops(run, graph)
+    strangers, allowed = matcher.strangers(run, graph)
+    if sum(row.share for row in strangers) > allowed:
+        types = listed(dict.fromkeys(row.type for row in strangers))
+        raise Refusal(Reason.OTHER_MODEL, f"It has {types} ops that the model lacks.")
+    found = matcher.ops(run, graph)
     ops = tuple(
         replace(row, name=op.name, type=op.type) if (op := found.get(row.name)) else row for row in run.ops
     )
@@ -46,29 +51,22 @@ def join(run: LoggedRun, graph: Graph, runtime: str) -> tuple[LoggedRun, str | N
     return replace(run, ops=ops), None
 
 
-def _refuse_other_types(run: LoggedRun, graph: Graph) -> None:
+def _litert_strangers(run: LoggedRun, graph: Graph) -> tuple[list[TypeTime], float]:
     """Runtimes fuse, lower and delegate ops, so only what none of that explains counts against the model."""
-    counts = Counter(op.type for op in graph.ops)
-    strangers: Sequence[OpTime | TypeTime]
-    if run.runtime == "litert":
-        kinds = {op.kind for op in graph.heavy_ops}
-        strangers = [
-            row
-            for row in run.types
-            if (
-                row.backend == "builtin" and BUILTIN_TYPE.fullmatch(row.type) and row.count > counts[row.type]
-            )
-            or (_heavy_kinds(row.type) and not kinds.intersection(_heavy_kinds(row.type)))
-        ]
-    else:
-        # A training step's gradients are in no saved model.
-        strangers = [row for row in run.ops if not counts[row.type] and not is_gradient(row)]
-    forward = 1 - sum(row.share for row in run.ops if is_gradient(row))
-    if sum(row.share for row in strangers) > (0.1 if run.runtime == "litert" else 0.5 * forward):
-        raise Refusal(
-            Reason.OTHER_MODEL,
-            f"It has {listed(dict.fromkeys(row.type for row in strangers))} ops that the model lacks.",
-        )
+    counts, kinds = Counter(op.type for op in graph.ops), {op.kind for op in graph.heavy_ops}
+    return [
+        row
+        for row in run.types
+        if (row.backend == "builtin" and BUILTIN_TYPE.fullmatch(row.type) and row.count > counts[row.type])
+        or (_heavy_kinds(row.type) and not kinds.intersection(_heavy_kinds(row.type)))
+    ], 1 - MOSTLY
+
+
+def _tensorflow_strangers(run: LoggedRun, graph: Graph) -> tuple[list[OpTime], float]:
+    """A training step's gradients are in no saved model."""
+    types, forward = {op.type for op in graph.ops}, [row for row in run.ops if not is_gradient(row)]
+    backward = sum(row.share for row in run.ops if is_gradient(row))
+    return [row for row in forward if row.type not in types], (1 - backward) / 2
 
 
 def _tensorflow_ops(run: LoggedRun, graph: Graph) -> dict[str, Op]:
@@ -122,3 +120,7 @@ def _inside_xnnpack(run: LoggedRun, graph: Graph, outside: set[Op]) -> dict[str,
 
 def _heavy_kinds(op_type: str) -> tuple[Kind, ...]:
     return HEAVY_KERNELS.get(kernel_of(op_type) or "", ())
+
+
+LITERT_MATCHER = Matcher(_litert_ops, _litert_strangers)
+TENSORFLOW_MATCHER = Matcher(_tensorflow_ops, _tensorflow_strangers)

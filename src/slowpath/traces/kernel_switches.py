@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from slowpath.results.findings import Switch
+from slowpath.results.findings import FINDING_SHARE, Switch
 from slowpath.results.logs import PRODUCTS, Kernel, LoggedRun, exact_percent
 from slowpath.results.measurements import Engaged, engaged_by_share
 from slowpath.results.wording import count
-from slowpath.rules.gpu.profile_is_autotuning import is_warm_up
-from slowpath.rules.helpers.logged import in_excerpt
 
 SWITCHES = {"tf32": "tf32", "float16": "mixed-float16", "bfloat16": "mixed-bfloat16"}
 MOST_UNSEEN = 0.10
@@ -58,3 +56,11 @@ def _verdict(run: LoggedRun, dtype: str) -> tuple[Engaged, str]:
 
 def _share(kernels: list[Kernel]) -> float:
     return sum(kernel.share for kernel in kernels)
+
+
+def is_warm_up(run: LoggedRun) -> bool:
+    return run.kernel_share("autotuning") >= FINDING_SHARE
+
+
+def in_excerpt(run: LoggedRun) -> str:
+    return f"; the excerpt covers {exact_percent(run.coverage or 0)} of the run" if run.is_excerpt else ""

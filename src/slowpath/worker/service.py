@@ -27,7 +27,7 @@ class Service:
     def start(self, runtime: str, **settings: Any) -> dict[str, Any]:
         if settings["keras"] and not settings["is_guest"]:
             library.select(settings["keras"])
-        module = importlib.import_module(f".{runtime}.runtime", __package__)
+        module = importlib.import_module(settings["module"] or f".{runtime}.runtime", __package__)
         self._runtime = module.Runtime(**settings)
         return {"python": platform.python_version(), **self._runtime.describe()}
 

@@ -4,37 +4,85 @@ from __future__ import annotations
 
 import os
 import shlex
+import sys
 from dataclasses import replace
 
+from slowpath.backends.plans import Forecast, Imitation
+from slowpath.backends.targets import describe_stack, shapes_to_predict
 from slowpath.backends.tensorflow.amp import predict_amp
 from slowpath.backends.tensorflow.dry_run import DryRun
-from slowpath.diagnose.predicted_switches import predicted_switches
+from slowpath.backends.tensorflow.imitation import as_saved_model, imitation
+from slowpath.backends.tensorflow.keras_setup import opened_job
+from slowpath.formats.keras.model import KerasModel
+from slowpath.formats.model import Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.layers import Network
-from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE, Shapes, Sizes, fill_free_sizes
-from slowpath.graph.view import Graph
+from slowpath.graph.shapes import Shapes
+from slowpath.graph.view import Graph, Op
 from slowpath.hardware import roofline
 from slowpath.hardware.devices import TF32_SINCE
 from slowpath.hardware.variables import AMP_VARIABLE, asks_for_amp
 from slowpath.job import Job
-from slowpath.measure.inputs import input_shapes
 from slowpath.measure.pool import WorkerPool
-from slowpath.results.errors import Rejected
+from slowpath.results.errors import Rejected, SlowpathError
 from slowpath.results.prediction import Prediction, Target
+from slowpath.results.report import Report
 from slowpath.results.wording import count, release_of
-from slowpath.rules.litert import conv3d_outside_xnnpack, outside_xnnpack
-from slowpath.rules.precision import slow_quantized_op
-from slowpath.rules.rule import Evidence
 
 TF32_SINCE_TENSORFLOW = (2, 4)  # the first built with CUDA 11
 PASS_VARIABLES = "TF_AUTO_MIXED_PRECISION_GRAPH_REWRITE_"
-ON_THE_CPU_ONLY = (outside_xnnpack.RULE, conv3d_outside_xnnpack.RULE, slow_quantized_op.RULE)
+UNLIMITED_SECONDS = 1e9
 
 
-def forecast(job: Job, pool: WorkerPool, target: Target, model: TensorFlowModel, graph: Graph) -> Prediction:
-    """Fill in the job's prediction, switches and findings. `model` may be a trace of the job's own."""
+def forecast(job: Job, pool: WorkerPool, target: Target) -> Forecast:
+    """The TensorFlow of `asked` stands for the target's."""
+    asked = pool
+    if target.onednn:  # Grappler runs its bfloat16 pass only in a process that started with oneDNN on
+        asked = (pool.outside_the_host() if pool.host else pool).variant(onednn=True)
+    job, asked, runs = _traced(job, asked, pool if pool.host else asked)
+    prediction, shapes = _predict(job, asked, target)
+
+    def lacking_kernels(model: Model) -> list[Op]:
+        if not isinstance(model, TensorFlowModel):
+            return []
+        graph = model.graph(job.graph.signature)
+        missing = DryRun(runs, model, graph, {}).missing_kernels(target) or ()
+        return [graph.by_name[name] for each in missing for name in each.ops]
+
+    def imitate(switch: str) -> Imitation:
+        if not isinstance(job.model, KerasModel):
+            return imitation(job, switch, prediction)
+        exported = as_saved_model(job, runs)
+        unreported = replace(exported, report=Report("compare", job.report.input))
+        return imitation(exported, switch, _predict(unreported, asked, target)[0])
+
+    return Forecast(job, runs, prediction, shapes, lacking_kernels, imitate)
+
+
+def _traced(job: Job, asked: WorkerPool, runs: WorkerPool) -> tuple[Job, WorkerPool, WorkerPool]:
+    """A target's TensorFlow may be too old for a Keras model, and then slowpath's own traces it."""
+
+    def opened_in(pool: WorkerPool) -> Job:
+        if job.report.command == "check":  # the budget lowers only a batch that will be run
+            pool = replace(pool, options=replace(pool.options, budget=UNLIMITED_SECONDS))
+        return opened_job(job, pool)
+
+    try:
+        return opened_in(runs), asked, runs
+    except SlowpathError as error:
+        if runs.host or runs.settings.interpreter == sys.executable:
+            raise
+        asked, own = runs.variant(keras=None), runs.variant(interpreter=sys.executable)
+        old, opened = asked.facts["version"], opened_in(own)
+        job.caveat(f"TensorFlow {own.facts['version']} traced the model, as {old} cannot. {error.message}")
+        return opened, asked, own
+
+
+def _predict(job: Job, pool: WorkerPool, target: Target) -> tuple[Prediction, Shapes]:
     pool.say(f"Predicting for {target.name}")
-    run = DryRun(pool, model, graph, _input_shapes(job))
+    model, graph = job.model.with_ops, job.graph
+    assert isinstance(model, TensorFlowModel)
+    run = DryRun(pool, model, graph, shapes_to_predict(job))
     shapes, version = _shapes(job, run), run.registry.version
     amp = predict_amp(run, target, shapes)
     if amp.converted and target.support_for(amp.dtype) != "no":
@@ -44,55 +92,7 @@ def forecast(job: Job, pool: WorkerPool, target: Target, model: TensorFlowModel,
     prediction = Prediction(target, job.report.input, version, amp, no_tf32, ops, run.missing_kernels(target))
     describe_stack(job, pool, target)
     _note_limits(job, prediction, graph)
-    return _diagnose(job, prediction, graph, shapes)
-
-
-def forecast_litert(job: Job, target: Target) -> Prediction:
-    _input_shapes(job)
-    if target.device == "gpu":
-        job.rules = [rule for rule in job.rules if rule not in ON_THE_CPU_ONLY]
-        job.caveat(
-            "What LiteRT's GPU delegate would take cannot be predicted. Check the SavedModel for this GPU."
-        )
-    else:
-        job.caveat(
-            "For a .tflite, only what the file shows on any CPU is predicted, such as XNNPACK's refusals."
-        )
-    why = "it belongs to TensorFlow's CUDA kernels, and LiteRT runs this file"
-    return _diagnose(job, Prediction(target, job.report.input, no_tf32=why), job.graph, Shapes())
-
-
-def forecast_outline(job: Job, target: Target) -> None:
-    """What a Keras model's layers show before it is loaded."""
-    prediction = Prediction(target, job.report.input)
-    _diagnose(job, prediction, job.graph, Shapes())
-    job.report.switches = [each for each in job.report.switches if each.name not in ("amp", "tf32")]
-
-
-def _diagnose(job: Job, prediction: Prediction, graph: Graph, shapes: Shapes) -> Prediction:
-    target, report = prediction.target, job.report
-    guessed = replace(shapes, assumed_batch=1)
-    job.diagnose(Evidence(graph, job.model.runtime, guessed, target.device, prediction=prediction))
-    report.prediction, report.environment.device = prediction, target.device
-    report.switches = [*predicted_switches(prediction), *report.switches]
-    for sentence in target.caveats:
-        job.caveat(sentence)
-    return prediction
-
-
-def _input_shapes(job: Job) -> dict[str, Sizes]:
-    """Those asked for, with the usual sizes for what is left free. An input of unknown rank is left out."""
-    graph, request = job.graph, job.request
-    given = request.given_shapes
-    batch, size = input_shapes.free_sizes_in(graph, given)
-    shapes = dict(given)
-    for name, tensor in graph.inputs.items():
-        if name not in given and tensor.shape is not None:
-            shapes[name] = tensor.stored_shape or fill_free_sizes(
-                tensor.shape, batch or DEFAULT_BATCH, size or DEFAULT_SIZE
-            )
-    job.report.environment.shapes |= {name: list(shape) for name, shape in shapes.items()}
-    return shapes
+    return prediction, shapes
 
 
 def _shapes(job: Job, run: DryRun) -> Shapes:
@@ -131,22 +131,6 @@ def _turn_on(job: Job, target: Target, dtype: str) -> dict[str, str]:
         if target.device == "gpu"
         else "tensorflow_model_server --mixed_precision=bfloat16",
     }
-
-
-def describe_stack(job: Job, pool: WorkerPool, target: Target) -> None:
-    """The TensorFlow whose pass and kernels stand for the target's."""
-    environment, facts, saved_by = job.report.environment, pool.facts, job.model.saved_by
-    environment.runtime, environment.runtime_version = facts["runtime"], facts["version"]
-    environment.python, environment.interpreter = facts["python"], pool.settings.interpreter
-    release = release_of(facts["version"])
-    if target.tensorflow and release_of(target.tensorflow) != release:
-        job.caveat(
-            f"The host has TensorFlow {target.tensorflow}; for its kernels, give --python that release."
-        )
-    elif saved_by and release_of(saved_by) > release:
-        job.caveat(f"TensorFlow {saved_by} saved this model, so {facts['version']} may be unable to load it.")
-    elif saved_by and release_of(saved_by) < release and not (job.options.python or target.tensorflow):
-        job.caveat(f"TensorFlow {saved_by} saved this model; --python predicts for the release that you use.")
 
 
 def _note_keras_limits(job: Job, prediction: Prediction, network: Network) -> None:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from slowpath.formats.keras.live import LiveModel
 from slowpath.formats.keras.model import KerasModel
-from slowpath.formats.model import Model
 from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE
 from slowpath.graph.view import Graph
+from slowpath.job import Job
 from slowpath.measure.inputs import input_shapes
 from slowpath.measure.inputs.files import read_labels
 from slowpath.measure.inputs.workload import Request, opening_batch
@@ -24,30 +23,20 @@ STEP_OVER_CALL = 3  # forward, and two gradients for each heavy op
 SMALLEST_BATCH = 2  # batch normalization learns nothing from one row
 
 
-@dataclass(frozen=True)
-class Ready:
-    model: KerasModel
-    request: Request
-    caveats: list[str]
+def opened_job(job: Job, pool: WorkerPool) -> Job:
+    """With the ops that a Keras model runs, in place of its outline."""
+    if not isinstance(job.model, KerasModel):
+        return job
+    model, request, caveats = _make_ready(pool, job.model)
+    job = replace(job, model=model, graph=model.graph(), request=request)
+    job.describe_graph()
+    job.report.environment.loss = _loss_in_words(model)
+    for sentence in [*caveats, *_caveats_of(model)]:
+        job.caveat(sentence)
+    return job
 
 
-def with_options(model: Model, options: Options) -> Model:
-    if isinstance(model, KerasModel):
-        objects = options.custom_objects and os.path.abspath(options.custom_objects)
-        if options.train and model.keras is None:
-            raise SlowpathError(
-                "`train` is for Keras models.", "A function is measured as it is: leave it out."
-            )
-        return model.used(custom_objects=objects, trust=options.trust, is_training=bool(options.train))
-    if options.train:
-        raise SlowpathError(
-            f"--train needs a Keras model, and {model.path} has no training step.",
-            "Give a .keras or .h5 file, or a live model from Python.",
-        )
-    return model
-
-
-def make_ready(pool: WorkerPool, model: KerasModel) -> Ready:
+def _make_ready(pool: WorkerPool, model: KerasModel) -> tuple[KerasModel, Request, list[str]]:
     pool.say("Loading the model")
     options, is_training = pool.options, model.use.is_training
     called = opened(pool, model.used(is_training=False))
@@ -67,7 +56,7 @@ def make_ready(pool: WorkerPool, model: KerasModel) -> Ready:
         if rows < wanted:
             caveats.append(f"The batch is {rows}, not {wanted}: a larger one does not fit the budget.")
     if not is_training:
-        return Ready(called, request, caveats)
+        return called, request, caveats
 
     given = request.given_shapes
     shapes = input_shapes.complete(graph, given, rows or 1, DEFAULT_SIZE)
@@ -77,7 +66,7 @@ def make_ready(pool: WorkerPool, model: KerasModel) -> Ready:
     pool.say("Tracing a training step")
     trained = opened(pool, called.used(is_training=True, shapes=shapes, labels=_labels(pool, graph)))
     assert isinstance(trained, KerasModel)
-    return Ready(trained, Request(samples=samples), caveats)
+    return trained, Request(samples=samples), caveats
 
 
 def _request(model: KerasModel, graph: Graph, options: Options) -> Request:
@@ -108,7 +97,7 @@ def _labels(pool: WorkerPool, graph: Graph) -> str | None:
     return path
 
 
-def loss_in_words(model: KerasModel) -> str | None:
+def _loss_in_words(model: KerasModel) -> str | None:
     if not model.use.is_training:
         return None
     return (
@@ -116,7 +105,7 @@ def loss_in_words(model: KerasModel) -> str | None:
     )
 
 
-def caveats_of(model: KerasModel) -> list[str]:
+def _caveats_of(model: KerasModel) -> list[str]:
     facts, caveats = model.facts, []
     if facts["uncompiled"]:
         caveats.append(f"It was loaded without its compile settings: {facts['uncompiled'].rstrip('.')}.")

@@ -4,40 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+from slowpath.backends.plans import PREDICT
 from slowpath.formats.keras.model import KerasModel
 from slowpath.measure.loaded import LoadedModel
 from slowpath.results.tuning import RunSettings
 from slowpath.results.wording import release_of
 
-INTERPRETER_MODULES = {
-    "LiteRT": "ai_edge_litert.interpreter",
-    "tflite-runtime": "tflite_runtime.interpreter",
-    "TensorFlow Lite": "tensorflow.lite.python.interpreter",
-}
-PREDICT = ["", "", "def predict(inputs):"]
 
-
-def loader_for(whole: LoadedModel, name: str, settings: RunSettings) -> str:
-    """It defines `predict`, from a dictionary of arrays to another. `name` is the model's, beside it."""
-    variables = dict(settings.variables)
-    if whole.model.keras == 2:
-        variables["TF_USE_LEGACY_KERAS"] = "1" if _has_keras_3(whole) else "0"
-    if whole.model.runtime == "litert":
-        imports, body = _for_litert(whole, settings)
-    else:
-        imports, body = ["import tensorflow as tf"], _for_tensorflow(whole)
+def loader(whole: LoadedModel, settings: RunSettings) -> tuple[list[str], list[str]]:
+    legacy = {"TF_USE_LEGACY_KERAS": str(int(_has_keras_3(whole)))} if whole.model.keras == 2 else {}
     lines = [
-        "import os",
-        *(
-            f"os.environ[{key!r}] = {value!r}  # before TensorFlow is imported"
-            for key, value in variables.items()
-        ),
-        *imports,
-        "",
-        f"path = os.path.join(os.path.dirname(os.path.abspath(__file__)), {name!r})",
-        *body,
+        f"os.environ[{key!r}] = {value!r}  # before TensorFlow is imported"
+        for key, value in (settings.variables | legacy).items()
     ]
-    return "\n".join(lines) + "\n"
+    return [*lines, "import tensorflow as tf"], _body(whole)
 
 
 def _layout(whole: LoadedModel) -> Any:
@@ -48,39 +28,7 @@ def _has_keras_3(whole: LoadedModel) -> bool:
     return release_of(whole.facts["version"]) >= (2, 16)
 
 
-def _for_litert(whole: LoadedModel, settings: RunSettings) -> tuple[list[str], list[str]]:
-    names, arguments = "Interpreter", "path"
-    if settings.threads != 1:
-        arguments += f", num_threads={settings.threads}"
-    if settings.xnnpack is False:
-        names += ", OpResolverType"
-        arguments += ", experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
-    imports = [f"from {INTERPRETER_MODULES[whole.facts['runtime']]} import {names}"]
-    body, layout = [f"interpreter = Interpreter({arguments})"], _layout(whole)
-    if layout["subgraph"]:
-        body.append(f"runner = interpreter.get_signature_runner({whole.graph.signature!r})")
-        return imports, [*body, *PREDICT, "    return runner(**inputs)"]
-    inputs = {name: spec["tensor"] for name, spec in layout["inputs"].items()}
-    return imports, [
-        *body,
-        "allocated = {}",
-        f"INPUTS, OUTPUTS = {inputs!r}, {layout['outputs']!r}",
-        *PREDICT,
-        "    shapes = {index: inputs[name].shape for name, index in INPUTS.items()}",
-        "    if shapes != allocated:  # allocating takes time, and can reset a model's state",
-        "        allocated.clear()",
-        "        for index, shape in shapes.items():",
-        "            interpreter.resize_tensor_input(index, shape)",
-        "        interpreter.allocate_tensors()",
-        "        allocated.update(shapes)",
-        "    for name, index in INPUTS.items():",
-        "        interpreter.set_tensor(index, inputs[name])",
-        "    interpreter.invoke()",
-        "    return {name: interpreter.get_tensor(index) for name, index in OUTPUTS.items()}",
-    ]
-
-
-def _for_tensorflow(whole: LoadedModel) -> list[str]:
+def _body(whole: LoadedModel) -> list[str]:
     """Threads are set only if they were: TensorFlow refuses the setting once it has run anything."""
     given = whole.pool.settings
     threads = given.threads

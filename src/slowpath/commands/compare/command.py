@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
-from slowpath.backends.tensorflow.keras_setup import with_options
-from slowpath.backends.tensorflow.switches import SWITCHES, Setup, find_switch
+from slowpath.backends.plans import SwitchKind, Variation
+from slowpath.backends.registry import find_switch
 from slowpath.commands.compare.for_target import compare_for_target
-from slowpath.commands.compare.lineup import Contest, Entrant
 from slowpath.commands.compare.logs import compare_logs
 from slowpath.commands.compare.pairs import compare_pairs
 from slowpath.commands.compare.report import fill_report
 from slowpath.commands.intake import is_live, is_path, taken_in
 from slowpath.diagnose.reproduce import reproduce_gap
-from slowpath.formats.keras.model import KerasModel
+from slowpath.diagnose.running import running
+from slowpath.engine.export import destination_for
+from slowpath.engine.lineup import Contender, Lineup
 from slowpath.formats.model import Model
-from slowpath.formats.recognise import read_model
-from slowpath.job import Job
+from slowpath.job import Job, read, title_of
 from slowpath.measure.pool import WorkerPool
+from slowpath.passes.base import in_memory
 from slowpath.results.comparison import Comparison
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import Options, PathLike
@@ -28,7 +28,7 @@ from slowpath.results.report import Report
 from slowpath.traces.sources import is_log
 
 USAGE = "Give two models, or one with --switch NAME or with --python OLD --python NEW."
-# Entrants are (old off, old on, new off, new on). The headline is the switch on the new stack.
+# Contenders are (old off, old on, new off, new on). The headline is the switch on the new stack.
 TWO_BY_TWO = [(2, 3), (0, 1), (0, 2), (1, 3)]
 
 
@@ -64,7 +64,7 @@ def compare(
         return compare_logs(model, other, fail_if_slower, Options(**options))
     things = [model, other] if is_two else [model]
     with taken_in(things, x, y, Options(python=pythons[0], **options)) as ([first, *rest], settled):
-        job = Job("compare", first, settled, diagnoses=False)
+        job = Job.start("compare", first, settled, diagnoses=False)
         if job.options.target:
             needs_clock = bool(repro) or fail_if_slower is not None or len(pythons) == 2
             return compare_for_target(job, switch, verify, needs_clock)
@@ -80,49 +80,41 @@ def _compare(
     fail_if_slower: float | None,
     repro: PathLike | None,
 ) -> Report:
-    second = None
-    if other is not None:
-        second = with_options(other if isinstance(other, Model) else read_model(other), job.options)
-    switch = find_switch(switch, job.model) if switch else None
-    destination = job.destination(repro, second, is_folder=True) if repro else None
-    with job.pool() as pool:
-        pools = [pool.on_python(each) for each in pythons]
-        entrants = _for_switch(job, pools, switch) if switch else _for_models(job, pools, other, second)
-        pairs = TWO_BY_TWO if len(entrants) == 4 else [(0, 1)]
-        contest = Contest(job, entrants, verify)
-        contest.start()
+    second = None if other is None else read(other, job.options)
+    switch, kind = find_switch(switch, job.model) if switch else (None, None)
+    destination = destination_for(job, repro, second, is_folder=True) if repro else None
+    with running(job) as evaluator:
+        job, pools = evaluator.job, [evaluator.pool.on_python(each) for each in pythons]
+        contenders = _for_switch(job, pools, kind) if kind else _for_models(job, pools, other, second)
+        pairs = TWO_BY_TWO if len(contenders) == 4 else [(0, 1)]
+        lineup = Lineup(job, contenders, verify)
+        lineup.start()
         if len(pythons) == 2:
-            _name_the_stacks(entrants)
-        comparisons = compare_pairs(contest, pairs, fail_if_slower, is_one_model=second is None)
-        fill_report(job, entrants, pairs, comparisons, switch, fail_if_slower)
+            _name_the_stacks(contenders)
+        comparisons = compare_pairs(evaluator, lineup, pairs, fail_if_slower, is_one_model=second is None)
+        fill_report(job, contenders, pairs, comparisons, switch, fail_if_slower)
         if destination:
             pair, widest = max(zip(pairs, comparisons, strict=True), key=lambda each: _gap(each[1]))
-            reproduce_gap(job, [entrants[index] for index in pair], widest, destination)
+            reproduce_gap(job, [contenders[index] for index in pair], widest, destination)
     return job.report
 
 
-def _for_switch(job: Job, pools: list[WorkerPool], switch: str) -> list[Entrant]:
-    kind = SWITCHES[switch]
+def _for_switch(job: Job, pools: list[WorkerPool], kind: SwitchKind) -> list[Contender]:
     return [
-        Entrant(f"{kind.title} {state}", job.report.input, setup)
+        Contender(f"{kind.title} {state}", job.report.input, variation)
         for pool in pools
-        for state, setup in zip(("off", "on"), kind.sides(pool, job.model, job.graph), strict=True)
+        for state, variation in zip(("off", "on"), kind.sides(job, pool), strict=True)
     ]
 
 
 def _for_models(
     job: Job, pools: list[WorkerPool], other: PathLike | Model | None, second: Model | None
-) -> list[Entrant]:
-    paths = [
-        job.report.input,
-        os.fspath(other.path if isinstance(other, Model) else other or job.report.input),
-    ]
-    if isinstance(second, KerasModel) and isinstance(job.model, KerasModel):
-        second = second.used(**vars(job.model.use))  # the same batch and labels
+) -> list[Contender]:
+    paths = [job.report.input, title_of(other or job.report.input)]
     labels = ["", ""] if second is None else paths if paths[0] != paths[1] else ["A", "B"]
-    models = [job.model, second or job.model]
+    models = [job.model, second.used_like(job.model) if second else job.model]
     return [
-        Entrant(label, path, Setup(pool.for_model(model), partial(_itself, model)))
+        Contender(label, path, Variation(pool.for_model(model), in_memory(path, model)))
         for label, path, model, pool in zip(labels, paths, models, (pools[0], pools[-1]), strict=True)
     ]
 
@@ -132,13 +124,9 @@ def _gap(comparison: Comparison) -> float:
     return max(ratio, 1 / ratio)
 
 
-def _itself(model: Model) -> Model:
-    return model
-
-
-def _name_the_stacks(entrants: list[Entrant]) -> None:
-    stacks = [each.stack_title for each in entrants]
-    half = len(entrants) // 2
-    for index, (entrant, stack) in enumerate(zip(entrants, stacks, strict=True)):
+def _name_the_stacks(contenders: list[Contender]) -> None:
+    stacks = [each.stack_title for each in contenders]
+    half = len(contenders) // 2
+    for index, (contender, stack) in enumerate(zip(contenders, stacks, strict=True)):
         stack += "" if stacks[:half] != stacks[half:] else f" ({'old' if index < half else 'new'})"
-        entrant.stack = stack
+        contender.stack = stack

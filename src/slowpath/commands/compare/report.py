@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from slowpath.backends.tensorflow.switches import SWITCHES
-from slowpath.commands.compare.lineup import Entrant
-from slowpath.engine.describe import PHONE_CAVEAT
-from slowpath.job import SERVING_CAVEAT, Job
+from slowpath.backends.registry import backend_of
+from slowpath.engine.describe import describe_run
+from slowpath.engine.lineup import Contender
+from slowpath.job import Job
 from slowpath.measure.headroom import too_small
 from slowpath.measure.timing.clock import Pair
 from slowpath.measure.timing.statistics import gate_limit, gate_verdict
@@ -18,18 +18,20 @@ from slowpath.results.findings import Switch
 
 def fill_report(
     job: Job,
-    entrants: list[Entrant],
+    contenders: list[Contender],
     pairs: Sequence[Pair],
     comparisons: list[Comparison],
     switch: str | None,
     percent: float | None,
 ) -> None:
     report, headline = job.report, comparisons[0]
-    report.comparisons, report.sides = comparisons, [_side(each) for each in entrants]
+    report.comparisons, report.sides = comparisons, [_side(each) for each in contenders]
     report.speedup, report.outputs, report.blame = headline.speedup, headline.outputs, list(headline.blame)
-    shown = next(each for each in [*(entrants[index] for index in pairs[0]), *entrants] if each.whole)
-    assert shown.whole is not None
-    job.describe(shown.whole, mention_version=len({each.facts["version"] for each in entrants}) == 1)
+    shown = next(each for each in [*(contenders[index] for index in pairs[0]), *contenders] if each.loaded)
+    assert shown.loaded is not None
+    describe_run(
+        job, shown.loaded, mention_version=len({each.pool.facts["version"] for each in contenders}) == 1
+    )
     report.time, report.ops = _side(shown).time, list(_side(shown).ops)
     if percent is not None:
         limit = gate_limit(percent)
@@ -37,35 +39,36 @@ def fill_report(
         if limit != percent:
             job.caveat(f"The gate is at {limit:g}%: two runs of one model can differ by nearly that much.")
     if switch:
-        for pair, comparison in list(zip(pairs, comparisons, strict=True))[: len(entrants) // 2]:
+        for pair, comparison in list(zip(pairs, comparisons, strict=True))[: len(contenders) // 2]:
             report.switches.append(
-                _switch(switch, entrants[pair[1]], comparison, is_one_of_two=len(entrants) == 4)
+                _switch(job, switch, contenders[pair[1]], comparison, is_one_of_two=len(contenders) == 4)
             )
-        slowest = max((each.whole for each in entrants if each.whole), key=lambda whole: whole.steady.ms)
+        slowest = max((each.loaded for each in contenders if each.loaded), key=lambda whole: whole.steady.ms)
         if sentence := too_small(slowest):
             job.caveat(sentence)
-    _note_the_sides(job, entrants, switch)
+    _note_the_sides(job, contenders)
 
 
-def _note_the_sides(job: Job, entrants: list[Entrant], switch: str | None) -> None:
-    for entrant in entrants:
-        if entrant.whole and entrant.whole.graph.compiled_ops and switch == "xla" and not job.graph.network:
-            job.caveat(SERVING_CAVEAT)
-        if entrant.setup.caveat:
-            job.caveat(entrant.setup.caveat)
-        if entrant.whole and entrant.whole.model.runtime == "litert":
-            job.caveat(PHONE_CAVEAT)
-        if entrant.whole and entrant.whole.profile and entrant.whole.profile.method == "cut-out":
+def _note_the_sides(job: Job, contenders: list[Contender]) -> None:
+    for contender in contenders:
+        for sentence in (
+            *contender.variation.caveats,
+            *(contender.pool.backend.caveats(job, None) if contender.loaded else ()),
+        ):
+            job.caveat(sentence)
+        if contender.loaded and contender.loaded.profile and contender.loaded.profile.method == "cut-out":
             job.caveat(
-                f"With {entrant.label} the profiler does not see the ops, so they were timed cut out alone."
+                f"With {contender.label} the profiler does not see the ops, so they were timed cut out alone."
             )
     if len({side.threads for side in job.report.sides}) > 1:
         job.caveat("Each runtime picked its own number of threads; --threads gives both the same.")
 
 
-def _switch(name: str, on: Entrant, comparison: Comparison, is_one_of_two: bool) -> Switch:
+def _switch(job: Job, name: str, on: Contender, comparison: Comparison, is_one_of_two: bool) -> Switch:
     engaged, reason = (
-        SWITCHES[name].engaged(on.whole) if on.whole else ("no", "the model does not run with it on")
+        backend_of(job.model).switches[name].engaged(on.loaded)
+        if on.loaded
+        else ("no", "the model does not run with it on")
     )
     if is_one_of_two:
         reason = f"in {on.stack_title}, {reason}"
@@ -74,12 +77,12 @@ def _switch(name: str, on: Entrant, comparison: Comparison, is_one_of_two: bool)
     )
 
 
-def _side(entrant: Entrant) -> Side:
-    facts, whole = entrant.facts, entrant.whole
-    interpreter = entrant.setup.pool.settings.interpreter
+def _side(contender: Contender) -> Side:
+    facts, whole = contender.pool.facts, contender.loaded
+    interpreter = contender.pool.settings.interpreter
     side = Side(
-        entrant.label,
-        entrant.input,
+        contender.label,
+        contender.input,
         interpreter,
         facts["python"],
         facts["runtime"],
@@ -87,5 +90,5 @@ def _side(entrant: Entrant) -> Side:
         facts["threads"],
     )
     if whole is None:
-        return replace(side, crash=entrant.crash.message if entrant.crash else None)
+        return replace(side, crash=contender.crash.message if contender.crash else None)
     return replace(side, time=whole.timing, ops=whole.profile.ops if whole.profile else ())

@@ -5,16 +5,19 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cache, partial
 
+from slowpath.backends.registry import BACKENDS, backend_of
+from slowpath.diagnose.findings import static_evidence
 from slowpath.diagnose.logs.findings import PROFILE_RULES, diagnose_reading, with_shares
 from slowpath.diagnose.logs.gap import can_compare, compare_runs, doubts
 from slowpath.diagnose.logs.report import add_comparison, describe, new_report, read_with_progress
+from slowpath.diagnose.running import running
 from slowpath.graph.view import Graph
 from slowpath.job import Job
-from slowpath.results.errors import Refusal, SlowpathError
-from slowpath.results.logs import Reading
+from slowpath.results.errors import Reason, Refusal, SlowpathError
+from slowpath.results.logs import LoggedRun, Reading
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
-from slowpath.rules import rules_except
+from slowpath.rules import rules_except, rules_of
 from slowpath.traces.join import join
 from slowpath.traces.sources import title_of
 
@@ -37,12 +40,13 @@ def check_with_trace(job: Job, trace: PathLike) -> Report:
         raise SlowpathError(
             "--trace shows one device, and --target predicts for another.", "Give one of the two."
         )
-    graph = cache(partial(_with_ops, job))
-    reading = read_with_progress(trace, job.options, graph)
+    opened = cache(partial(_opened, job))
+    reading = read_with_progress(trace, job.options, lambda: opened().graph)
+    job = opened() if any(run.types for run in reading.runs) else job
     joined, refusals = [], []
     for run in (run for run in reading.runs if run.types):
         try:
-            renamed, doubt = join(run, graph(), job.model.runtime)
+            renamed, doubt = _join(run, job)
         except Refusal as refusal:
             refusals.append(refusal.message)
             continue
@@ -62,27 +66,37 @@ def check_with_trace(job: Job, trace: PathLike) -> Report:
             f"{title_of(trace)} has no time by op, so nothing in it could be matched to the model's ops."
         )
     on_gpu = any(run.kernels for run in reading.runs) or reading.said("gpu-created")
-    static = replace(job.static_evidence(), device="gpu" if on_gpu else job.options.device)
-    predictions = [rule.detect(static) for rule in job.rules if not joined or rule not in PROFILE_RULES]
+    static = replace(static_evidence(job), device="gpu" if on_gpu else job.options.device)
+    predictions = [rule.diagnose(static) for rule in rules_of(job) if not joined or rule not in PROFILE_RULES]
     if joined:
         predictions = [with_shares(each, joined[0]) for each in predictions]
     describe(job.report, reading)
-    diagnose_reading(job.report, reading, job.rules, job.graph, predictions)
+    diagnose_reading(job.report, reading, rules_of(job), job.graph, predictions)
     _compare_within(job.report, reading)
     if job.graph.network:
-        fixes = {rule.name for rule in job.rules if job.rewrites_for(rule, job.graph)}
+        fixes = {rule.name for rule in rules_of(job) if rule.passes_for(job.graph, job.model.runtime)}
         job.report.findings = [
             replace(each, fixable=each.fixable and each.rule in fixes) for each in job.report.findings
         ]
     return job.report
 
 
-def _with_ops(job: Job) -> Graph:
+def _opened(job: Job) -> Job:
     """A Keras file lists only layers: its ops are known once Keras has loaded and traced it."""
-    if job.graph.network:
-        with job.pool():
-            pass
-    return job.graph
+    if not job.graph.network:
+        return job
+    with running(job) as evaluator:
+        return evaluator.job
+
+
+def _join(run: LoggedRun, job: Job) -> tuple[LoggedRun, str | None]:
+    backend = backend_of(job.model)
+    if run.runtime != backend.name or backend.log_matcher is None:
+        message = (
+            f"It was taken in {BACKENDS[run.runtime or ''].title}, and this model runs in {backend.title}."
+        )
+        raise Refusal(Reason.OTHER_MODEL, message)
+    return join(run, job.graph, backend.log_matcher)
 
 
 def _compare_within(report: Report, reading: Reading) -> None:

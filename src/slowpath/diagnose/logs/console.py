@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from slowpath.hardware.cuda import oldest_cuda_for
-from slowpath.results.findings import Finding, Switch
+from slowpath.results.findings import FINDING_SHARE, Finding, Switch
 from slowpath.results.logs import Reading, exact_percent
 from slowpath.results.measurements import Engaged
 from slowpath.results.wording import count
 from slowpath.rules.environment import gpu_not_visible, ineffective_env_var, ptxas_too_old, ruy_slow_path
 from slowpath.rules.precision import half_precision_on_cpu
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis
+from slowpath.rules.rule import Diagnosis
 
 # The first message that a log holds decides its switch.
 SIGNS: dict[str, dict[str, tuple[Engaged, str]]] = {

@@ -79,7 +79,7 @@ def _diagnose_run(run: LoggedRun, reading: Reading, rules: list[Rule], graph: Gr
         profile=Profile(run.ops, "profiler"),
         log=replace(reading, runs=(run,)),
     )
-    diagnoses = [rule.detect(evidence) for rule in PROFILE_RULES if rule in rules]
+    diagnoses = [rule.diagnose(evidence) for rule in PROFILE_RULES if rule in rules]
     return [*diagnoses, depthwise_under_xla(evidence), Diagnosis(switches=backend_switches(run))]
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from slowpath.results.findings import Finding
+from slowpath.results.findings import FINDING_SHARE, Finding
 from slowpath.results.logs import exact_percent
 from slowpath.rules.helpers.logged import layer_lines, ops_behind, row_names
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence
+from slowpath.rules.rule import Diagnosis, Evidence
 from slowpath.rules.xla import slow_under_xla
 
 DENSE_TYPES = ("Conv2D", "Conv3D", "MatMul", "BatchMatMul", "Einsum", "XLA convolution", "XLA dot")

@@ -5,11 +5,12 @@ The best of many noisy times is too good, so no figure that chose the winner is 
 
 from __future__ import annotations
 
-from slowpath.engine.candidate import Candidate
-from slowpath.engine.tournament.heats import Race
-from slowpath.measure.pool import start_spares_for
-from slowpath.measure.timing.clock import CLOSE_CALL, TimingBudget, confirmed_race
-from slowpath.measure.timing.clock import race as time_sides
+from dataclasses import replace
+
+from slowpath.engine.policy import TUNE
+from slowpath.engine.tournament.heats import Standing, Tournament
+from slowpath.engine.trial import doubt
+from slowpath.measure.timing.clock import CLOSE_CALL, TimingBudget
 from slowpath.measure.timing.statistics import SAME_WITHIN
 from slowpath.results.errors import SlowpathError
 
@@ -18,38 +19,40 @@ ROUNDS = 3
 TIE = SAME_WITHIN**0.5
 
 
-def find_winner(race: Race, effort: TimingBudget) -> Candidate | None:
+def find_winner(tournament: Tournament, budget: TimingBudget) -> Standing | None:
     """None if no candidate is in a format that the user can take."""
-    race.drop_the_losers()
-    best = race.finalists
+    tournament.drop_the_losers()
+    best, original = tournament.finalists, tournament.original
     finalists = [each for each in best if each.ratio * CONTENDS_WITHIN >= best[0].ratio]
     for each in finalists:
-        each.status = "finalist"
+        each.place = "finalist"
     # Those far behind are reserves: a leader that fails must not leave the user with the original.
-    order = [*_in_finishing_order(race, finalists, effort), *best[len(finalists) :]]
-    may_stay = race.may_win(race.original.model)
-    for candidate in order:
-        if candidate is race.original or _is_confirmed(race, candidate, effort, must_gain=may_stay):
-            return candidate
-    return race.original if may_stay else None
+    order = [*_in_finishing_order(tournament, finalists, budget), *best[len(finalists) :]]
+    may_stay = tournament.may_win(original.candidate.model)
+    for each in order:
+        if each is original or _is_confirmed(tournament, each, budget, must_gain=may_stay):
+            return each
+    return original if may_stay else None
 
 
-def _in_finishing_order(race: Race, finalists: list[Candidate], effort: TimingBudget) -> list[Candidate]:
+def _in_finishing_order(
+    tournament: Tournament, finalists: list[Standing], budget: TimingBudget
+) -> list[Standing]:
     if len(finalists) < 2:
         return finalists
-    race.original.whole.pool.say("Racing the finalists")
+    tournament.evaluator.pool.say("Racing the finalists")
     lags, close = dict.fromkeys(finalists, 1.0), finalists
     try:
         # A TensorFlow model can be a third faster in one process than in the next, so its worst round counts.
         for _ in range(ROUNDS):
-            lags |= {each: max(lags[each], lag) for each, lag in _lags(close, effort).items()}
+            lags |= {each: max(lags[each], lag) for each, lag in _lags(tournament, close, budget).items()}
             close = [each for each in close if lags[each] < CLOSE_CALL]
             if len(close) < 2:
                 break
     except SlowpathError:
         return finalists  # the one that crashed shows when it is confirmed
     least = min(lags.values())
-    tied = sorted((each for each in lags if lags[each] <= least * TIE), key=lambda c: c.recipe.complexity)
+    tied = sorted((each for each in lags if lags[each] <= least * TIE), key=_complexity)
     behind = sorted((each for each in lags if each not in tied), key=lambda each: lags[each])
     for each in tied[1:]:
         each.reason = "In the final it tied with a simpler candidate."
@@ -58,36 +61,41 @@ def _in_finishing_order(race: Race, finalists: list[Candidate], effort: TimingBu
     return [*tied, *behind]
 
 
-def _lags(finalists: list[Candidate], effort: TimingBudget) -> dict[Candidate, float]:
+def _complexity(standing: Standing) -> tuple[bool, int, int]:
+    """Of two that are as fast, the one that asks less of the user wins."""
+    recipe = standing.candidate.recipe
+    return recipe.is_converted, len(recipe.changes), len(recipe.step_names)
+
+
+def _lags(tournament: Tournament, finalists: list[Standing], budget: TimingBudget) -> dict[Standing, float]:
     """Each one's time over the fastest's, in processes that no call at another size has warmed."""
-    start_spares_for([each.whole.pool for each in finalists])
-    for each in finalists:
-        each.whole.runner.restart()
-    pairs = [(0, place) for place in range(1, len(finalists))]
-    _, gains = time_sides([each.whole.side for each in finalists], pairs, effort)
-    speeds = [1.0, *(gain.ratio for gain in gains)]
+    sides = [each.candidate.loaded for each in finalists]
+    tournament.evaluator.restart(sides)
+    speeds = [
+        1.0,
+        *(gain.ratio for gain in tournament.evaluator.time(sides, replace(budget, confirms=False))),
+    ]
     return {each: max(speeds) / speed for each, speed in zip(finalists, speeds, strict=True)}
 
 
-def _is_confirmed(race: Race, candidate: Candidate, effort: TimingBudget, must_gain: bool) -> bool:
-    original, whole = race.original.whole, candidate.whole
-    whole.pool.say(f"Confirming {candidate.recipe.name} in new processes")
-    start_spares_for([original.pool, whole.pool])
-    original.runner.restart()
+def _is_confirmed(tournament: Tournament, standing: Standing, budget: TimingBudget, must_gain: bool) -> bool:
+    evaluator, candidate = tournament.evaluator, standing.candidate
+    sides = [evaluator.original.loaded, candidate.loaded]
+    evaluator.pool.say(f"Confirming {candidate.recipe.name} in new processes")
     try:
-        whole.runner.restart()
+        evaluator.restart(sides)
         # Timed before it is verified: calls at other shapes would fill the runtime's kernel caches.
-        _, [candidate.speedup] = confirmed_race([original.side, whole.side], [(0, 1)], effort)
-        candidate.outputs = race.verify(candidate)
+        [standing.speedup] = evaluator.time(sides, budget)
+        standing.outputs = evaluator.verify(evaluator.original, candidate)
     except SlowpathError as error:
-        if not original.runner.worker.alive:
+        if not sides[0].runner.worker.alive:
             raise
-        candidate.status, candidate.reason = "failed", error.message
+        standing.place, standing.reason = "failed", error.message
         return False
-    if doubt := race.doubt(candidate.recipe, candidate.outputs):
-        candidate.status, candidate.reason = "failed", doubt
+    if why := doubt(TUNE, candidate, standing.outputs):
+        standing.place, standing.reason = "failed", why
         return False
-    if must_gain and candidate.speedup.effect != "faster":
-        candidate.reason = f"Run again in new processes, it is {candidate.speedup}."
+    if must_gain and standing.speedup.effect != "faster":
+        standing.reason = f"Run again in new processes, it is {standing.speedup}."
         return False
     return True

@@ -1,151 +1,169 @@
-"""The heats: each candidate is made, held to the original and timed briefly against it."""
+"""The heats: each candidate is verified against the original and timed briefly against it."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from slowpath.backends.plans import Variation
 from slowpath.engine.candidate import Candidate, Recipe
+from slowpath.engine.evaluator import Evaluator
+from slowpath.engine.policy import TUNE
+from slowpath.engine.trial import Status, Trial
 from slowpath.formats.model import Model
-from slowpath.graph.view import Graph
-from slowpath.job import Job
-from slowpath.measure.inputs.port_map import PortMap
-from slowpath.measure.loaded import LoadedModel
-from slowpath.measure.runner import Runner
-from slowpath.measure.timing.clock import TimingBudget, race
-from slowpath.measure.verify.reference import Reference
-from slowpath.results.errors import Reason, Refusal, SlowpathError
-from slowpath.results.measurements import Outputs
-from slowpath.results.tuning import Entry
-from slowpath.results.wording import shape_text
+from slowpath.results.errors import SlowpathError
+from slowpath.results.measurements import Outputs, Speedup
+from slowpath.results.tuning import Entry, RunSettings
+from slowpath.results.tuning import Status as Place
 
 FINALISTS = 3
-HEAT = TimingBudget(seconds=0.4, at_most=1.0)
 FOR_THE_FINAL = 0.15  # of the budget
 FOR_STARTING = 10.0  # seconds. Waiting for workers is not charged to the budget, but only up to this
-OUT_OF_TIME = "--budget ran out before it was tried."
+PLACES = {"winner": 0, "finalist": 1, "dropped": 2, "failed": 3, "skipped": 4}
 
 
-class Race:
+@dataclass(eq=False)
+class Standing:
+    """A candidate that ran. `speedup` and `outputs` are against the original, which has neither."""
+
+    candidate: Candidate
+    speedup: Speedup | None = None
+    outputs: Outputs | None = None
+    place: Place = "dropped"
+    reason: str = ""
+
+    @property
+    def ratio(self) -> float:
+        return self.speedup.ratio if self.speedup else 1.0
+
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self.candidate.loaded.graph.compiled_ops)
+
+    def entry(self, original_ms: float) -> Entry:
+        entry = _entry(self.candidate.recipe, self.place, self.reason, self.outputs)
+        return replace(
+            entry,
+            settings=replace(entry.settings, threads=self.candidate.loaded.facts["threads"]),
+            ms=original_ms / self.ratio,
+            speedup=self.speedup,
+            size_bytes=_size_of(self.candidate.model.path),
+        )
+
+
+class Tournament:
     """`may_win` says whether a model is in a format that the user can take."""
 
-    def __init__(
-        self, job: Job, original: LoadedModel, budget: float, may_win: Callable[[Model], bool]
-    ) -> None:
-        self.job, self._budget, self.may_win = job, budget, may_win
-        self.original = Candidate(Recipe(original.pool), original)
-        self.candidates = [self.original]
-        self.others: list[Entry] = []  # what never became a candidate
+    def __init__(self, evaluator: Evaluator, may_win: Callable[[Model], bool]) -> None:
+        self.evaluator, self.job, self.may_win = evaluator, evaluator.job, may_win
+        self.original = Standing(evaluator.original)
+        self.standings = [self.original]
+        self.ran_out_of_time = False
+        self._others: list[Entry] = []  # what never got a time against the original
         self._started = time.monotonic()
-        self._matched: Reference | None = None
 
     @property
     def has_time(self) -> bool:
-        is_overdue = time.monotonic() - self._started > self._budget + FOR_STARTING
-        return not is_overdue and self.original.whole.pool.seconds_left > FOR_THE_FINAL * self._budget
-
-    def ranked(self, wanted: Callable[[Candidate], bool] = lambda _: True) -> list[Candidate]:
-        sound = (each for each in self.candidates if each.status != "failed" and wanted(each))
-        return sorted(sound, key=lambda each: -each.ratio)
+        budget = self.job.options.budget
+        is_overdue = time.monotonic() - self._started > budget + FOR_STARTING
+        return not is_overdue and self.evaluator.pool.seconds_left > FOR_THE_FINAL * budget
 
     @property
-    def finalists(self) -> list[Candidate]:
+    def ranked(self) -> list[Standing]:
+        return sorted(
+            (each for each in self.standings if each.place != "failed"), key=lambda each: -each.ratio
+        )
+
+    @property
+    def finalists(self) -> list[Standing]:
         """The best of each runtime is among them, since a heat is too short to settle that choice."""
-        ranked = self.ranked(lambda each: self.may_win(each.model))
-        firsts = {each.model.runtime: each for each in reversed(ranked)}.values()
+        ranked = [each for each in self.ranked if self.may_win(each.candidate.model)]
+        firsts = {each.candidate.model.runtime: each for each in reversed(ranked)}.values()
         rest = [each for each in ranked if each not in firsts][: FINALISTS - len(firsts)]
         return [each for each in ranked if each in firsts or each in rest]
 
-    def enter(self, recipe: Recipe, make: Callable[[], Model]) -> Candidate | None:
+    @property
+    def ranking(self) -> tuple[Entry, ...]:
+        """A row's time is the original's over its own ratio, so the machine's drift between heats cancels."""
+        confirmed = self.job.report.speedup
+        ms = confirmed.before_ms if confirmed else self.evaluator.original.loaded.steady.ms
+        entries = [*(each.entry(ms) for each in self.standings), *self._others]
+        return tuple(sorted(entries, key=lambda each: (PLACES[each.status], each.ms is None, each.ms)))
+
+    def enter(self, base: Standing, variation: Variation) -> Standing | None:
         """None, and a row with the reason, if it does not get as far as a time."""
-        if not self.has_time and self.finalists:
-            self.others.append(recipe.entry("skipped", OUT_OF_TIME))
-            return None
-        with self.as_a_row(recipe):
-            recipe.pool.say(f"Trying {recipe.name}")
-            return self.admit(recipe, self.load(recipe, make()))
+        recipe, leader = base.candidate.recipe.varied(variation), next(iter(self.finalists), base)
+        if variation.objection:
+            self.skip(recipe, variation.objection)
+        elif leader.ratio > variation.reach * base.ratio:
+            lag = leader.ratio / base.ratio
+            self.skip(recipe, f"Without this change it is {lag:.1f}x slower than the leader.")
+        elif not self.finalists or self.has_time_for(recipe):
+            with self.as_a_row(recipe):
+                return self._seat(recipe, self.evaluator.try_variation(base.candidate, variation, TUNE))
         return None
+
+    def admit(self, candidate: Candidate) -> Standing | None:
+        """For one that is loaded already."""
+        with self.as_a_row(candidate.recipe):
+            return self._seat(
+                candidate.recipe, self.evaluator.judge(self.evaluator.original, candidate, TUNE)
+            )
+        return None
+
+    def _seat(self, recipe: Recipe, trial: Trial) -> Standing | None:
+        if not trial.kept:
+            self._others.append(_entry(recipe, "failed", trial.reason, trial.outputs))
+            return None
+        self.standings.append(Standing(trial.kept, trial.speedup, trial.outputs))
+        return self.standings[-1]
+
+    def note_loss(self, recipe: Recipe, trial: Trial) -> None:
+        place: Place = "failed" if trial.status in (Status.UNVERIFIED, Status.CRASHED) else "dropped"
+        self._others.append(_entry(recipe, place, trial.outcomes("")[0].reason))
+
+    def skip(self, recipe: Recipe, reason: str) -> None:
+        self._others.append(_entry(recipe, "skipped", reason))
+
+    def has_time_for(self, recipe: Recipe) -> bool:
+        """If not, it gets a row that says so."""
+        if self.has_time:
+            return True
+        self.ran_out_of_time = True
+        self.skip(recipe, "--budget ran out before it was tried.")
+        return False
 
     @contextmanager
     def as_a_row(self, recipe: Recipe) -> Iterator[None]:
-        """One candidate's failure does not end the race."""
+        """Not even a fault of slowpath's own with one candidate ends the race."""
         try:
             yield
-        except Refusal as refusal:
-            self.others.append(recipe.entry("failed", refusal.message))
         except SlowpathError as error:
-            if not self.original.whole.runner.worker.alive:
+            if not self.evaluator.original.loaded.runner.worker.alive:
                 raise
-            self.others.append(recipe.entry("failed", error.message))
+            self._others.append(_entry(recipe, "failed", error.message))
         except (ArithmeticError, LookupError, MemoryError, ValueError) as error:
             reason = f"slowpath could not make it ({type(error).__name__}: {error})."
-            self.others.append(recipe.entry("failed", reason))
-
-    def load(self, recipe: Recipe, model: Model) -> LoadedModel:
-        workload = self.original.whole.workload
-        if recipe.is_converted:
-            match = self._match(model)
-            _require_the_same_shapes(match)
-            given = [match.for_second(replace(workload.call, feeds=each)).feeds for each in workload.given]
-            workload = replace(
-                workload, graph=match.second, call=match.for_second(workload.call), given=given
-            )
-        return LoadedModel(Runner(recipe.pool, model), workload)
-
-    def admit(self, recipe: Recipe, whole: LoadedModel) -> Candidate | None:
-        candidate = Candidate(recipe, whole)
-        try:
-            candidate.outputs = self.verify(candidate)
-            if doubt := self.doubt(recipe, candidate.outputs):
-                self.others.append(replace(recipe.entry("failed", doubt), outputs=candidate.outputs))
-                return None
-            _, [candidate.speedup] = race([self.original.whole.side, whole.side], [(0, 1)], HEAT)
-        finally:
-            if candidate.speedup is None:
-                whole.runner.close()
-        self.candidates.append(candidate)
-        return candidate
-
-    def verify(self, candidate: Candidate) -> Outputs:
-        original, recipe, given = self.original.whole, candidate.recipe, self.job.options.tolerance
-        tolerance = recipe.tolerance if given is None else given
-        if not recipe.is_converted:
-            return original.reference.check(candidate.whole.runner, tolerance)
-        match = self._match(candidate.model)
-        self._matched = self._matched or Reference(original.runner, original.workload, match)
-        return self._matched.check_matched(candidate.whole.runner, match, tolerance)
-
-    def doubt(self, recipe: Recipe, outputs: Outputs) -> str | None:
-        """Why it may not be shipped, if there is a reason."""
-        if outputs.verdict == "equal" or (outputs.verdict == "unproven" and recipe.is_proven):
-            return None
-        hint = " Real data, with --inputs, may settle that." if outputs.verdict == "unproven" else ""
-        return f"Its outputs are {outputs.verdict}: {outputs.reason}.{hint}"
+            self._others.append(_entry(recipe, "failed", reason))
 
     def drop_the_losers(self) -> None:
-        """Their processes go. Their files stay, as another setting may suit them better."""
+        """Their files stay, as another setting may suit them better."""
         kept = [self.original, *self.finalists]
-        for candidate in self.candidates:
-            if candidate not in kept:
-                candidate.whole.runner.close()
-
-    def _match(self, model: Model) -> PortMap:
-        graph = self.original.whole.graph
-        return PortMap.of(graph, _graph_for(graph, model), with_outputs=True)
+        for each in self.standings:
+            if each not in kept:
+                each.candidate.close()
 
 
-def _graph_for(original: Graph, model: Model) -> Graph:
-    return model.graph(original.signature if original.signature in model.signatures else None)
+def _entry(recipe: Recipe, place: Place, reason: str, outputs: Outputs | None = None) -> Entry:
+    given = recipe.pool.settings
+    settings = RunSettings(given.threads, given.onednn, given.xnnpack, given.variables)
+    return Entry(recipe.name, given.runtime, place, reason, recipe.step_names, settings, outputs=outputs)
 
 
-def _require_the_same_shapes(match: PortMap) -> None:
-    """A converter may fix a free size, and the result would then refuse what the original takes."""
-    for name, other in match.inputs.items():
-        before, after = match.first.inputs[name].shape, match.second.inputs[other].shape
-        if before != after:
-            raise Refusal(
-                Reason.CHANGES_BEHAVIOUR,
-                f"Converted, input {name} takes {shape_text(after)}, where it took {shape_text(before)}.",
-            )
+def _size_of(path: Path) -> int:
+    if path.is_dir():
+        return sum(_size_of(item) for item in path.iterdir() if item.exists())
+    return path.stat().st_size

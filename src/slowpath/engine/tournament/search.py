@@ -1,92 +1,134 @@
-"""Candidates from the rules' rewrites, and from those that only `tune` tries."""
+"""Which candidates race: in each runtime the rules' rewrites, clean-ups, lossy passes and then settings."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from slowpath.engine.candidate import Candidate
-from slowpath.engine.evaluator import Attempt
-from slowpath.engine.tournament.heats import HEAT, OUT_OF_TIME, Race
-from slowpath.measure.loaded import LoadedModel
-from slowpath.measure.timing.clock import race as time_sides
+from slowpath.backends.plans import OUT_OF_REACH, Variation
+from slowpath.backends.registry import BACKENDS, backend_of
+from slowpath.engine.policy import CLEANUP, FIX
+from slowpath.engine.tournament.heats import Standing, Tournament
+from slowpath.engine.trial import Status
+from slowpath.hardware.cores import usable_cores
 from slowpath.passes.base import Pass
-from slowpath.passes.cleanups import cleanups
-from slowpath.results.errors import Reason, Refusal, SlowpathError
-from slowpath.results.findings import RewriteOutcome
+from slowpath.results.wording import count
+from slowpath.rules import rules_of
 
 
-def with_the_rules(race: Race, start: Candidate) -> Candidate:
+def run_the_heats(tournament: Tournament, runtime: str | None) -> None:
+    """Other runtimes go first, as their times rule out many settings of the model's own."""
+    base, home = tournament.original, backend_of(tournament.job.model)
+    if export := home.export(base.candidate.loaded.graph):
+        base = _with_the_rules(tournament, base)
+        base = tournament.enter(base, Variation(base.candidate.recipe.pool, export)) or base
+    source = base.candidate.loaded
+    for backend in BACKENDS.values():
+        is_wanted = backend is not home and runtime in (None, backend.name)
+        if is_wanted and (conversion := backend.convert_from(source.model, source.graph)):
+            pool = source.pool.for_runtime(backend.name).variant(device=None, keras=None, onednn=None)
+            if converted := tournament.enter(base, Variation(pool, conversion)):
+                _search(tournament, _with_the_rules(tournament, converted))
+    if runtime in (None, home.name):
+        if not source.runner.worker.alive:
+            source.runner.restart()
+        is_mended = home.export(source.graph) is not None  # the export failed
+        _search(tournament, base if is_mended else _with_the_rules(tournament, base))
+
+
+def _search(tournament: Tournament, mended: Standing) -> None:
+    job, backend = tournament.job, backend_of(mended.candidate.model)
+    best = _cleaned_up(tournament, mended)
+    source = best if backend.unfit_for_lossy.isdisjoint(best.candidate.recipe.step_names) else mended
+    if job.options.tolerance is not None and (lossy := backend.lossy_passes(source.candidate.loaded)):
+        if job.options.inputs is None:
+            job.caveat("Quantized candidates need real data as well as --tolerance: add --inputs.")
+        for step in lossy if job.options.inputs else []:
+            tournament.enter(source, Variation(source.candidate.recipe.pool, step))
+    tournament.drop_the_losers()
+    for vary in backend.settings_to_try:
+        for base in _leaders(tournament, best):
+            if variation := vary(job, base.candidate.loaded):
+                tournament.enter(base, variation)
+                tournament.drop_the_losers()
+    _with_other_threads(tournament, max(_leaders(tournament, best), key=lambda each: each.ratio))
+
+
+def _with_the_rules(tournament: Tournament, start: Standing) -> Standing:
     """As `fix` goes, but every rival that gains stays in the race."""
     current = start
-    for rule in race.job.rules:
+    for rule in rules_of(tournament.job):
         if rule.suspects:  # their rewrites are XLA and frozen weights, which race as settings
             continue
-        rivals = race.job.rewrites_for(rule, current.whole.graph, current.model.runtime)
-        if rivals and race.has_time:
-            current.recipe.pool.start_spares(len(rivals))
-        gains = [gain for rewrite in rivals if (gain := _attempt(race, current, rule.name, rewrite))]
+        loaded = current.candidate.loaded
+        rivals = rule.passes_for(loaded.graph, loaded.model.runtime)
+        if rivals and tournament.has_time:
+            loaded.pool.start_spares(len(rivals))
+        gains = [gain for step in rivals if (gain := _try_rewrite(tournament, current, rule.name, step))]
         current = max(gains, key=lambda each: each.ratio, default=current)
     return current
 
 
-def _attempt(race: Race, current: Candidate, rule: str, rewrite: Pass) -> Candidate | None:
-    planned = current.recipe.then(rewrite.name)
-    if not race.has_time:
-        race.others.append(planned.entry("skipped", OUT_OF_TIME))
-        return None
-    with race.as_a_row(planned):
-        [outcome, *_], result = Attempt(race.job, current.whole, rule, rewrite, keep_slower=False).run()
-        if outcome.kept:
-            assert isinstance(result, LoadedModel)
-            return race.admit(current.recipe.after(outcome), result)
-        _note_loss(race, current, outcome)
+def _try_rewrite(tournament: Tournament, base: Standing, rule: str, step: Pass) -> Standing | None:
+    planned = base.candidate.recipe.then(step)
+    if tournament.has_time_for(planned):
+        with tournament.as_a_row(planned):
+            policy = replace(FIX, rule=rule, accepts=("runtime-version",))
+            trial = tournament.evaluator.try_pass(base.candidate, step, policy)
+            if trial.kept:
+                trial.kept.outcomes += (trial.outcomes(rule)[0],)
+                return tournament.admit(trial.kept)
+            tournament.note_loss(planned, trial)
     return None
 
 
-def _note_loss(race: Race, current: Candidate, outcome: RewriteOutcome) -> None:
-    is_wrong = outcome.outputs is not None and outcome.outputs.verdict != "equal"
-    reason = outcome.reason.replace("Against the original", f"Against {current.recipe.name},")
-    race.others.append(current.recipe.then(outcome.name).entry("failed" if is_wrong else "dropped", reason))
-
-
-def streamlined(race: Race, start: Candidate) -> Candidate:
+def _cleaned_up(tournament: Tournament, start: Standing) -> Standing:
     """Each of these may gain only a few percent, so one stays unless it loses. Together they make one row."""
-    current = start
-    for rewrite in cleanups(start.whole.graph):
-        if not race.has_time:
-            race.others.append(current.recipe.then(rewrite.name).entry("skipped", OUT_OF_TIME))
+    current = start.candidate
+    for step in backend_of(current.model).cleanups(current.loaded.graph):
+        planned = current.recipe.then(step)
+        if not tournament.has_time_for(planned):
             break
-        with race.as_a_row(current.recipe.then(rewrite.name)):
-            better = _unless_it_loses(race, current, rewrite)
-            if better and current is not start:
-                current.whole.runner.close()
-            current = better or current
-    if current is not start:
-        with race.as_a_row(current.recipe):
-            return race.admit(current.recipe, current.whole) or start
-    return start
+        with tournament.as_a_row(planned):
+            trial = tournament.evaluator.try_pass(current, step, CLEANUP)
+            if trial.kept:
+                if current is not start.candidate:
+                    current.close()
+                current = trial.kept
+                current.outcomes += (trial.outcomes("tune")[0],)
+            elif trial.status is not Status.NO_MATCH:
+                tournament.note_loss(planned, trial)
+    return start if current is start.candidate else tournament.admit(current) or start
 
 
-def _unless_it_loses(race: Race, current: Candidate, rewrite: Pass) -> Candidate | None:
-    recipe = current.recipe.then(rewrite.name, rewrite.tolerance)
-    recipe.pool.say(f"Trying {rewrite.name}")
-    try:
-        model = rewrite.apply(current.model, recipe.pool)
-    except Refusal:  # it found nothing to change
-        return None
-    candidate = Candidate(recipe, race.load(recipe, model))
-    try:
-        outputs = race.verify(candidate)
-        if doubt := race.doubt(recipe, outputs):
-            raise Refusal(Reason.CHANGES_BEHAVIOUR, doubt)
-        _, [gain] = time_sides([current.whole.side, candidate.whole.side], [(0, 1)], HEAT)
-    except (Refusal, SlowpathError):
-        candidate.whole.runner.close()
-        raise
-    if gain.effect == "slower" or (gain.high or gain.ratio) < 1:
-        candidate.whole.runner.close()
-        race.others.append(recipe.entry("dropped", f"With {rewrite.name} it is {gain}."))
-        return None
-    outcome = RewriteOutcome(rewrite.name, "tune", True, f"It is {gain}.", rewrite.ops, gain, outputs)
-    candidate.recipe = replace(recipe, outcomes=(*recipe.outcomes, outcome))
-    return candidate
+def _leaders(tournament: Tournament, best: Standing) -> list[Standing]:
+    """In the format of `best`, the fastest without XLA and with it. What `best` improved on is left out."""
+    since = tournament.standings[tournament.standings.index(best) :]
+    contenders = [
+        each
+        for each in reversed(tournament.ranked)
+        if each.candidate.model.format == best.candidate.model.format
+        and (each in since or each.is_compiled != best.is_compiled)
+    ]
+    return sorted({each.is_compiled: each for each in contenders}.values(), key=lambda each: each.is_compiled)
+
+
+def _with_other_threads(tournament: Tournament, base: Standing) -> None:
+    """Up from the present number, and then down, for as long as that gains."""
+    loaded, usable = base.candidate.loaded, usable_cores()
+    if tournament.job.options.threads or loaded.facts["device"] != "cpu":
+        return
+    ladder, now = (
+        sorted({usable, *(2**power for power in range(usable.bit_length()))}),
+        loaded.facts["threads"],
+    )
+    for steps in ([n for n in ladder if n > now], [n for n in reversed(ladder) if n < now]):
+        best = base
+        for threads in steps:
+            change, reach = ("threads", count(threads, "thread")), max(OUT_OF_REACH, usable / now)
+            tried = tournament.enter(
+                best, Variation(loaded.pool.variant(threads=threads), change=change, reach=reach)
+            )
+            tournament.drop_the_losers()
+            if tried is None or tried.ratio <= best.ratio:
+                break
+            best = tried

@@ -18,6 +18,7 @@ from slowpath.formats.keras.config import (
 )
 from slowpath.formats.keras.model import Edit, KerasModel
 from slowpath.formats.model import GetWorker
+from slowpath.formats.output import link_or_copy
 from slowpath.results import limits
 from slowpath.results.errors import CannotRun, Reason, Refusal, Rejected, SlowpathError
 from slowpath.results.wording import release_of
@@ -96,7 +97,7 @@ class KerasFile(KerasModel):
     def _link(self, spare_path: Path) -> None:
         if self._runnable.suffix != self.suffix:  # Keras picks its loader by the suffix
             self._runnable = spare_path.with_suffix(self.suffix)
-            self._runnable.symlink_to(self.path.absolute())
+            link_or_copy(self.path, self._runnable)
 
     def edited(self, edit: Edit, path: Path, get_worker: GetWorker) -> KerasModel:
         self._refuse_if_too_old()

@@ -13,7 +13,8 @@ from slowpath.formats.keras.outline import described_layers
 from slowpath.formats.model import GetWorker
 from slowpath.graph.view import Array
 from slowpath.processes.worker import Worker
-from slowpath.results.errors import CannotCopy, Rejected
+from slowpath.results.errors import CannotCopy, Rejected, SlowpathError
+from slowpath.results.options import PathLike
 from slowpath.worker.protocol import load_arrays
 
 
@@ -41,6 +42,12 @@ class LiveModel(KerasModel):
     @property
     def origin(self) -> dict[str, Any]:
         return {"live": self._name, **({"edit": asdict(self._edit)} if self._edit else {})}
+
+    def require_output(self, path: PathLike | None) -> None:
+        if self.keras is None:
+            raise SlowpathError("A tf.function cannot be rewritten.", "Give a Keras model or a SavedModel.")
+        if path is not None:
+            raise SlowpathError("A live model is returned, not written.", "Save the result's `model`.")
 
     @property
     def retypes_own_layers(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import os
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -19,10 +20,12 @@ from slowpath.graph.builder import Lowering
 from slowpath.graph.layers import Layer, Network
 from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Graph, Op
-from slowpath.results.errors import Reason, Refusal, Rejected
+from slowpath.results.errors import Reason, Refusal, Rejected, SlowpathError
 from slowpath.results.findings import Tradeoff
+from slowpath.results.options import Options, PathLike
 
 KERAS_MODELS = ("Functional", "Sequential", "Model")
+SUFFIXES = {".keras": ".keras", ".h5": ".h5", ".hdf5": ".h5"}  # Keras picks its loader by them
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class KerasModel(Model):
 
     runtime = "tensorflow"
     config: Config
-    keras_version: str | None = None
+    has_fixed_types = False
 
     def __init__(self, path: Path, layers: tuple[Layer, ...], inputs: Inputs, jit_compile: bool) -> None:
         super().__init__(path)
@@ -68,6 +71,28 @@ class KerasModel(Model):
         other = copy.copy(self)
         other.use, other.traced, other._graphs = replace(self.use, **changes), None, {}
         return other
+
+    def with_options(self, options: Options) -> KerasModel:
+        if options.train and self.keras is None:
+            raise SlowpathError(
+                "`train` is for Keras models.", "A function is measured as it is: leave it out."
+            )
+        objects = options.custom_objects and os.path.abspath(options.custom_objects)
+        return self.used(custom_objects=objects, trust=options.trust, is_training=bool(options.train))
+
+    def used_like(self, other: Model) -> KerasModel:
+        return self.used(**vars(other.use)) if isinstance(other, KerasModel) else self
+
+    def require_output(self, path: PathLike | None) -> None:
+        super().require_output(path)
+        if SUFFIXES.get(Path(path or "").suffix.lower(), self.suffix) != self.suffix:
+            raise SlowpathError(
+                f"{path} is named as another format than the input's.", f"End its name in {self.suffix}."
+            )
+
+    @property
+    def with_ops(self) -> Model:
+        return self.traced or self
 
     @property
     def signatures(self) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from slowpath.formats.model import GetWorker
-from slowpath.formats.output import copy_contents
+from slowpath.formats.output import link_or_copy
 from slowpath.formats.tensorflow import callables
 from slowpath.formats.tensorflow.mapped import map_constants
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
@@ -149,10 +149,7 @@ class SavedModel(TensorFlowModel):
         path.mkdir()
         for item in self.path.absolute().iterdir():
             if item.name.lower() not in (*skip, "saved_model.pb", "saved_model.pbtxt"):
-                try:
-                    (path / item.name).symlink_to(item, target_is_directory=item.is_dir())
-                except OSError:
-                    copy_contents(item, path / item.name)
+                link_or_copy(item, path / item.name)
 
 
 def inline_keras_metadata(meta_graph: Any) -> list[Any]:

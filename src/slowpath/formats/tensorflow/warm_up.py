@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from slowpath.formats.output import copy_contents
+from slowpath.formats.output import link_or_copy
 from slowpath.formats.tensorflow.saved_model import SavedModel
 
 EXTRA, REQUESTS = "assets.extra", "tf_serving_warmup_requests"
@@ -27,10 +27,6 @@ def add_warm_up(folder: Path, requests: Path, target: Path) -> None:
     items = [item for item in folder.iterdir() if item.name != EXTRA]
     items += (folder / EXTRA).iterdir() if (folder / EXTRA).is_dir() else []
     for item in items:
-        link = target / item.relative_to(folder)
-        try:
-            link.symlink_to(item.absolute(), target_is_directory=item.is_dir())
-        except OSError:
-            copy_contents(item, link)
+        link_or_copy(item, target / item.relative_to(folder))
     with (target / EXTRA / REQUESTS).open("xb") as file:  # "x" follows no link
         file.write(requests.read_bytes())

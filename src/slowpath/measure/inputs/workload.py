@@ -96,7 +96,7 @@ def establish(runner: Runner, graph: Graph, request: Request) -> Workload:
     batch, size = input_shapes.free_sizes_in(graph, shapes)
     if size is not None and not request.shapes:
         caveats.append(f"A free size was set to {size}; --shape sets the one that you use.")
-    is_chosen = batch is not None and not request.shapes and runner.model.runtime == "tensorflow"
+    is_chosen = batch is not None and not request.shapes and runner.pool.backend.serves_batches
     if not is_chosen:
         return Workload(graph, call, first_ms, positive=positive, caveats=tuple(caveats))
 
@@ -113,7 +113,7 @@ def establish(runner: Runner, graph: Graph, request: Request) -> Workload:
 
 def _first_that_runs(runner: Runner, graph: Graph, given: Mapping[str, Sizes]) -> tuple[Call, Arrays, float]:
     failures = []
-    for shapes in _shapes_to_try(graph, given, runner.model.runtime):
+    for shapes in _shapes_to_try(graph, given, runner.pool.backend.serves_batches):
         call = Call(graph.signature, generate(graph, shapes, 0))
         try:
             return call, *_explained(
@@ -135,14 +135,16 @@ def _explained(runner: Runner, call: Call, next_step: str) -> tuple[Arrays, floa
         ) from None
 
 
-def _shapes_to_try(graph: Graph, given: Mapping[str, Sizes], runtime: str) -> Iterator[dict[str, Sizes]]:
+def _shapes_to_try(
+    graph: Graph, given: Mapping[str, Sizes], serves_batches: bool
+) -> Iterator[dict[str, Sizes]]:
     batch, size = input_shapes.free_sizes_in(graph, given)
     stored = [
         each.stored_shape[0]
         for each in graph.inputs.values()
         if each.stored_shape and None in (each.shape or ())[:1]
     ]
-    batches = [batch] if batch else [*stored[:1], 1] if runtime == "litert" else [opening_batch(graph), 1]
+    batches = [batch] if batch else [opening_batch(graph), 1] if serves_batches else [*stored[:1], 1]
     tried = []
     for each_batch in batches:
         for each_size in [size] if size else SIZES_TO_TRY:

@@ -16,7 +16,6 @@ from slowpath.measure.pool import WorkerPool
 from slowpath.measure.runner import Call, Runner
 from slowpath.measure.timing.clock import TimingBudget, time_one
 from slowpath.results.errors import Refusal, Rejected
-from slowpath.results.measurements import KernelSet
 from slowpath.traces.events import Spent
 
 BRIEF = TimingBudget(seconds=0.0, at_most=0.2, block_ms=1.0)
@@ -38,7 +37,7 @@ class IsolatedOp:
 def isolated(
     pool: WorkerPool, model: Model, op: Op, shapes: Shapes, lowering: Lowering | None = None
 ) -> Iterator[IsolatedOp]:
-    path = pool.new_path("op.pb" if model.runtime == "tensorflow" else "op.tflite")
+    path = pool.new_path(f"op{pool.backend.op_suffix}")
     cut = model.cut_out(op, shapes, path, lowering)
     pool = pool.variant(xla=True) if op.compiled_in else pool
     runner = Runner(pool, cut.model, shared=pool.spare_worker())
@@ -60,14 +59,7 @@ def benchmark_ops(pool: WorkerPool, model: Model, ops: list[Op], shapes: Shapes)
         try:
             with isolated(pool, model, op, shapes) as piece:
                 ms = time_one(piece.runner, piece.call(0), BRIEF).ms
-                spent.append(Spent(op.name, op.type, ms, op, backend=_backend(piece.runner)))
+                spent.append(Spent(op.name, op.type, ms, op, backend=pool.backend.kernel_set(piece.runner)))
         except (Refusal, Rejected):
             continue
     return spent
-
-
-def _backend(runner: Runner) -> KernelSet | None:
-    if runner.model.runtime != "litert":
-        return "xla" if runner.pool.settings.xla else None
-    partitions = runner.partitions()
-    return None if partitions is None else "xnnpack" if partitions else "builtin"

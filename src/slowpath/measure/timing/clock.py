@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from slowpath.measure.pool import start_spares_for
 from slowpath.measure.runner import Call, Runner
 from slowpath.measure.timing import statistics
 from slowpath.results.measurements import Speedup, Timing
@@ -20,7 +19,7 @@ Pair = tuple[int, int]
 
 STEADY_WITHIN = 1.1
 FEWEST_ROUNDS = 5
-CLOSE_CALL = 1.3
+CLOSE_CALL = 1.3  # two processes of one model have been seen to differ by this much
 
 
 @dataclass(frozen=True)
@@ -32,11 +31,15 @@ class TimingBudget:
     block_ms: float = 20.0
     runs: int | None = None
     is_settled: Callable[[Speedup], bool] = statistics.is_decided
+    confirms: bool = False  # whether a close race is run again in new processes
+
+
+Timer = Callable[[Sides, Sequence[Pair], TimingBudget], tuple[list[Timing], list[Speedup]]]
 
 
 def full_budget(runner: Runner) -> TimingBudget:
     seconds = runner.pool.options.budget
-    return TimingBudget(seconds / 30, seconds / 8, runs=runner.pool.options.runs)
+    return TimingBudget(seconds / 30, seconds / 8, runs=runner.pool.options.runs, confirms=True)
 
 
 GLANCE = TimingBudget(seconds=0.1, at_most=0.4, block_ms=4.0)
@@ -57,21 +60,8 @@ def race(sides: Sides, pairs: Sequence[Pair], budget: TimingBudget) -> tuple[lis
     return [statistics.timing_of(each) for each in blocks], speedups(blocks)
 
 
-def confirmed_race(
-    sides: Sides, pairs: Sequence[Pair], budget: TimingBudget
-) -> tuple[list[Timing], list[Speedup]]:
-    """Two processes of one model can differ by a few percent, so a narrow win is raced again in new ones."""
-    timings, speedups = race(sides, pairs, budget)
-    if any(
-        each.effect in ("faster", "slower") and 1 / CLOSE_CALL < each.ratio < CLOSE_CALL for each in speedups
-    ):
-        runners = [runner for runner, _ in sides]
-        runners[0].pool.say("Repeating a close race in new processes")
-        start_spares_for([runner.pool for runner in runners])
-        for runner in runners:
-            runner.restart()
-        speedups = list(map(statistics.combine, zip(speedups, race(sides, pairs, budget)[1], strict=True)))
-    return timings, speedups
+def is_close_call(speedup: Speedup) -> bool:
+    return speedup.effect in ("faster", "slower") and 1 / CLOSE_CALL < speedup.ratio < CLOSE_CALL
 
 
 def _collect(sides: Sides, budget: TimingBudget, is_clear: Callable[[list[Blocks]], bool]) -> list[Blocks]:

@@ -15,6 +15,7 @@ from slowpath.results.wording import count, shape_text
 EXACT, PRECISION_CHANGE = 1e-4, 2e-2
 # An output must move between inputs this many times more than the two models differ, and past rounding.
 SIGNAL_OVER_ERROR, SMALLEST_SIGNAL = 4, 1e-5
+COPIED = Outputs("equal", 0.0, EXACT, "the graph and the weights are copied byte for byte")
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,6 @@ class Reference:
 
     def check(self, candidate: Runner, tolerance: float, types_may_change: bool = False) -> Outputs:
         original = self._runner.model
-        types_may_change |= original.keras is not None  # they follow the first and last layers' policies
         mismatch = interface_mismatch(original, candidate.model, types_may_change)
         if mismatch := mismatch or candidate.model.lost_from(original):
             return Outputs("different", None, tolerance, mismatch)
@@ -95,6 +94,11 @@ class Reference:
                 reason = f"signature {name} changes too, and could not be called. {why.rstrip('.')}"
                 return replace(main, verdict="unproven", reason=reason)
         return main
+
+    def replay_on(self, runner: Runner) -> None:
+        """Make every call of the proof, for a model that reports by failing."""
+        for answers in self._answers:
+            _replay(runner, answers.calls)
 
     def check_matched(self, other: Runner, ports: PortMap, tolerance: float) -> Outputs:
         [answers] = self._answers

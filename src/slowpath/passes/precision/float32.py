@@ -16,8 +16,6 @@ from slowpath.passes.precision.keras_policies import FROM_16_BITS, FROM_64_BITS,
 from slowpath.passes.precision.widen_files import widen_frozen_graph, widen_saved_model
 from slowpath.results.findings import Tradeoff
 
-NOTHING_TO_WIDEN = "The model has no 16-bit floats to convert."
-
 
 def to_float32(keep_io: bool = True, keras_types: Mapping[str, str] = FROM_16_BITS) -> Pass:
     make = by_format(
@@ -32,7 +30,8 @@ def to_float32(keep_io: bool = True, keras_types: Mapping[str, str] = FROM_16_BI
         "cast-to-float32",
         PRECISION_CHANGE,
         make,
-        no_match=NOTHING_TO_WIDEN,
+        no_match="The model has no 16-bit floats to convert.",
+        retypes_io=not keep_io,
         in_source="Call keras.mixed_precision.set_global_policy('float32') before building it.",
     )
 

@@ -10,8 +10,6 @@ from slowpath.measure.verify.outputs import EXACT, PRECISION_CHANGE
 from slowpath.passes.base import Pass, by_format, refused
 from slowpath.passes.tensorflow.freezing import write_frozen
 
-NAME = "freeze-weights"
-CAVEAT = "The frozen weights are stored twice, and assigning their variables no longer has an effect."
 VARIABLE_READS = ("ReadVariableOp", "VariableV2", "Variable")
 
 
@@ -20,12 +18,12 @@ def freeze_weights(graph: Graph) -> Pass:
     # Constants get folded into each other, which in 16 bits moves the rounding.
     is_half = any(op.dtype in HALF_TYPES for op in graph.heavy_ops)
     return Pass(
-        NAME,
+        "freeze-weights",
         PRECISION_CHANGE if is_half else EXACT,
         by_format({KerasModel: for_keras, SavedModel: write_frozen, Model: lambda *_: None}),
         tuple(op.name for op in with_variable_weights(graph)),
         no_match="The model has no variables that it only reads.",
-        caveat=CAVEAT,
+        caveat="The frozen weights are stored twice, and assigning their variables no longer has an effect.",
     )
 
 

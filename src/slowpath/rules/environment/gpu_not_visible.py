@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.results.findings import Finding
 from slowpath.results.machine import Machine
 from slowpath.results.wording import listed, release_of
@@ -75,11 +76,13 @@ def _is_hidden(machine: Machine) -> bool:
 
 def detect(evidence: Evidence) -> Diagnosis:
     machine = evidence.machine
-    if machine is None or evidence.runtime != "tensorflow" or evidence.device != "cpu":
+    if machine is None or evidence.device != "cpu":
         return Diagnosis()
     # Either is how a CPU job is commonly set up on a host that has GPUs.
     may_be_meant = _is_hidden(machine) or not (machine.gpus or machine.driver_error)
     return Diagnosis(notes=judge(machine).findings) if may_be_meant else judge(machine)
 
 
-RULE = Rule(NAME, "TensorFlow does not see the machine's GPU, and runs on the CPU.", PAGE, detect)
+RULE = Rule(
+    NAME, "TensorFlow does not see the machine's GPU, and runs on the CPU.", PAGE, detect, runtime=TENSORFLOW
+)

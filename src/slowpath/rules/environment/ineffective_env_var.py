@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.hardware.variables import AMP_VARIABLE, asks_for_amp
 from slowpath.results.findings import Finding
 from slowpath.results.machine import Machine
@@ -53,9 +54,11 @@ def _is_nvidia_tensorflow_1(machine: Machine) -> bool:
 
 def detect(evidence: Evidence) -> Diagnosis:
     has_float32 = any(op.dtype == "float32" for op in evidence.graph.heavy_ops)
-    if evidence.machine is None or evidence.runtime != "tensorflow" or not has_float32:
+    if evidence.machine is None or not has_float32:
         return Diagnosis()
     return judge(evidence.machine)
 
 
-RULE = Rule(NAME, "An environment variable asks for a speed-up that it cannot give.", PAGE, detect)
+RULE = Rule(
+    NAME, "An environment variable asks for a speed-up that it cannot give.", PAGE, detect, runtime=TENSORFLOW
+)

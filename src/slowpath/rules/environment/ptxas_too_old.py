@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.hardware.cuda import cuda_needed_beyond
 from slowpath.results.findings import Finding
 from slowpath.results.machine import Machine
@@ -48,10 +49,10 @@ def judge(machine: Machine) -> Diagnosis:
 
 
 def detect(evidence: Evidence) -> Diagnosis:
-    if evidence.machine is None or evidence.runtime != "tensorflow" or evidence.device != "gpu":
+    if evidence.machine is None or evidence.device != "gpu":
         return Diagnosis()
     diagnosis = judge(evidence.machine)
     return diagnosis if evidence.graph.compiled_ops else Diagnosis(notes=diagnosis.findings)
 
 
-RULE = Rule(NAME, "The CUDA assembler is older than the GPU.", PAGE, detect)
+RULE = Rule(NAME, "The CUDA assembler is older than the GPU.", PAGE, detect, runtime=TENSORFLOW)

@@ -3,14 +3,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from slowpath.backends.litert.backend import LITERT
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.hardware.ruy import PLAIN, VARIABLE, forced_path, is_plain, mask_of, paths_of, vector_times
-from slowpath.results.findings import Basis, Finding
+from slowpath.results.findings import FINDING_SHARE, Basis, Finding
 from slowpath.results.machine import Machine, RuyTimes
 from slowpath.results.wording import count, milliseconds, percent
 from slowpath.rules.helpers.xnnpack_refusals import certain_refusal
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "ruy-slow-path"
 PAGE = """\
@@ -127,7 +128,7 @@ def ruy_ops(graph: Graph, machine: Machine) -> list[Op]:
 
 def detect(evidence: Evidence) -> Diagnosis:
     machine = evidence.machine
-    fault = find_fault(machine) if machine and evidence.runtime == "litert" else None
+    fault = find_fault(machine) if machine else None
     if machine is None or fault is None:
         return Diagnosis()
     candidates = ruy_ops(evidence.graph, machine)
@@ -169,4 +170,6 @@ def _finding(fault: Fault, basis: Basis, ops: list[Op], cost: str, share: float 
     return Finding(NAME, basis, tuple(op.name for op in ops), f"{fault.message}\n{cost}", False, share)
 
 
-RULE = Rule(NAME, "LiteRT's matrix library runs plain C++ in place of vector code.", PAGE, detect)
+RULE = Rule(
+    NAME, "LiteRT's matrix library runs plain C++ in place of vector code.", PAGE, detect, runtime=LITERT
+)

@@ -1,8 +1,6 @@
 from __future__ import annotations
 
-from slowpath.measure.probes import Probes
 from slowpath.results.findings import Finding
-from slowpath.results.measurements import FirstRequest
 from slowpath.results.wording import milliseconds
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
@@ -39,22 +37,11 @@ serve = tf.saved_model.load(path).signatures["serving_default"]
 serve(x=tf.zeros([1, 96, 96, 3]))
 ```
 """
-RATIO, EXTRA_MS = 3, 50
-
-
-def slow_request(probes: Probes) -> FirstRequest | None:
-    """The first call that was made anyway, which includes TensorFlow's own start, rules most models out."""
-    if probes.first_ms is not None and probes.first_ms < EXTRA_MS / 2:
-        return None
-    request = probes.first_request
-    if request and request.first_ms >= max(RATIO * request.later_ms, request.later_ms + EXTRA_MS):
-        return request
-    return None
 
 
 def detect(evidence: Evidence) -> Diagnosis:
     probes = evidence.probes
-    if not probes or not (request := slow_request(probes)):
+    if not probes or not (request := probes.slow_first_request):
         return Diagnosis()
     remedy = probes.why_no_warm_up or "The model has no warm-up file, which `slowpath fix` can add."
     message = (

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.hardware.devices import TF32_SINCE
 from slowpath.hardware.variables import TF32_VARIABLE, turns_tf32_off
 from slowpath.results.findings import Finding
@@ -48,11 +49,17 @@ def _has_tf32_gpu(machine: Machine) -> bool:
 
 def detect(evidence: Evidence) -> Diagnosis:
     machine = evidence.machine
-    if machine is None or evidence.runtime != "tensorflow":
+    if machine is None:
         return Diagnosis()
     is_for_gpu = evidence.device == "gpu" or (evidence.device is None and _has_tf32_gpu(machine))
     has_float32 = any(op.dtype == "float32" for op in evidence.graph.heavy_ops)
     return judge(machine) if is_for_gpu and has_float32 else Diagnosis()
 
 
-RULE = Rule(NAME, "An environment variable turns TF32 off behind the program's back.", PAGE, detect)
+RULE = Rule(
+    NAME,
+    "An environment variable turns TF32 off behind the program's back.",
+    PAGE,
+    detect,
+    runtime=TENSORFLOW,
+)

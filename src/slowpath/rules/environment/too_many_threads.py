@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from slowpath.results.findings import Finding
+from slowpath.results.findings import FINDING_SHARE, Finding
 from slowpath.results.wording import count
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "too-many-threads"
 PAGE = """\
@@ -39,20 +39,18 @@ def detect(evidence: Evidence) -> Diagnosis:
     threads = evidence.threads
     if not threads or threads.used <= threads.usable or evidence.device == "gpu":
         return Diagnosis()
-    usable, is_litert = threads.usable, evidence.runtime == "litert"
-    who = "It runs on" if threads.is_chosen else "By default TensorFlow starts"
+    usable, backend = threads.usable, evidence.backend
+    who = "It runs on" if threads.is_chosen else f"By default {backend.title} starts"
     cause = f"{who} {threads.used} threads, and this process may use {count(usable, 'core')}."
-    setting = (
-        f"Pass num_threads={usable} to the Interpreter."
-        if is_litert
-        else f"Set TF_NUM_INTRAOP_THREADS={usable} and TF_NUM_INTEROP_THREADS={usable}."
-    )
+    setting = backend.thread_advice.format(usable)
     gain = evidence.probes.gain_on_threads(usable) if evidence.probes else None
     if gain is None:
         finding = Finding(
             NAME, "predicted", (), f"{cause} What that costs was not measured. {setting}", False
         )
-        return Diagnosis().add(finding, threads.is_chosen and (is_litert or threads.used >= 2 * usable))
+        return Diagnosis().add(
+            finding, threads.is_chosen and (backend.spins_threads or threads.used >= 2 * usable)
+        )
     saved = gain.saved
     is_major = gain.effect == "faster" and saved >= FINDING_SHARE
     message = f"{cause} On {count(usable, 'thread')} the model is {gain}." + (

@@ -1,9 +1,10 @@
 from __future__ import annotations
 
-from slowpath.results.findings import Finding
+from slowpath.results.findings import FINDING_SHARE, Finding
 from slowpath.results.logs import exact_percent
-from slowpath.rules.helpers.logged import in_excerpt, logged_run
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.helpers.logged import logged_run
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
+from slowpath.traces.kernel_switches import in_excerpt
 
 NAME = "layout-conversions"
 PAGE = """\
@@ -29,12 +30,12 @@ writes every value and computes nothing. A `tf.transpose` in the model can run t
 `jit_compile=True` lets XLA choose one layout for the whole function. Time that with `slowpath compare MODEL
 --switch xla --device gpu`.
 """
-WORTH_A_NOTE = 0.02
+USUAL_SHARE = 0.02  # healthy models convert their first and last tensors
 
 
 def detect(evidence: Evidence) -> Diagnosis:
     run = logged_run(evidence)
-    if not run or (share := run.kernel_share("layout")) < WORTH_A_NOTE:
+    if not run or (share := run.kernel_share("layout")) < USUAL_SHARE:
         return Diagnosis()
     names = tuple(kernel.name for kernel in run.kernels if kernel.kind == "layout")
     message = (

@@ -1,11 +1,10 @@
 from __future__ import annotations
 
-from slowpath.results.findings import Finding
+from slowpath.results.findings import FINDING_SHARE, Finding
 from slowpath.results.logs import PRODUCTS, exact_percent
-from slowpath.rules.gpu.profile_is_autotuning import is_warm_up
-from slowpath.rules.helpers.logged import in_excerpt, logged_run
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
-from slowpath.traces.kernel_switches import kernel_switches, shows_absence
+from slowpath.rules.helpers.logged import logged_run
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
+from slowpath.traces.kernel_switches import in_excerpt, is_warm_up, kernel_switches, shows_absence
 
 NAME = "no-tensor-cores"
 PAGE = """\

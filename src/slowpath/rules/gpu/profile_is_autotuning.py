@@ -1,9 +1,10 @@
 from __future__ import annotations
 
 from slowpath.results.findings import Finding
-from slowpath.results.logs import LoggedRun, exact_percent
+from slowpath.results.logs import exact_percent
 from slowpath.rules.helpers.logged import logged_run
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
+from slowpath.traces.kernel_switches import is_warm_up
 
 NAME = "profile-is-autotuning"
 PAGE = """\
@@ -31,10 +32,6 @@ tf.profiler.experimental.stop()
 
 With nsys, skip the start with `--delay SECONDS`, or run so many steps that the first no longer counts.
 """
-
-
-def is_warm_up(run: LoggedRun) -> bool:
-    return run.kernel_share("autotuning") >= FINDING_SHARE
 
 
 def detect(evidence: Evidence) -> Diagnosis:

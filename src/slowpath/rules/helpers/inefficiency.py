@@ -7,21 +7,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from slowpath.backends.base import Speeds
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.results.findings import Finding
 from slowpath.results.measurements import Ceilings, OpTime, Profile
 
-# The fraction of the ceiling below which an op is slow. The ceiling is XNNPACK's, which healthy LiteRT ops
-# come close to and TensorFlow's do not. A light op's is a plain copy, with no arithmetic at all.
-SLOW_HEAVY = {"litert": 0.2, "tensorflow": 0.05}
-SLOW_LIGHT = {"litert": 0.1, "tensorflow": 0.05}
 LARGE_SHARE, SWARM_SHARE = 0.3, 0.5
 LEAST_MS = 0.5  # of waste, beyond the cost of any call
-CALL_MS = {"tensorflow": 0.3, "litert": 0.02}
 TINY_MS, SWARM_RUNS, SWARM_BELOW = 0.025, 64, 0.2
-LOOP_STEPS = 4
+FEWEST_LOOP_STEPS = 4  # an op that runs less often in a call is repeated, not looped
 CACHE_SPEED = 4  # times that of memory
-# These compute each number from nothing, so at their best, as in any dropout, they are far slower than a copy.
+# These compute each number from nothing, so even in a healthy dropout they are far slower than a copy.
 GENERATORS = re.compile(r"Random(?!Shuffle)|TruncatedNormal|Multinomial", re.IGNORECASE)
 
 
@@ -37,13 +33,13 @@ class Waste:
 
 
 def find_waste(
-    graph: Graph, runtime: str, profile: Profile, ms: float, explained: Sequence[Finding], slack: float = 1
+    graph: Graph, speeds: Speeds, profile: Profile, ms: float, explained: Sequence[Finding], slack: float = 1
 ) -> Waste | None:
     """The larger of the two kinds, apart from what is `explained`. `slack` widens the limits."""
     named = _named(graph, explained)
     found = [
-        _slow_ops(runtime, profile, named, slack),
-        _swarm(graph, runtime, profile, ms, named, slack),
+        _slow_ops(speeds, profile, named, slack),
+        _swarm(graph, speeds, profile, ms, named, slack),
     ]
     # A cause that names no op, or other ops, has some of the same time if the shares cannot both fit.
     room = 1 - max((each.share or 0 for each in explained), default=0)
@@ -58,12 +54,12 @@ def _named(graph: Graph, findings: Sequence[Finding]) -> set[str]:
     return names | {op.name for op in graph.ops if not names.isdisjoint(op.name.split("/"))}
 
 
-def _slow_ops(runtime: str, profile: Profile, named: set[str], slack: float) -> Waste | None:
+def _slow_ops(speeds: Speeds, profile: Profile, named: set[str], slack: float) -> Waste | None:
     rows = [
         row
         for row in profile.ops
         if row.of_ceiling is not None
-        and row.of_ceiling < slack * (SLOW_HEAVY if row.gflops else SLOW_LIGHT)[runtime]
+        and row.of_ceiling < slack * (speeds.slow_heavy if row.gflops else speeds.slow_light)
         and row.name not in named
         and not GENERATORS.search(row.type)
         and row.ms >= TINY_MS * row.runs
@@ -75,7 +71,7 @@ def _slow_ops(runtime: str, profile: Profile, named: set[str], slack: float) -> 
 
 
 def _swarm(
-    graph: Graph, runtime: str, profile: Profile, ms: float, named: set[str], slack: float
+    graph: Graph, speeds: Speeds, profile: Profile, ms: float, named: set[str], slack: float
 ) -> Waste | None:
     """TensorFlow does not trace its cheapest ops, so a swarm has all the time that no larger op has."""
     if profile.method != "profiler":
@@ -84,12 +80,12 @@ def _swarm(
     left_out = {row.name for row in large}
     members = [op for op in graph.ops if _does_work(op) and op.name not in left_out and not op.compiled_in]
     tiny = [row for row in profile.ops if row.name not in left_out]
-    repeated = {row.name for row in tiny if row.runs >= LOOP_STEPS}
+    repeated = {row.name for row in tiny if row.runs >= FEWEST_LOOP_STEPS}
     looped = [op for op in members if op.attributes.get("in_loop") or op.name in repeated]
     is_loop = bool(looped)
     if not is_loop and len(members) < SWARM_RUNS:
         return None
-    share = 1 - sum(row.share for row in large) - CALL_MS[runtime] / ms
+    share = 1 - sum(row.share for row in large) - speeds.dispatch_ms / ms
     if share * slack < SWARM_SHARE or share * ms < LEAST_MS:
         return None
     members = looped if is_loop else members

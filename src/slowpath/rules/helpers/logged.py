@@ -10,6 +10,7 @@ from slowpath.results.logs import UNLISTED, LoggedRun, exact_percent
 from slowpath.results.measurements import Engaged, OpTime, engaged_by_share
 from slowpath.results.wording import count, shape_text
 from slowpath.rules.rule import Evidence
+from slowpath.traces.kernel_switches import in_excerpt
 
 MOST_LAYERS = 3
 
@@ -49,10 +50,6 @@ def layer_lines(evidence: Evidence, ops: list[Op]) -> list[str]:
             line += f", filter {shape_text(op.conv.filter.shape)}" if op.conv else ""
             lines.append(line + "".join(f", {exact_percent(row.share)}" for row in evidence.times_of([op])))
     return lines
-
-
-def in_excerpt(run: LoggedRun) -> str:
-    return f"; the excerpt covers {exact_percent(run.coverage or 0)} of the run" if run.is_excerpt else ""
 
 
 def xnnpack_switch(run: LoggedRun) -> list[Switch]:

@@ -7,11 +7,9 @@ from math import prod
 
 from slowpath.graph.cost import cost_of
 from slowpath.graph.view import Op
-from slowpath.results.findings import Finding
+from slowpath.results.findings import FINDING_SHARE, NOTE_SHARE, Finding
 from slowpath.results.wording import percent
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence
-
-WORTH_A_NOTE = 0.01
+from slowpath.rules.rule import Diagnosis, Evidence
 
 
 def flops_of(evidence: Evidence, ops: Iterable[Op]) -> float:
@@ -45,7 +43,7 @@ def diagnosis(
     trial = evidence.trials.get(rule)
     is_backed = trial is not None and trial.effect == "faster" and trial.saved >= FINDING_SHARE
     is_refuted = trial.effect != "unknown" if trial else evidence.tried.get(rule) == ()
-    if not is_backed and share is not None and share < WORTH_A_NOTE:
+    if not is_backed and share is not None and share < NOTE_SHARE:
         return Diagnosis()
     weight = ""
     if share is not None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from slowpath.results.findings import Finding
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence
+from slowpath.results.findings import FINDING_SHARE, Finding
+from slowpath.rules.rule import Diagnosis, Evidence
 
 
 def by_trial(

@@ -53,7 +53,7 @@ def _suspects(graph: Graph) -> list[Layer]:
     )
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
+def propose(graph: Graph) -> list[Pass]:
     layers = list(filter(can_swap, _suspects(graph)))
     return [as_depthwise_layers(layers)] if layers else []
 

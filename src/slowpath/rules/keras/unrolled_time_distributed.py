@@ -55,7 +55,7 @@ def _has_masks(graph: Graph) -> bool:
     return bool(graph.network and graph.network.has_masks)
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
+def propose(graph: Graph) -> list[Pass]:
     layers = list(filter(can_unwrap, _suspects(graph)))
     return [unwrapped(layers, _has_masks(graph))] if layers else []
 

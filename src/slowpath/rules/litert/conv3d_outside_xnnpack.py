@@ -42,15 +42,15 @@ y = keras.layers.Conv2D(filters, 3, padding="same")(tf.reshape(frames, [-1, heig
 REMEDY = "2-D convolutions can compute the same outputs."
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
+def propose(graph: Graph) -> list[Pass]:
     rewrite = as_2d_convolutions(graph).rewrite
     return [rewrite] if rewrite.ops else []
 
 
 def detect(evidence: Evidence) -> Diagnosis:
     """TensorFlow's kernels are slow on some builds only, so there the rewrite must have won."""
-    trial, is_litert = evidence.trials.get(NAME), evidence.runtime == "litert"
-    if evidence.log or not (is_litert or (trial and trial.effect == "faster")):
+    trial, has_xnnpack = evidence.trials.get(NAME), "xnnpack" in evidence.backend.switches
+    if evidence.log or not (has_xnnpack or (trial and trial.effect == "faster")):
         return Diagnosis()
     matches = as_2d_convolutions(evidence.graph)
     ops = [each.op for each in matches.found.values()]
@@ -61,7 +61,7 @@ def detect(evidence: Evidence) -> Diagnosis:
         if evidence.profile
         else share_of_flops(ops, evidence.graph.ops, evidence.shapes)
     )
-    library = "XNNPACK" if is_litert else "This TensorFlow"
+    library = "XNNPACK" if has_xnnpack else "This TensorFlow"
     cause = f"{library} has no fast kernel for 3-D convolutions ({count(len(ops), 'op')})."
     refusals = [matches.refusal(op) for op in matches.found]
     return diagnosis(evidence, NAME, ops, cause, REMEDY, refusals, share, share or 0)

@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 
 from slowpath.graph.debugging import DEBUG_TYPES
 from slowpath.graph.view import HALF_TYPES, Op
-from slowpath.results.findings import Finding
+from slowpath.results.findings import FINDING_SHARE, Finding
 from slowpath.results.logs import LoggedRun, exact_percent
 from slowpath.results.wording import count, listed
-from slowpath.rules.helpers.logged import in_excerpt, logged_run, row_names
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.helpers.logged import logged_run, row_names
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
+from slowpath.traces.kernel_switches import in_excerpt
 
 NAME = "flex-ops"
 PAGE = """\

@@ -3,14 +3,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from slowpath.backends.litert.backend import LITERT
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.recurrence import recurrent_loops
 from slowpath.graph.view import Op
-from slowpath.results.findings import Basis, Finding, Switch
+from slowpath.results.findings import FINDING_SHARE, Basis, Finding, Switch
 from slowpath.results.logs import LoggedRun, exact_percent
 from slowpath.results.wording import count, milliseconds, percent
 from slowpath.rules.helpers.logged import (
-    in_excerpt,
     layer_lines,
     logged_run,
     ops_behind,
@@ -19,7 +19,8 @@ from slowpath.rules.helpers.logged import (
 )
 from slowpath.rules.helpers.xnnpack_refusals import certain_refusal, explain_refusal
 from slowpath.rules.ops.slow_transposed_conv import can_rewrite
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
+from slowpath.traces.kernel_switches import in_excerpt
 
 NAME = "outside-xnnpack"
 PAGE = """\
@@ -53,8 +54,6 @@ MOST_REASONS, WORTH_A_REASON = 4, 0.01
 
 
 def detect(evidence: Evidence) -> Diagnosis:
-    if evidence.runtime != "litert":
-        return Diagnosis()
     if run := logged_run(evidence):
         return _from_log(evidence, run)
     return _predict(evidence) if evidence.profile is None else _measure(evidence)
@@ -148,4 +147,4 @@ def _by_reason(ops: Iterable[Op], explain: Callable[[Op], str]) -> dict[tuple[st
     return groups
 
 
-RULE = Rule(NAME, "Ops that XNNPACK refused run on slower kernels.", PAGE, detect)
+RULE = Rule(NAME, "Ops that XNNPACK refused run on slower kernels.", PAGE, detect, runtime=LITERT)

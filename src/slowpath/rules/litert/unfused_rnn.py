@@ -2,12 +2,13 @@ from __future__ import annotations
 
 from math import prod
 
+from slowpath.backends.litert.backend import LITERT
 from slowpath.graph.cost import cost_of
 from slowpath.graph.recurrence import Loop, recurrent_loops, unrolled_steps
 from slowpath.graph.view import Op
-from slowpath.results.findings import Basis, Finding
+from slowpath.results.findings import FINDING_SHARE, Basis, Finding
 from slowpath.results.wording import count, percent, shape_text
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "unfused-rnn"
 PAGE = """\
@@ -56,8 +57,6 @@ OTHER_ADVICE = "unroll=True, or a model of one step, needs no loop."
 
 
 def detect(evidence: Evidence) -> Diagnosis:
-    if evidence.runtime != "litert":
-        return Diagnosis()
     loops = recurrent_loops(evidence.graph)
     diagnosis = _of_loops(evidence, loops) if loops else Diagnosis()
     if unrolled := unrolled_steps(evidence.graph):
@@ -127,4 +126,10 @@ def _flops(evidence: Evidence, ops: list[Op]) -> float:
     return sum(cost.flops for op in ops if (cost := cost_of(op, evidence.shapes)))
 
 
-RULE = Rule(NAME, "A recurrent layer runs as a loop of small ops, and copies its output.", PAGE, detect)
+RULE = Rule(
+    NAME,
+    "A recurrent layer runs as a loop of small ops, and copies its output.",
+    PAGE,
+    detect,
+    runtime=LITERT,
+)

@@ -3,15 +3,16 @@ from __future__ import annotations
 from collections import Counter
 from math import prod
 
+from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.graph.cost import cost_of
 from slowpath.graph.debugging import DEBUG_TYPES, debug_ops, feeders
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.passes.base import Pass
 from slowpath.passes.tensorflow.remove_debug_ops import GIVES_UP, remove_debug_ops
-from slowpath.results.findings import Finding
+from slowpath.results.findings import FINDING_SHARE, Finding
 from slowpath.results.wording import count, listed, percent
 from slowpath.rules.helpers.trials import by_trial
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "debug-ops"
 PAGE = """\
@@ -49,16 +50,14 @@ if self.debug:  # decided while tracing, so the exported graph holds nothing of 
 FLOPS_PER_VALUE = 20  # a light op handles one value in the time that a matrix product takes for this many
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
-    ops = debug_ops(graph) if runtime == "tensorflow" and not graph.network else []
+def propose(graph: Graph) -> list[Pass]:
+    ops = debug_ops(graph) if not graph.network else []
     return [remove_debug_ops(ops)] if ops else []
 
 
 def detect(evidence: Evidence) -> Diagnosis:
-    if evidence.runtime == "litert":
-        return _as_flex_ops(evidence.graph)
     if not (ops := debug_ops(evidence.graph)):
-        return Diagnosis()
+        return _as_flex_ops(evidence.graph)
     helpers = feeders(evidence.graph, ops)
     times = evidence.times_of([*ops, *helpers])
     spent = {row.name: row.ms for row in times}
@@ -113,5 +112,11 @@ def _by_type(ops: list[Op]) -> str:
 
 
 RULE = Rule(
-    NAME, "Assertions, numeric checks and prints run on every call.", PAGE, detect, propose, needs_trial=True
+    NAME,
+    "Assertions, numeric checks and prints run on every call.",
+    PAGE,
+    detect,
+    propose,
+    needs_trial=True,
+    rewrites_in=TENSORFLOW,
 )

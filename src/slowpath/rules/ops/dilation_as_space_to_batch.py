@@ -48,12 +48,11 @@ For TensorFlow, `tf.nn.conv2d(x, w, 1, "SAME", dilations=2)` keeps the dilation 
 """
 REMEDY = "A dilated convolution needs neither."
 ROUNDS_OTHERWISE = "Its dynamic-range rounding would change, unless --tolerance 0.02 accepts that."
-KEPT_IN_TENSORFLOW = 0.5  # of the copies' time: its dilated kernels are slower than its plain ones
-GAINED_IN_LITERT = 2  # times that: pads and biases fuse too, and the delegate is no longer left
 FLOPS_A_COPY = 15  # what a processor computes in the time that these ops take to move one number
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
+def propose(graph: Graph) -> list[Pass]:
+    runtime = "litert" if any(op.type.endswith(("CONV_2D", "_ND")) for op in graph.ops) else "tensorflow"
     rewrite = as_dilated_convolutions(graph, runtime).rewrite
     return [rewrite] if rewrite.ops else []
 
@@ -64,15 +63,16 @@ def detect(evidence: Evidence) -> Diagnosis:
         return Diagnosis()
     found = list(matches.found.values())
     shuffles = list(dict.fromkeys(op for each in found for op in each.shuffles))
-    # Where TensorFlow has no dilated kernel, the source could do no better.
+    # Where the runtime has no dilated kernel, the source could do no better.
+    backend, gain = evidence.backend, evidence.backend.speeds.dilation_gain
     avoidable = [
-        each for op, each in matches.found.items() if evidence.runtime == "litert" or not matches.refusal(op)
+        each for op, each in matches.found.items() if backend.dilates_any_conv or not matches.refusal(op)
     ]
     share, saving = _share(evidence, found), _share(evidence, avoidable)
-    if saving and evidence.runtime == "tensorflow":
-        saving *= KEPT_IN_TENSORFLOW if evidence.profile or any(each.arithmetic for each in avoidable) else 0
-    elif saving and evidence.profile:
-        saving *= GAINED_IN_LITERT
+    if saving and evidence.profile:
+        saving *= gain
+    elif saving and gain < 1:  # unmeasured, the copies alone are not sure to outweigh a slower kernel
+        saving *= gain if any(each.arithmetic for each in avoidable) else 0
     convs = [stage.op for each in found for stage in each.stages]
     cause = f"SpaceToBatchND and BatchToSpaceND copy the data around {count(len(convs), 'convolution')}."
     rewritten = set(evidence.tried.get(NAME, ()))

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.graph.view import Graph
 from slowpath.measure.profile.traffic import with_kernels_as_ops
 from slowpath.passes.base import Pass
@@ -59,9 +60,9 @@ WORTH_COMPILING = 1.25
 SURE_SWARM_SHARE = 0.7  # where compiling cannot be tried
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
+def propose(graph: Graph) -> list[Pass]:
     is_training = graph.network and graph.network.is_training
-    is_open = runtime == "tensorflow" and not graph.compiled_ops and not is_training
+    is_open = not graph.compiled_ops and not is_training
     return [compile_signature(graph)] if is_open else []
 
 
@@ -72,7 +73,7 @@ def _waste(evidence: Evidence) -> tuple[Waste, str] | None:
 
     def look(profile: Profile, ms: float, slack: float) -> Waste | None:
         by_op = with_kernels_as_ops(profile, evidence.graph, evidence.shapes)
-        return find_waste(evidence.graph, evidence.runtime, by_op, ms, evidence.explained, slack)
+        return find_waste(evidence.graph, evidence.backend.speeds, by_op, ms, evidence.explained, slack)
 
     for probes, where in ((evidence.probes, ""), (evidence.probes.lagging_batch_1, "At batch 1: ")):
         if not (probes and probes.profile and look(probes.profile, probes.ms, SLACK)):
@@ -118,7 +119,7 @@ def detect(evidence: Evidence) -> Diagnosis:
         NAME, "measured", waste.ops, message, fixable, waste.share, rewrite.gives_up if fixable else None
     )
     is_sure = bool(waste.rows) or (
-        not trial and (waste.share >= SURE_SWARM_SHARE or evidence.runtime == "litert")
+        not trial and (waste.share >= SURE_SWARM_SHARE or not evidence.backend.has_xla)
     )
     return Diagnosis().add(finding, is_cured or is_sure)
 
@@ -132,4 +133,5 @@ RULE = Rule(
     needs_trial=True,
     suspects=_may_gain_from_xla,
     is_fallback=True,
+    rewrites_in=TENSORFLOW,
 )

@@ -11,10 +11,10 @@ from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.passes.base import Pass
 from slowpath.passes.layout.cancel_transposes import cancel_transposes
-from slowpath.results.findings import Finding
+from slowpath.results.findings import FINDING_SHARE, NOTE_SHARE, Finding
 from slowpath.results.wording import count, percent
 from slowpath.rules.helpers.trials import by_trial
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "layout-transposes"
 PAGE = """\
@@ -55,9 +55,8 @@ From ONNX, use a converter that changes the layout of the whole graph, such as o
 """
 # Roughly what a convolution gets done in the time that one element takes.
 FLOPS_TO_TRANSPOSE, FLOPS_TO_COMPUTE = 30, 8
-LOOP_STEPS = 32  # a guess
+GUESSED_LOOP_STEPS = 32  # a guess
 RECURRENT = ("LSTM", "RNN", "GRU")
-WORTH_A_NOTE = 0.01
 
 
 @dataclass(frozen=True)
@@ -102,15 +101,15 @@ def _estimate(graph: Graph) -> Waste | None:
     loops.update(op.options["body_subgraph_index"] for op in graph.ops if op.type == "WHILE")
 
     def runs(op: Op) -> int:
-        return LOOP_STEPS if op.ref[0] in loops else 1
+        return GUESSED_LOOP_STEPS if op.ref[0] in loops else 1
 
     saved = sum(plan.elements_saved * runs(plan.network.ops[0]) for plan in plans)
     share = FLOPS_TO_TRANSPOSE * saved / sum(effort(op) * runs(op) for op in graph.ops)
     ops = sorted((op for plan in plans for op in plan.gone), key=effort, reverse=True)
-    return Waste(tuple(ops), share) if share >= WORTH_A_NOTE else None
+    return Waste(tuple(ops), share) if share >= NOTE_SHARE else None
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
+def propose(graph: Graph) -> list[Pass]:
     waste = None if graph.network else _waste_in(graph)
     return [cancel_transposes(graph.signature, (op.name for op in waste.ops))] if waste else []
 

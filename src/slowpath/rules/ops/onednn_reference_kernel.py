@@ -2,13 +2,14 @@ from __future__ import annotations
 
 import os
 
+from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.passes.base import Pass
 from slowpath.passes.tensorflow.freeze import freeze_weights, with_variable_weights
-from slowpath.results.findings import Finding
+from slowpath.results.findings import FINDING_SHARE, Finding
 from slowpath.results.measurements import OpTime, Profile
 from slowpath.results.wording import milliseconds, percent
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "onednn-reference-kernel"
 PAGE = """\
@@ -49,15 +50,15 @@ CRAWLING, LEAST_MS = 0.01, 1.0  # of the ceiling, and for all such ops together
 CONVOLUTIONS = (Kind.CONV, Kind.DEPTHWISE_CONV, Kind.TRANSPOSED_CONV)
 
 
-def _exposed(graph: Graph, runtime: str) -> list[Op]:
-    if runtime != "tensorflow" or (graph.network and graph.network.is_training):
+def _exposed(graph: Graph) -> list[Op]:
+    if graph.network and graph.network.is_training:
         return []
     ops = with_variable_weights(graph)
     return [op for op in ops if op.kind in CONVOLUTIONS and op.dtype == "float32" and not op.compiled_in]
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
-    return [freeze_weights(graph)] if not graph.network and _exposed(graph, runtime) else []
+def propose(graph: Graph) -> list[Pass]:
+    return [freeze_weights(graph)] if not graph.network and _exposed(graph) else []
 
 
 def _crawling(ops: list[Op], profile: Profile | None) -> list[OpTime]:
@@ -73,7 +74,7 @@ def _crawling(ops: list[Op], profile: Profile | None) -> list[OpTime]:
 
 def _symptom(evidence: Evidence) -> tuple[list[OpTime], str]:
     """The crawling ops, and where they crawl if that is not at the batch that was measured."""
-    ops = _exposed(evidence.graph, evidence.runtime)
+    ops = _exposed(evidence.graph)
     if not (ops and evidence.probes):
         return [], ""
     single = evidence.probes.lagging_batch_1
@@ -85,7 +86,7 @@ def _symptom(evidence: Evidence) -> tuple[list[OpTime], str]:
 
 
 def _predict(evidence: Evidence) -> Diagnosis:
-    ops, inputs = _exposed(evidence.graph, evidence.runtime), evidence.graph.inputs.values()
+    ops, inputs = _exposed(evidence.graph), evidence.graph.inputs.values()
     takes_one = all((tensor.shape or (None,))[0] in (None, 1) for tensor in inputs)
     if not (ops and takes_one and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1") or evidence.device == "gpu":
         return Diagnosis()
@@ -124,4 +125,5 @@ RULE = Rule(
     needs_trial=True,
     suspects=lambda evidence: bool(_symptom(evidence)[0]),
     shows_at_batch_1=True,
+    runtime=TENSORFLOW,
 )

@@ -7,11 +7,11 @@ from slowpath.graph.view import Graph, Kind, Op
 from slowpath.passes.base import Pass
 from slowpath.passes.conv import transposed_conv
 from slowpath.results.errors import Refusal
-from slowpath.results.findings import Finding
+from slowpath.results.findings import FINDING_SHARE, NOTE_SHARE, Finding
 from slowpath.results.logs import UNLISTED, exact_percent, is_gradient
 from slowpath.results.wording import percent
 from slowpath.rules.helpers.logged import layer_lines, logged_run, row_names
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "slow-transposed-conv"
 PAGE = """\
@@ -49,7 +49,6 @@ x = keras.layers.Reshape((-1, filters))(x)
 In two dimensions, use `filters * stride**2` channels and `tf.nn.depth_to_space`.
 """
 SLOW_BELOW = 0.5  # of the ceiling
-WORTH_A_NOTE = 0.01
 LOGGED_TYPE = re.compile(r"^(TRANSPOSE_CONV|Conv2DBackpropInput)$|Deconvolution \(")
 OTHER_HEAVY_TYPE = re.compile(
     r"CONV_[23]D$|FULLY_CONNECTED|MATMUL|Conv[23]D$|DepthwiseConv2dNative$|MatMul|Einsum"
@@ -57,7 +56,7 @@ OTHER_HEAVY_TYPE = re.compile(
 )
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
+def propose(graph: Graph) -> list[Pass]:
     rewrite = transposed_conv.as_plain_convolutions(graph)
     return [rewrite] if rewrite.ops else []
 
@@ -74,7 +73,7 @@ def detect(evidence: Evidence) -> Diagnosis:
         row for row in evidence.times_of(ops) if row.of_ceiling is not None and row.of_ceiling < SLOW_BELOW
     ]
     share = sum(row.share for row in slow)
-    if share < WORTH_A_NOTE:
+    if share < NOTE_SHARE:
         return Diagnosis()
     rate = sum((row.of_ceiling or 0) * row.share for row in slow) / share
     message = (
@@ -103,7 +102,7 @@ def _from_log(evidence: Evidence) -> Diagnosis:
     if any(row.type == "Conv2DBackpropFilter" for row in profiled):
         rows = [row for row in rows if row.name.removesuffix(UNLISTED) != row.type]
     share, ops = sum(row.share for row in rows), evidence.graph.of_kind(Kind.TRANSPOSED_CONV)
-    if share < WORTH_A_NOTE:
+    if share < NOTE_SHARE:
         return Diagnosis()
     message = f"Transposed convolutions take {exact_percent(share)} of the time"
     if (rate := _relative_rate(evidence, ops, share)) is None:
@@ -128,7 +127,7 @@ def _relative_rate(evidence: Evidence, ops: list[Op], share: float) -> float | N
     )
     forward = [row for row in run.ops if not is_gradient(row)] if run else []
     others = sum(row.share for row in forward if OTHER_HEAVY_TYPE.search(row.type))
-    if not run or run.is_excerpt or not others or not flops or flops > 1 - WORTH_A_NOTE:
+    if not run or run.is_excerpt or not others or not flops or flops > 1 - NOTE_SHARE:
         return None
     return (flops / share) / ((1 - flops) / others)
 

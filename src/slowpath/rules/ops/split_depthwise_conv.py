@@ -42,7 +42,8 @@ From ONNX, use a converter that keeps grouped convolutions, such as onnx2tf.
 REMEDY = "One depthwise convolution computes the same outputs."
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
+def propose(graph: Graph) -> list[Pass]:
+    runtime = "litert" if any(op.type.endswith(("CONV_2D", "_ND")) for op in graph.ops) else "tensorflow"
     rewrite = as_depthwise_convolutions(graph, runtime).rewrite
     return [rewrite] if rewrite.ops else []
 

@@ -3,10 +3,10 @@ from __future__ import annotations
 from slowpath.graph.view import Graph, Op
 from slowpath.passes.base import Pass
 from slowpath.passes.precision.float32 import from_float64
-from slowpath.results.findings import Finding
+from slowpath.results.findings import FINDING_SHARE, Finding
 from slowpath.results.wording import count, percent
 from slowpath.rules.helpers.trials import by_trial
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "float64-compute"
 PAGE = """\
@@ -39,7 +39,7 @@ def _wide_ops(graph: Graph) -> list[Op]:
     return [op for op in graph.heavy_ops if op.dtype == "float64"]
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
+def propose(graph: Graph) -> list[Pass]:
     return [from_float64()] if graph.network and graph.network.keras and _wide_ops(graph) else []
 
 
@@ -47,7 +47,7 @@ def detect(evidence: Evidence) -> Diagnosis:
     ops = _wide_ops(evidence.graph)
     if not ops:
         return Diagnosis()
-    times, rewrites = evidence.times_of(ops), propose(evidence.graph, evidence.runtime)
+    times, rewrites = evidence.times_of(ops), propose(evidence.graph)
     names = tuple(dict.fromkeys([*(row.name for row in times), *(op.name for op in ops)]))
     cause = f"It computes in float64 ({count(len(ops), 'heavy op')})."
     if rewrites or not times:

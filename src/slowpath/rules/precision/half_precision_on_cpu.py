@@ -2,15 +2,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.graph.cost import share_of_flops
-from slowpath.graph.view import HALF_TYPES, Graph, Kind, Op
+from slowpath.graph.precision import half_ops
+from slowpath.graph.view import Graph
 from slowpath.passes.base import Pass
 from slowpath.passes.precision.float32 import to_float32
-from slowpath.results.findings import Basis, Finding, Switch
+from slowpath.results.findings import FINDING_SHARE, Basis, Finding, Switch
 from slowpath.results.measurements import Effect, Speedup, engaged_by_share
 from slowpath.results.prediction import Target
 from slowpath.results.wording import count, listed, percent
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "half-precision-on-cpu"
 PAGE = """\
@@ -46,7 +48,6 @@ serving_model = build_model()
 serving_model.set_weights(trained_model.get_weights())
 ```
 """
-ONLY_MOVE_DATA = (Kind.CAST, Kind.MOVE, Kind.GATHER, Kind.SHAPE, Kind.STACK, Kind.CONSTANT, Kind.CONTROL)
 ON_OTHER_STACKS = (
     "Other TensorFlow releases and processors run 16 bits many times slower; --python measures on one."
 )
@@ -57,12 +58,8 @@ SUPPORT = {  # worst first
 }
 
 
-def half_ops(graph: Graph) -> list[Op]:
-    return [op for op in graph.ops if op.dtype in HALF_TYPES and op.kind not in ONLY_MOVE_DATA]
-
-
-def propose(graph: Graph, runtime: str) -> list[Pass]:
-    return [to_float32()] if runtime == "tensorflow" and half_ops(graph) else []
+def propose(graph: Graph) -> list[Pass]:
+    return [to_float32()] if half_ops(graph) else []
 
 
 def detect(evidence: Evidence) -> Diagnosis:
@@ -73,7 +70,7 @@ def detect(evidence: Evidence) -> Diagnosis:
     timed = [row.name for row in evidence.times_of(ops)]
     names = tuple(dict.fromkeys([*timed, *(op.name for op in sorted(ops, key=lambda op: not op.is_heavy))]))
     what = f"It computes in {listed(dtypes)} ({count(len(ops), 'op')})"
-    fixable = evidence.runtime == "tensorflow"
+    fixable = evidence.backend.cast is not None
     basis: Basis = "measured" if trial else "predicted"
     saved = trial.saved if trial else None
 
@@ -133,4 +130,5 @@ RULE = Rule(
     detect,
     propose,
     needs_trial=True,
+    rewrites_in=TENSORFLOW,
 )

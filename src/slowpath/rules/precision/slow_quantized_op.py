@@ -3,15 +3,16 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
+from slowpath.backends.litert.backend import LITERT
 from slowpath.graph.cost import cost_of
 from slowpath.graph.view import Graph
 from slowpath.passes.base import Pass
 from slowpath.passes.precision.back_to_float import added_bytes, back_to_float, obstacle
-from slowpath.results.findings import Basis, Finding
+from slowpath.results.findings import FINDING_SHARE, NOTE_SHARE, Basis, Finding
 from slowpath.results.wording import count, percent
 from slowpath.rules.helpers.quantized_kernels import Suspect, short_sums_in, suspects_in
 from slowpath.rules.helpers.trials import by_trial
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "slow-quantized-op"
 PAGE = """\
@@ -54,16 +55,15 @@ converter.target_spec.supported_types = [tf.float16]  # or, for int8, set conver
 
 For a layer with one input channel, int8 is no better: use float16 weights.
 """
-WORTH_A_NOTE = 0.01
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
-    ops = [each.op for each in suspects_in(graph)] if runtime == "litert" else []
+def propose(graph: Graph) -> list[Pass]:
+    ops = [each.op for each in suspects_in(graph)]
     return [*back_to_float(list(dict.fromkeys([*ops, *short_sums_in(graph)])))] if ops else []
 
 
 def detect(evidence: Evidence) -> Diagnosis:
-    suspects = suspects_in(evidence.graph) if evidence.runtime == "litert" else []
+    suspects = suspects_in(evidence.graph)
     changed = set(evidence.tried.get(NAME, ()))
     if NAME in evidence.tried:  # an op that can go back to float, and did not, was no faster there
         suspects = [each for each in suspects if each.op.name in changed or obstacle(each.op)]
@@ -82,7 +82,7 @@ def detect(evidence: Evidence) -> Diagnosis:
         diagnosis = by_trial(
             evidence, NAME, names, cause, f"with them{others} in float32", True, gives_up=gives_up
         )
-    elif share < WORTH_A_NOTE:
+    elif share < NOTE_SHARE:
         return Diagnosis()
     else:
         saved = sum(shares.get(each.op.name, 0) * (1 - 1 / each.slowdown) for each in suspects)
@@ -114,5 +114,11 @@ def _causes(suspects: list[Suspect]) -> list[str]:
 
 
 RULE = Rule(
-    NAME, "Quantized ops run slower than they would in float.", PAGE, detect, propose, needs_trial=True
+    NAME,
+    "Quantized ops run slower than they would in float.",
+    PAGE,
+    detect,
+    propose,
+    needs_trial=True,
+    runtime=LITERT,
 )

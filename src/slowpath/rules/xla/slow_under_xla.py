@@ -6,9 +6,9 @@ from slowpath.graph.view import Graph, Kind, Op
 from slowpath.passes.base import Pass
 from slowpath.passes.conv.depthwise_sums import as_shifted_sums
 from slowpath.passes.tensorflow.leave_xla import leave_xla
-from slowpath.results.findings import Finding, Switch
+from slowpath.results.findings import FINDING_SHARE, Finding, Switch
 from slowpath.results.wording import count, percent
-from slowpath.rules.rule import FINDING_SHARE, Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "slow-under-xla"
 PAGE = """\
@@ -53,7 +53,7 @@ def _compiled(graph: Graph) -> list[Op]:
     return [] if graph.network and not graph.network.jit_compile else graph.compiled_ops
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
+def propose(graph: Graph) -> list[Pass]:
     compiled = _compiled(graph)
     rewrites: list[Pass] = [leave_xla(compiled)] if compiled else []
     if not graph.network and (depthwise := _depthwise(compiled)):

@@ -9,39 +9,38 @@ from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.formats.tensorflow.warm_up import EXTRA, REQUESTS, add_warm_up, is_dense
 from slowpath.job import Job
 from slowpath.measure.loaded import LoadedModel
-from slowpath.measure.verify.outputs import EXACT
+from slowpath.measure.probes import Probes
+from slowpath.measure.verify.outputs import COPIED
 from slowpath.results.errors import CannotRun, Reason, Refusal, Rejected
 from slowpath.results.findings import RewriteOutcome
-from slowpath.results.measurements import FirstRequest, Outputs
+from slowpath.results.measurements import FirstRequest
 from slowpath.results.wording import milliseconds
-from slowpath.rules.environment import slow_first_call
 
-WARM_UP = "warm-up-file"
-COPIED = Outputs("equal", 0.0, EXACT, "the graph and the weights are copied byte for byte")
+WARM_UP, RULE = "warm-up-file", "slow-first-call"
 ENOUGH = 2  # times faster, for the first request
 
 
-def with_warm_up(job: Job, whole: LoadedModel) -> Path:
+def with_warm_up(job: Job, probes: Probes) -> Path:
     """The model's folder, or if its first request is slow, one to copy from that has the warm-up file too.
 
     The outcome joins the report's rewrites. Nothing may be written into the folder, which holds links.
     """
-    probes, rule = job.probes(whole), slow_first_call.NAME
-    if rule in job.options.ignore or not (cold := slow_first_call.slow_request(probes)):
+    whole = probes.whole
+    if RULE in job.options.ignore or not (cold := probes.slow_first_request):
         return whole.model.path
     try:
         if probes.why_no_warm_up:
             raise Refusal(Reason.UNSUPPORTED, probes.why_no_warm_up)
         requests, warm = _replayed(whole)
     except (Refusal, CannotRun) as error:
-        job.report.rewrites.append(RewriteOutcome(WARM_UP, rule, False, error.message))
+        job.report.rewrites.append(RewriteOutcome(WARM_UP, RULE, False, error.message))
         return whole.model.path
     is_kept = warm.first_ms * ENOUGH <= cold.first_ms
     reason = (
         f"The first request takes {milliseconds(warm.first_ms)} ms after replaying {EXTRA}/{REQUESTS}, and "
         f"{milliseconds(cold.first_ms)} ms without. Later calls are as they were."
     )
-    job.report.rewrites.append(RewriteOutcome(WARM_UP, rule, is_kept, reason, outputs=COPIED))
+    job.report.rewrites.append(RewriteOutcome(WARM_UP, RULE, is_kept, reason, outputs=COPIED))
     if not is_kept:
         return whole.model.path
     job.caveat(

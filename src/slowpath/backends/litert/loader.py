@@ -1,0 +1,48 @@
+"""The few lines that load a .tflite and run it as it was timed. Every name goes in as a Python literal."""
+
+from __future__ import annotations
+
+from slowpath.backends.plans import PREDICT
+from slowpath.measure.loaded import LoadedModel
+from slowpath.results.tuning import RunSettings
+
+INTERPRETER_MODULES = {
+    "LiteRT": "ai_edge_litert.interpreter",
+    "tflite-runtime": "tflite_runtime.interpreter",
+    "TensorFlow Lite": "tensorflow.lite.python.interpreter",
+}
+
+
+def loader(whole: LoadedModel, settings: RunSettings) -> tuple[list[str], list[str]]:
+    names, arguments = "Interpreter", "path"
+    if settings.threads != 1:
+        arguments += f", num_threads={settings.threads}"
+    if settings.xnnpack is False:
+        names += ", OpResolverType"
+        arguments += ", experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+    imports = [f"from {INTERPRETER_MODULES[whole.facts['runtime']]} import {names}"]
+    body, layout = (
+        [f"interpreter = Interpreter({arguments})"],
+        whole.runner.source["signatures"][whole.graph.signature],
+    )
+    if layout["subgraph"]:
+        body.append(f"runner = interpreter.get_signature_runner({whole.graph.signature!r})")
+        return imports, [*body, *PREDICT, "    return runner(**inputs)"]
+    inputs = {name: spec["tensor"] for name, spec in layout["inputs"].items()}
+    return imports, [
+        *body,
+        "allocated = {}",
+        f"INPUTS, OUTPUTS = {inputs!r}, {layout['outputs']!r}",
+        *PREDICT,
+        "    shapes = {index: inputs[name].shape for name, index in INPUTS.items()}",
+        "    if shapes != allocated:  # allocating takes time, and can reset a model's state",
+        "        allocated.clear()",
+        "        for index, shape in shapes.items():",
+        "            interpreter.resize_tensor_input(index, shape)",
+        "        interpreter.allocate_tensors()",
+        "        allocated.update(shapes)",
+        "    for name, index in INPUTS.items():",
+        "        interpreter.set_tensor(index, inputs[name])",
+        "    interpreter.invoke()",
+        "    return {name: interpreter.get_tensor(index) for name, index in OUTPUTS.items()}",
+    ]

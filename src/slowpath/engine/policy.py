@@ -1,0 +1,46 @@
+"""What each verb asks of a candidate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from slowpath.measure.timing.clock import TimingBudget
+
+
+class Proof(Enum):
+    UNCHECKED = auto()
+    NOT_DIFFERENT = auto()
+    EQUAL = auto()
+
+
+class Speed(Enum):
+    UNTIMED = auto()
+    REPORTED = auto()
+    NOT_SLOWER = auto()
+    FASTER = auto()
+
+
+@dataclass(frozen=True)
+class Policy:
+    outputs: Proof
+    speed: Speed
+    against_original: bool = False  # for the outputs, in place of the candidate that it was made from
+    races_original: bool = False  # the same for the speed
+    budget: TimingBudget | None = None  # None is the job's own
+    rule: str = ""  # the one whose --allow a tradeoff needs. With none, any tradeoff is accepted
+    accepts: tuple[str, ...] = ()  # the kinds of tradeoff that need no --allow
+    keep_slower: bool = False
+    at_batch_1: bool = False  # a win there is enough, if it does not lose at the batch in use
+    needs_original: bool = True  # False makes the outputs unproven if the original does not run
+
+
+HEAT = TimingBudget(seconds=0.4, at_most=1.0)
+
+CHECK = Policy(Proof.UNCHECKED, Speed.REPORTED)
+FIX = Policy(Proof.EQUAL, Speed.FASTER)
+FIX_FOR_TARGET = Policy(Proof.EQUAL, Speed.UNTIMED, against_original=True)
+CAST = Policy(Proof.NOT_DIFFERENT, Speed.REPORTED)
+UNTIMED = Policy(Proof.NOT_DIFFERENT, Speed.UNTIMED)
+TUNE = Policy(Proof.EQUAL, Speed.REPORTED, against_original=True, races_original=True, budget=HEAT)
+CLEANUP = Policy(Proof.EQUAL, Speed.NOT_SLOWER, against_original=True, budget=HEAT)

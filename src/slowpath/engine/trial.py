@@ -1,0 +1,69 @@
+"""What became of one candidate, and the reasons that a policy has to drop it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from slowpath.engine.candidate import Candidate
+from slowpath.engine.policy import Policy, Proof, Speed
+from slowpath.results.findings import RewriteOutcome
+from slowpath.results.measurements import Outputs, Speedup
+
+
+class Status(Enum):
+    KEPT = auto()
+    NO_MATCH = auto()
+    REFUSED = auto()
+    CRASHED = auto()
+    UNVERIFIED = auto()
+    TOO_SLOW = auto()
+    NOT_ALLOWED = auto()
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`reason` is for the user. Only a kept candidate is still loaded."""
+
+    status: Status
+    reason: str
+    candidate: Candidate | None = None
+    outputs: Outputs | None = None
+    speedup: Speedup | None = None
+    speedup_at_batch_1: Speedup | None = None
+    name: str = ""  # of the pass
+    ops: tuple[str, ...] = ()
+    left_alone: Mapping[str, Sequence[str]] = field(default_factory=dict)  # matched ops, by reason
+
+    @property
+    def kept(self) -> Candidate | None:
+        return self.candidate if self.status is Status.KEPT else None
+
+    def outcomes(self, rule: str) -> list[RewriteOutcome]:
+        """For the report, with the main one first."""
+        left = [
+            RewriteOutcome(self.name, rule, False, why, tuple(ops)) for why, ops in self.left_alone.items()
+        ]
+        if left and self.status is Status.NO_MATCH:
+            return left
+        measured = self.speedup, self.outputs, self.speedup_at_batch_1
+        return [RewriteOutcome(self.name, rule, bool(self.kept), self.reason, self.ops, *measured), *left]
+
+
+def doubt(policy: Policy, candidate: Candidate, outputs: Outputs) -> str | None:
+    """Why it may not be shipped, if there is a reason."""
+    is_unproven = outputs.verdict == "unproven"
+    if outputs.verdict == "equal" or (
+        is_unproven and (candidate.is_proven or policy.outputs is not Proof.EQUAL)
+    ):
+        return None
+    hint = " Real data, with --inputs, may settle that." if is_unproven else ""
+    return f"Its outputs are {outputs.verdict}: {outputs.reason}.{hint}"
+
+
+def is_fast_enough(policy: Policy, speedup: Speedup, at_batch_1: Speedup | None) -> bool:
+    effects = {each.effect for each in (speedup, at_batch_1) if each}
+    if policy.speed is Speed.NOT_SLOWER:
+        return "slower" not in effects and (speedup.high or speedup.ratio) >= 1
+    return policy.speed is not Speed.FASTER or ("faster" in effects and "slower" not in effects)

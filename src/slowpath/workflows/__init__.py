@@ -1,1 +1,0 @@
-"""The verbs, and their steps."""
