@@ -17,6 +17,7 @@ from growth_models import CHAINS
 from harness import row, table
 
 import slowpath
+from slowpath.backends.registry import BACKENDS
 from slowpath.formats.recognise import read_model
 from slowpath.measure.pool import open_pool
 from slowpath.passes.base import PassContext
@@ -41,7 +42,7 @@ def cpu_seconds(work):
 
 def apply(model, rewrite):
     """Every op that it offers to change, in its first form. Timing and verifying are bound by --budget."""
-    with open_pool(Options(), model.runtime) as pool:
+    with open_pool(Options(), BACKENDS, model.runtime) as pool:
         rewrite.run(model, PassContext(pool))
 
 

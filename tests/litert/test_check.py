@@ -5,8 +5,8 @@ from support.command import QUICK, json_report, noise, slowpath_command
 from support.litert import flex_op, plain_convolution, transposed_conv, upsampler
 
 import slowpath
+from slowpath.backends.litert import profiling
 from slowpath.formats.litert.sketch import Sketch
-from slowpath.measure.profile import per_op
 
 
 def rules_of(entries):
@@ -93,7 +93,7 @@ def test_refused_ops_are_named_with_cost_and_reason(tmp_path, layer, reason):
 
 
 def test_without_the_profiler_ops_are_timed_alone(slow_tflite, monkeypatch):
-    monkeypatch.setattr(per_op, "_trace_litert", lambda *_: None)
+    monkeypatch.setattr(profiling, "_profiled", lambda *_: None)
     report = slowpath.check(slow_tflite, budget=8)
     assert [(op.name, op.backend) for op in report.ops] == [("up", "xnnpack")]
     assert report.environment.op_timing == "cut-out"

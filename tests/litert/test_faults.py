@@ -13,6 +13,8 @@ import pytest
 from support.command import COMMAND, digest, json_report
 from support.litert import upsampler
 
+from slowpath.backends.litert.backend import LITERT
+from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.processes.interpreters import choose_interpreter
 from slowpath.processes.worker import Settings, Worker
 from slowpath.results.errors import WorkerDied
@@ -158,8 +160,8 @@ def test_a_bad_interpreter_is_named(slow_tflite, python, words):
 def test_an_active_environment_is_used_only_if_it_has_the_runtime(tmp_path, monkeypatch):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
     monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "env"))
-    assert choose_interpreter(None, "litert") == sys.executable
+    assert choose_interpreter(None, LITERT.modules) == sys.executable
     [packages] = (tmp_path / "env").glob("lib/*/site-packages")
     (packages / "tflite_runtime.py").touch()
-    assert choose_interpreter(None, "litert") == str(tmp_path / "env/bin/python")
-    assert choose_interpreter(None, "tensorflow") == sys.executable
+    assert choose_interpreter(None, LITERT.modules) == str(tmp_path / "env/bin/python")
+    assert choose_interpreter(None, TENSORFLOW.modules) == sys.executable

@@ -6,6 +6,7 @@ import pytest
 from support.command import noise
 from support.litert import upsampler
 
+from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.formats.recognise import read_model
 from slowpath.graph.shapes import Shapes
 from slowpath.measure.headroom import too_small
@@ -21,7 +22,7 @@ def measured(path, call_ms, op_ms, device="cpu"):
         steady=SimpleNamespace(ms=call_ms),
         profile=profile,
         facts={"device": device},
-        model=SimpleNamespace(runtime="tensorflow"),
+        pool=SimpleNamespace(backend=TENSORFLOW),
         graph=graph,
         shapes=Shapes(assumed_batch=1),
         workload=SimpleNamespace(call=SimpleNamespace(feeds={"x": x}), shapes={"x": x.shape}),

@@ -4,7 +4,6 @@ import shutil
 from support.passes import written_by
 
 import slowpath
-from slowpath import job
 from slowpath.formats.recognise import read_model
 from slowpath.rules.ops import slow_transposed_conv
 from slowpath.rules.rule import Diagnosis, Rule
@@ -21,7 +20,9 @@ def test_check_times_either_kind_of_rewrite_and_none_without_a_suspicion(slow_tf
         return Rule(name, "", "", lambda each: seen.append(each) or Diagnosis(), propose, True, **more)
 
     rules = [rule("whole"), rule("ops", slow_transposed_conv.RULE.propose)]
-    monkeypatch.setattr(job, "rules_except", lambda _: [*rules, rule("calm", suspects=lambda _: False)])
+    monkeypatch.setattr(
+        "slowpath.rules.rules_except", lambda _: [*rules, rule("calm", suspects=lambda _: False)]
+    )
     slowpath.check(slow_tflite, budget=4)
     assert len(written) == 1 and set(seen[0].tried) == {"whole", "ops"}
     assert set(seen[0].trials) == {"whole", *(["ops"] if seen[0].tried["ops"] else [])}

@@ -7,16 +7,21 @@ import pytest
 from support.command import digest, json_report, noise, relative_error, slowpath_command
 from support.litert import flex_op, plain_convolution, run, times_zero, upsampler
 from support.passes import written_by
+from support.timer import inject
 
 import slowpath
-from slowpath.engine.tournament import final, heats, search
+from slowpath.backends.litert.backend import LITERT
+from slowpath.backends.registry import BACKENDS
 from slowpath.formats.litert import weights
 from slowpath.formats.recognise import read_model
 from slowpath.passes.cleanups import WINOGRAD
 from slowpath.results.errors import CannotRun
-from slowpath.results.measurements import Speedup
 
 QUICK = {"budget": 20, "threads": 1}
+
+
+def offer(monkeypatch, cleanups):
+    monkeypatch.setitem(BACKENDS, "litert", replace(LITERT, cleanups=lambda graph: cleanups))
 
 
 def rows(report):
@@ -50,7 +55,7 @@ def test_a_wrong_a_crashing_and_an_unproven_candidate_are_rows(tmp_path, monkeyp
 
     offered = [written_by("scrambled", scrambled), written_by("crashing", crashing)]
     offered.append(written_by("raising", lambda *_: [][0]))
-    monkeypatch.setattr(search, "cleanups", lambda graph: offered)
+    offer(monkeypatch, offered)
     model = plain_convolution(tmp_path / "plain.tflite")
     found = rows(slowpath.tune(model, tmp_path / "a", **QUICK))
     assert found["scrambled"].status == found["crashing"].status == "failed"
@@ -65,10 +70,16 @@ def test_a_wrong_a_crashing_and_an_unproven_candidate_are_rows(tmp_path, monkeyp
 
 
 def test_a_lead_that_does_not_hold_in_new_processes_is_not_shipped(slow_tflite, tmp_path, monkeypatch):
-    level = Speedup(1.0, 0.98, 1.02, "same", 1.0, 1.0)
-    monkeypatch.setattr(final, "confirmed_race", lambda *_: ([], [level]))
+    def level_when_confirmed(before, after, budget):
+        is_last_run = budget.confirms and after in seen
+        seen.add(after)
+        return 1.0 if is_last_run else 5.0
+
+    seen = set()
+    inject(monkeypatch, level_when_confirmed)
     report = slowpath.tune(slow_tflite, tmp_path / "tuned", **QUICK)
     assert report.tuning.ranking[0].name == "original" and report.speedup is None
+    assert "Run again in new processes" in rows(report)["transposed-conv-as-conv"].reason
     assert report.outputs.verdict == "equal"
     assert digest(tmp_path / "tuned/model.tflite") == digest(slow_tflite)
 
@@ -91,8 +102,8 @@ def test_quantized_candidates_need_a_tolerance_and_real_inputs(tmp_path, toleran
 
 def test_winograd_tiles_are_not_quantized(tmp_path, monkeypatch):
     copied = written_by(WINOGRAD, lambda model, path: model.edited_copy(id, path))
-    monkeypatch.setattr(search, "cleanups", lambda graph: [copied])
-    monkeypatch.setattr(search, "time_sides", lambda *_: ([], [Speedup(2, 2, 2, "faster", 2, 1)]))
+    offer(monkeypatch, [copied])
+    inject(monkeypatch, lambda *_: 2.0)
     np.save(tmp_path / "x.npy", noise(4, 32, 32, 32))
     model = plain_convolution(tmp_path / "plain.tflite")
     report = slowpath.tune(model, tmp_path / "tuned", tolerance=0.1, inputs=tmp_path / "x.npy", **QUICK)
@@ -100,23 +111,15 @@ def test_winograd_tiles_are_not_quantized(tmp_path, monkeypatch):
 
 
 def test_a_distant_second_wins_if_the_leader_fails(slow_tflite, tmp_path, monkeypatch):
-    admit = heats.Race.admit
-
-    def with_xnnpack_off_far_ahead(self, recipe, whole):
-        candidate = admit(self, recipe, whole)
-        candidate.speedup = replace(candidate.speedup, ratio=100.0 if recipe.changes else 10.0)
-        return candidate
-
-    def crashing_without_xnnpack(sides, *_):
-        if sides[1][0].pool.settings.xnnpack is False:
+    def far_ahead_without_xnnpack_until_it_crashes(before, after, budget):
+        if after.pool.settings.xnnpack is not False:
+            return 10.0
+        if budget.confirms:
             raise CannotRun("The worker crashed.", "")
-        return [], [Speedup(2, 2, 2, "faster", 2, 1)]
+        return 100.0
 
-    copied = written_by("copied", lambda model, path: model.edited_copy(id, path))
-    monkeypatch.setattr(search, "cleanups", lambda graph: [copied])
-    monkeypatch.setattr(search, "time_sides", lambda *_: ([], [Speedup(2, 2, 2, "faster", 2, 1)]))
-    monkeypatch.setattr(heats.Race, "admit", with_xnnpack_off_far_ahead)
-    monkeypatch.setattr(final, "confirmed_race", crashing_without_xnnpack)
+    offer(monkeypatch, [written_by("copied", lambda model, path: model.edited_copy(id, path))])
+    inject(monkeypatch, far_ahead_without_xnnpack_until_it_crashes)
     found = rows(slowpath.tune(slow_tflite, tmp_path / "tuned", ignore=["slow-transposed-conv"], **QUICK))
     assert found["copied"].status == "winner" and found["copied, XNNPACK off"].status == "failed"
 

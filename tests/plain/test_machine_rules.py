@@ -7,7 +7,7 @@ import pytest
 from rich.console import Console
 from support.machines import AVX2, GPU_HOST, NEON, RTX_4090, T4, rules_in, with_variables
 
-from slowpath.commands.env import JUDGES
+from slowpath.diagnose.environment import JUDGES
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op, Tensor
 from slowpath.report.terminal import print_report
@@ -41,7 +41,7 @@ def evidence_for(machine, runtime="tensorflow", device=None, dtype="float32", co
 def test_a_healthy_machine_or_none_gets_nothing(name):
     assert [weight(JUDGES[name](machine)) for machine in (AVX2, NEON, GPU_HOST)] == [None] * 3
     for runtime in ("tensorflow", "litert"):
-        assert weight(find_rule(name).detect(evidence_for(None, runtime, "gpu"))) is None
+        assert weight(find_rule(name).diagnose(evidence_for(None, runtime, "gpu"))) is None
 
 
 @pytest.mark.parametrize(
@@ -157,7 +157,7 @@ def test_the_clock_decides_ruys_path(value, ms, detected_ms, forced, yardstick, 
 def test_a_model_hears_only_what_bears_on_it(model, findings, notes):
     variables = {"TF_ENABLE_AUTO_MIXED_PRECISION": "1", "NVIDIA_TF32_OVERRIDE": "0", "RUY_PATHS": "1"}
     machine = replace(GPU_HOST, tensorflow_gpus=0, ptxas="11.2.152", variables=variables)
-    diagnoses = [find_rule(name).detect(evidence_for(machine, **model)) for name in JUDGES]
+    diagnoses = [find_rule(name).diagnose(evidence_for(machine, **model)) for name in JUDGES]
     assert rules_in(each for diagnosis in diagnoses for each in diagnosis.findings) == findings
     assert rules_in(each for diagnosis in diagnoses for each in diagnosis.notes) == notes
 

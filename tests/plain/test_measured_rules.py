@@ -8,7 +8,7 @@ import pytest
 from slowpath.diagnose.findings import diagnoses_of
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op, Tensor
-from slowpath.measure.probes import Undisturbed
+from slowpath.measure.probes import Probes, Undisturbed
 from slowpath.results.findings import Finding
 from slowpath.results.measurements import Ceilings, FirstRequest, OpTime, Profile, Speedup, Threads
 from slowpath.rules.environment import slow_first_call, too_many_threads
@@ -155,9 +155,11 @@ def test_unmeasured_it_is_a_note_at_most(monkeypatch, variable, notes):
     [(90, 9, None, [True]), (20, 1, None, []), (900, 500, None, []), (90, 9, "State.", [False])],
 )
 def test_a_first_request_must_be_slow_in_itself_and_against_the_rest(first, later, obstacle, fixable):
-    probes = SimpleNamespace(
-        first_ms=first, first_request=FirstRequest(first, later), why_no_warm_up=obstacle
+    backend = SimpleNamespace(
+        first_request=lambda _: FirstRequest(first, later), why_no_warm_up=lambda _: obstacle
     )
+    pool, workload = SimpleNamespace(backend=backend), SimpleNamespace(first_ms=first)
+    probes = Probes(SimpleNamespace(pool=pool, workload=workload, graph=Graph.empty()), gain_in=None)
     found = slow_first_call.detect(Evidence(Graph.empty(), "tensorflow", Shapes(), probes=probes))
     assert not found.findings and [note.fixable for note in found.notes] == fixable
 

@@ -15,7 +15,7 @@ SPLIT, DILATION, CONV3D = "split-depthwise-conv", "dilation-as-space-to-batch", 
 
 def proposed(rule, path):
     model = read_model(path)
-    return model, find_rule(rule).propose(model.graph(), model.runtime)
+    return model, find_rule(rule).passes_for(model.graph(), model.runtime)
 
 
 def rewritten(rule, path, form=0):

@@ -235,7 +235,7 @@ def test_a_keras_model_is_judged_by_its_profile_and_not_rewritten(tmp_path, shar
     [finding] = found.findings if is_major else found.notes
     assert (finding.ops, finding.basis) == (("transpose_1", "transpose_2"), "measured")
     assert finding.share == pytest.approx(2 * share)
-    assert not finding.fixable and not RULE.propose(graph, "tensorflow")
+    assert not finding.fixable and not RULE.propose(graph)
 
 
 @pytest.mark.parametrize(("effect", "is_major"), [("faster", True), ("same", False), ("unknown", True)])

@@ -10,7 +10,7 @@ from support.machines import pretend_a_driver, rules_in, write_ptxas
 from support.tensorflow_models import save, spec
 
 import slowpath
-from slowpath.commands.env import add_variable_findings
+from slowpath.diagnose.environment import add_variable_findings
 from slowpath.job import Job
 
 OLD_PYTHON = os.environ.get("SLOWPATH_TEST_OLD_PYTHON") or Path(__file__).parents[2] / ".venv-tf2.15"
@@ -80,7 +80,7 @@ def test_variables_go_along_to_a_named_target_but_not_to_a_described_host(model,
         ("a100", ["ineffective-env-var", "tf32-overridden"]),
         (tmp_path / "host.json", []),
     ]:
-        job = Job("check", model, slowpath.Options(target=target))
+        job = Job.start("check", model, slowpath.Options(target=target))
         job.report.prediction = SimpleNamespace(target=SimpleNamespace(name="a100", device="gpu"))
         add_variable_findings(job)
         assert sorted(rules_in(job.report.findings)) == expected

@@ -1,18 +1,20 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from support.command import digest, noise
 from support.passes import apply_pass
 from support.tensorflow_models import call, call_in_session, freeze, save, spec, v1
+from support.timer import inject
 
-from slowpath.engine.evaluator import Attempt
+from slowpath.diagnose.running import running
+from slowpath.engine.policy import FIX
 from slowpath.formats.recognise import read_model
 from slowpath.job import Job
-from slowpath.measure.loaded import LoadedModel, load_and_call
 from slowpath.passes.tensorflow import freezing
 from slowpath.passes.tensorflow.freeze import freeze_weights, with_variable_weights
 from slowpath.results.errors import Refusal
-from slowpath.results.measurements import Speedup
 from slowpath.results.options import Options
 
 X = noise(2, 4)
@@ -117,15 +119,12 @@ def test_refusals(frozen, tmp_path, monkeypatch):
 
 
 def test_a_win_at_batch_1_is_kept_unless_it_loses_elsewhere(tmp_path, monkeypatch):
-    def verdict(effect):
-        return Speedup({"faster": 9.0, "same": 1.0, "slower": 0.5}[effect], 0.4, 10.0, effect, 1, 1)
-
     w = weights(0)
-    job = Job("fix", save(lambda x: x @ w, spec(None, 4), tmp_path / "model", w=w), Options(budget=4))
-    monkeypatch.setattr(LoadedModel, "speedup_at_batch_1", lambda *_: verdict("faster"))
-    with job.pool() as pool:
-        whole = load_and_call(pool, job.model, job.graph, job.request)
-        for effect, is_kept in (("same", True), ("slower", False)):
-            monkeypatch.setattr(LoadedModel, "speedup_of", lambda *_, effect=effect: verdict(effect))
-            [outcome], _ = Attempt(job, whole, "rule", freeze_weights(job.graph), False, True).run()
-            assert outcome.kept == is_kept and "at batch 1" in outcome.reason
+    job = Job.start("fix", save(lambda x: x @ w, spec(None, 4), tmp_path / "model", w=w), Options(budget=4))
+    inject(monkeypatch, lambda before, after, budget: at_its_batch if budget.confirms else 9.0)
+    with running(job) as evaluator:
+        for at_its_batch in (1.0, 0.5):
+            trial = evaluator.try_pass(
+                evaluator.original, freeze_weights(job.graph), replace(FIX, at_batch_1=True)
+            )
+            assert bool(trial.kept) == (at_its_batch == 1.0) and "at batch 1" in trial.reason

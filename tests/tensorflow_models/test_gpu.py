@@ -11,8 +11,9 @@ from support.targets import convolution, switch
 from support.tensorflow_models import call, save, spec
 
 import slowpath
+from slowpath.backends.registry import BACKENDS
 from slowpath.backends.tensorflow import tf32
-from slowpath.diagnose.gpu import by_numbers, together
+from slowpath.backends.tensorflow.gpu import by_numbers, together
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.protos import message
 from slowpath.graph.shapes import Shapes
@@ -45,7 +46,7 @@ def wide(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def on_cpu():
-    with open_pool(slowpath.Options(device="cpu"), "tensorflow") as pool:
+    with open_pool(slowpath.Options(device="cpu"), BACKENDS, "tensorflow") as pool:
         yield pool
 
 

@@ -6,6 +6,7 @@ import tensorflow as tf
 from support.command import noise
 from support.tensorflow_models import freeze, v1
 
+from slowpath.backends.tensorflow.repro import repro_side
 from slowpath.formats.recognise import read_model
 from slowpath.graph.shapes import Shapes
 from slowpath.processes.worker import Settings
@@ -23,9 +24,8 @@ def test_attributes_and_labels_do_not_become_code(tmp_path):
     model = read_model(path)
     [op] = [op for op in model.graph().ops if op.type == "MatMul"]
     shapes = Shapes(dict.fromkeys(op.inputs, (4, 4)))
-    write_script(
-        [Probe(CODE, model, op, shapes, Settings("python", "tensorflow"), "TensorFlow", (2, 22))], tmp_path
-    )
+    probes = [Probe(CODE, model, op, shapes, Settings("python", "tensorflow"), "TensorFlow", (2, 22))]
+    write_script(probes, lambda probe: repro_side(probe, probes, tmp_path), tmp_path)
     nodes = list(ast.walk(ast.parse((tmp_path / "repro.py").read_text("utf-8"))))
     assert [node.value for node in nodes if isinstance(node, ast.Constant)].count(CODE) == 2
     assert "harm" not in {node.id for node in nodes if isinstance(node, ast.Name)}

@@ -10,6 +10,7 @@ from support.command import QUICK, digest, json_report, noise, relative_error
 from support.passes import apply_pass
 from support.tensorflow_models import meta_graph, spec
 
+from slowpath.backends.registry import BACKENDS
 from slowpath.formats.recognise import read_model
 from slowpath.measure.inputs import input_shapes
 from slowpath.measure.inputs.generate import generate
@@ -157,7 +158,7 @@ def test_a_change_to_a_signature_that_cannot_be_called_is_unproven(tmp_path):
         return read_model(tmp_path / name)
 
     original, changed = save("original", tf.tanh), save("changed", tf.sin)
-    with open_pool(Options(python=sys.executable, budget=8), "tensorflow") as pool:
+    with open_pool(Options(python=sys.executable, budget=8), BACKENDS, "tensorflow") as pool:
         runner, same, other = (
             Runner(pool, each, pool.spare_worker()) for each in (original, original, changed)
         )

@@ -7,7 +7,7 @@ from support.command import noise, relative_error
 from support.tensorflow_models import call, call_frozen, freeze, save, spec, v1
 
 import slowpath
-from slowpath.commands import cast
+from slowpath.backends.tensorflow import casts
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow import bulk, proto_files
 from slowpath.formats.tensorflow.proto_files import read_proto
@@ -18,7 +18,7 @@ KERNELS = [noise(200, 200, seed=seed) / 14 for seed in range(3)]
 @pytest.fixture(autouse=True)
 def everything_is_large(monkeypatch):
     monkeypatch.setattr(proto_files, "PARSED_WHOLE_BELOW", 0)
-    monkeypatch.setattr(cast, "MAPPED_FROM_BYTES", 0)
+    monkeypatch.setattr(casts, "MAPPED_FROM_BYTES", 0)
     monkeypatch.setattr(bulk, "BLOCK", 4096)
 
 

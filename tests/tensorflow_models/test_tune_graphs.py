@@ -2,16 +2,15 @@ import json
 import runpy
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
 from support.command import digest, json_report, noise, relative_error
 from support.tensorflow_models import call, call_frozen, freeze, save, spec, v1
+from support.timer import inject
 
 import slowpath
-from slowpath.backends.tensorflow import variations
-from slowpath.engine.tournament.heats import Race
+from slowpath.passes.tensorflow.freeze import with_variable_weights
 
 CUSTOM_LAYER = """
 import tensorflow as tf
@@ -102,21 +101,18 @@ def test_a_keras_loader_keeps_names_nesting_and_custom_layers(tmp_path, monkeypa
 
 
 def test_onednn_is_raced_on_a_candidate_whose_worker_was_closed(tmp_path, monkeypatch):
-    admit = Race.admit
+    def ahead_and_closed_if_frozen(before, after, budget):
+        if not with_variable_weights(after.model.graph()):
+            after.close()
+            return 2.0
+        return 1.0
 
-    def ahead_and_closed(self, recipe, whole):
-        candidate = admit(self, recipe, whole)
-        candidate.speedup = replace(candidate.speedup, ratio=2.0)
-        whole.runner.close()
-        return candidate
-
-    monkeypatch.setattr(Race, "admit", ahead_and_closed)
-    monkeypatch.setattr(variations, "_with_xla", lambda *_: None)
-    monkeypatch.setattr(variations, "_under", lambda race, base, recipe: tried.append(recipe.name))
-    monkeypatch.setattr("slowpath.commands.tune.find_winner", lambda race, effort: race.original)
-    tried, options = [], {"runtime": "tensorflow", "threads": 1, "runs": 5}
-    slowpath.tune(dense(tmp_path / "dense"), tmp_path / "tuned", **options)
-    assert tried[0].startswith("freeze-weights, oneDNN")
+    inject(monkeypatch, ahead_and_closed_if_frozen)
+    monkeypatch.setattr("slowpath.commands.tune.find_winner", lambda tournament, budget: tournament.original)
+    report = slowpath.tune(
+        dense(tmp_path / "dense"), tmp_path / "tuned", runtime="tensorflow", threads=1, runs=5
+    )
+    assert any(row.name.startswith("freeze-weights, oneDNN") and row.speedup for row in report.tuning.ranking)
 
 
 def test_a_frozen_graph_in_text_gets_a_loader_with_a_session(tmp_path):

@@ -8,10 +8,10 @@ from support.tensorflow_models import call, call_in_session, save, spec
 import slowpath
 from slowpath.formats.recognise import read_model
 from slowpath.formats.tensorflow.warm_up import has_warm_up
+from slowpath.measure.probes import Probes
 from slowpath.passes.tensorflow.compile_signature import compile_signature
 from slowpath.results.errors import Refusal
 from slowpath.results.measurements import FirstRequest
-from slowpath.rules.environment import slow_first_call
 from slowpath.worker.protocol import save_arrays
 from slowpath.worker.tensorflow import warm_up
 
@@ -21,7 +21,7 @@ FILE = "assets.extra/tf_serving_warmup_requests"
 @pytest.fixture
 def always_cold(monkeypatch):
     """Whatever the clock says, so that only the writing is under test."""
-    monkeypatch.setattr(slow_first_call, "slow_request", lambda _: FirstRequest(1e6, 1))
+    monkeypatch.setattr(Probes, "slow_first_request", FirstRequest(1e6, 1))
 
 
 def test_a_missing_file_is_a_note_and_check_passes(tmp_path, always_cold):

@@ -125,9 +125,6 @@ class Pass:
             raise Refusal(Reason.UNSUPPORTED, self.no_match)
         return result
 
-    def apply(self, model: Model, pool: WorkerPool) -> Model:
-        return self.require(model, PassContext(pool)).model
-
 
 def in_memory(name: str, made: Model) -> Pass:
     """For a model that is made already, or needs no file."""
