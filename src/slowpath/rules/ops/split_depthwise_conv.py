@@ -43,7 +43,7 @@ From ONNX, use a converter that keeps grouped convolutions, such as onnx2tf.
 REMEDY = "One depthwise convolution computes the same outputs."
 
 
-def propose(graph: Graph, runtime: str) -> list[Pass]:
+def propose(graph: Graph) -> list[Pass]:
     rewrite = as_depthwise_convolutions(graph).rewrite
     return [rewrite] if rewrite.ops else []
 
