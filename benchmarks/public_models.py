@@ -35,7 +35,7 @@ def main(models, scratch):
         tuned, seconds = report_of("tune", model, scratch / f"tuned-{model.name}")
         fixed, _ = report_of("fix", model, scratch / model.name)
         if tuned["error"]:
-            outcome = "" if fixed["error"] else f" (`fix`, on its ops cut out alone: {gain(fixed)})"
+            outcome = "" if fixed["error"] else f" (`fix`, on its ops in isolation: {gain(fixed)})"
             refused.append(f"- `{model.name}`: {tuned['error']['message']}{outcome}")
             continue
         kept = ", ".join(each["name"] for each in fixed["rewrites"] if each["kept"])

@@ -59,16 +59,16 @@ def test_static_needs_no_interpreter_at_all(slow_tflite):
 
 
 def test_heavy_ops_inside_xnnpack_get_their_own_names(tmp_path):
-    sketch, shape = ModelBuilder(), (1, 16, 16, 8)
-    x = sketch.tensor("x", shape)
-    small = sketch.convolution(
+    builder, shape = ModelBuilder(), (1, 16, 16, 8)
+    x = builder.tensor("x", shape)
+    small = builder.convolution(
         "CONV_2D",
-        [x, sketch.constant(noise(8, 1, 1, 8)), sketch.constant(noise(8))],
-        sketch.tensor("small", shape),
+        [x, builder.constant(noise(8, 1, 1, 8)), builder.constant(noise(8))],
+        builder.tensor("small", shape),
     )
-    outside = sketch.op("ZEROS_LIKE", [small], sketch.tensor("outside", shape))
-    up = transposed_conv(sketch, outside, shape, noise(128, 9, 9, 8), (2, 2), name="large")
-    report = slowpath.check(sketch.write(tmp_path / "m.tflite", [x], [up]), runs=6)
+    outside = builder.op("ZEROS_LIKE", [small], builder.tensor("outside", shape))
+    up = transposed_conv(builder, outside, shape, noise(128, 9, 9, 8), (2, 2), name="large")
+    report = slowpath.check(builder.write(tmp_path / "m.tflite", [x], [up]), runs=6)
     assert {op.name: (op.type, op.backend) for op in report.ops} == {
         "large": ("TRANSPOSE_CONV", "xnnpack"),
         "small": ("CONV_2D", "xnnpack"),
@@ -79,7 +79,7 @@ def test_heavy_ops_inside_xnnpack_get_their_own_names(tmp_path):
 @pytest.mark.parametrize(
     ("layer", "reason"),
     [
-        ({"shape": (None, 512, 1, 32)}, "free batch size"),
+        ({"shape": (None, 512, 1, 32)}, "dynamic batch size"),
         ({"kernel": (64, 2, 1, 32), "strides": (4, 1)}, "stride is larger than its kernel"),
     ],
 )
@@ -97,7 +97,7 @@ def test_without_the_profiler_ops_are_timed_alone(slow_tflite, monkeypatch):
     report = slowpath.check(slow_tflite, budget=8)
     assert [(op.name, op.backend) for op in report.ops] == [("up", "xnnpack")]
     assert report.environment.op_timing == "cut-out"
-    assert any("cut out alone" in caveat for caveat in report.caveats)
+    assert any("in isolation" in caveat for caveat in report.caveats)
 
 
 def test_a_model_with_a_flex_op_is_checked_in_pieces(tmp_path):
@@ -107,22 +107,22 @@ def test_a_model_with_a_flex_op_is_checked_in_pieces(tmp_path):
         None,
         ["slow-transposed-conv", "flex-ops"],
     )
-    assert any("FlexErf" in caveat and "cut out alone" in caveat for caveat in report["caveats"])
+    assert any("FlexErf" in caveat and "in isolation" in caveat for caveat in report["caveats"])
 
 
 def test_a_model_with_nothing_that_runs_still_gets_its_static_report(tmp_path):
-    sketch = ModelBuilder()
-    x = sketch.tensor("x", (1, 4))
-    code, report = json_report("check", sketch.write(tmp_path / "m.tflite", [x], [flex_op(sketch, x)]))
+    builder = ModelBuilder()
+    x = builder.tensor("x", (1, 4))
+    code, report = json_report("check", builder.write(tmp_path / "m.tflite", [x], [flex_op(builder, x)]))
     assert (code, report["op_counts"]) == (2, {"FlexErf": 1})
     assert "FlexErf" in report["error"]["message"]
 
 
 def test_generated_ids_stay_inside_their_table(tmp_path):
-    sketch = ModelBuilder()
-    ids, y = sketch.tensor("ids", (None, None), "int32"), sketch.tensor("y", (None, None, 8))
-    sketch.op("GATHER", [sketch.constant(noise(3, 8)), ids], y, schema.GatherOptionsT())
-    path = sketch.write(tmp_path / "m.tflite", [ids], [y])
+    builder = ModelBuilder()
+    ids, y = builder.tensor("ids", (None, None), "int32"), builder.tensor("y", (None, None, 8))
+    builder.op("GATHER", [builder.constant(noise(3, 8)), ids], y, schema.GatherOptionsT())
+    path = builder.write(tmp_path / "m.tflite", [ids], [y])
     assert slowpath.check(path, runs=3).environment.shapes == {"ids": [1, 128]}
     assert slowpath.check(path, runs=3, shape=(4, 9)).environment.shapes == {"ids": [4, 9]}
     np.save(tmp_path / "ids.npy", np.full((2, 5), 7))

@@ -14,15 +14,15 @@ from slowpath.measure.timing import statistics
 
 
 def subtraction(path, inputs=("a", "b"), output="y", shape=(1, 8), flip=False):
-    sketch = ModelBuilder()
-    tensors = {name: sketch.tensor(name, shape) for name in inputs}
+    builder = ModelBuilder()
+    tensors = {name: builder.tensor(name, shape) for name in inputs}
     ordered = [
         tensors[name] for name in sorted(tensors, key=lambda name: name.replace("serving_default_", ""))
     ]
-    y = sketch.op(
-        "SUB", ordered[::-1] if flip else ordered, sketch.tensor(output, shape), schema.SubOptionsT()
+    y = builder.op(
+        "SUB", ordered[::-1] if flip else ordered, builder.tensor(output, shape), schema.SubOptionsT()
     )
-    return sketch.write(path, list(tensors.values()), [y])
+    return builder.write(path, list(tensors.values()), [y])
 
 
 @pytest.fixture
@@ -131,12 +131,12 @@ def test_quantization_of_a_float_file_and_of_a_quantized_one(tmp_path):
     assert (report.switches[0].engaged, report.outputs.verdict) == ("yes", "equal")
     assert report.outputs.error > 1e-4
 
-    sketch = ModelBuilder()
-    x, y = sketch.tensor("x", (1, 8, 8, 4), "int8", 0.1), sketch.tensor("y", (1, 8, 8, 4), "int8", 0.1)
-    weights = sketch.constant((noise(4, 3, 3, 4) * 20).astype(np.int8), 0.003)
-    sketch.convolution("CONV_2D", [x, weights, sketch.constant(np.ones(4, np.int32), 0.0003)], y)
+    builder = ModelBuilder()
+    x, y = builder.tensor("x", (1, 8, 8, 4), "int8", 0.1), builder.tensor("y", (1, 8, 8, 4), "int8", 0.1)
+    weights = builder.constant((noise(4, 3, 3, 4) * 20).astype(np.int8), 0.003)
+    builder.convolution("CONV_2D", [x, weights, builder.constant(np.ones(4, np.int32), 0.0003)], y)
     report = slowpath.compare(
-        sketch.write(tmp_path / "int8.tflite", [x], [y]), switch="quantization", runs=3, tolerance=0.2
+        builder.write(tmp_path / "int8.tflite", [x], [y]), switch="quantization", runs=3, tolerance=0.2
     )
     assert (report.switches[0].engaged, report.outputs.verdict) == ("yes", "equal")
 
@@ -192,14 +192,14 @@ def test_a_reproduction_runs_anywhere_and_holds_none_of_the_weights(tmp_path, sh
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_quantized_output_that_clips_is_different_in_either_order(tmp_path, order):
     def model(name, *quantization):
-        sketch = ModelBuilder()
-        x, y = sketch.tensor("x", (1, 64)), sketch.tensor("y", (1, 64), *quantization)
-        sketch.op(
+        builder = ModelBuilder()
+        x, y = builder.tensor("x", (1, 64)), builder.tensor("y", (1, 64), *quantization)
+        builder.op(
             "QUANTIZE" if quantization else "RESHAPE",
-            [x, *([] if quantization else [sketch.constant(np.int32([1, 64]))])],
+            [x, *([] if quantization else [builder.constant(np.int32([1, 64]))])],
             y,
         )
-        return sketch.write(tmp_path / name, [x], [y])
+        return builder.write(tmp_path / name, [x], [y])
 
     verdicts = [
         slowpath.compare(*[model("float"), model("int8", "int8", scale)][::order], runs=2).outputs.verdict

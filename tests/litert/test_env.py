@@ -37,11 +37,11 @@ def litert_only(tmp_path_factory):
 @pytest.fixture(scope="module")
 def ruy_bound(tmp_path_factory):
     """XNNPACK refuses a stride that is larger than the kernel."""
-    sketch, shape = ModelBuilder(), (1, 64, 64, 64)
-    x, y = sketch.tensor("x", (1, 16, 16, 64), "int8", 1.0), sketch.tensor("y", shape, "int8", 1000.0)
-    inputs = [sketch.constant(integers(*shape)), sketch.constant(np.ones((64, 3, 3, 64), np.int8), 1.0), x]
-    sketch.convolution("TRANSPOSE_CONV", inputs, y, strides=(4, 4))
-    return sketch.write(tmp_path_factory.mktemp("ruy") / "int8.tflite", [x], [y])
+    builder, shape = ModelBuilder(), (1, 64, 64, 64)
+    x, y = builder.tensor("x", (1, 16, 16, 64), "int8", 1.0), builder.tensor("y", shape, "int8", 1000.0)
+    inputs = [builder.constant(integers(*shape)), builder.constant(np.ones((64, 3, 3, 64), np.int8), 1.0), x]
+    builder.convolution("TRANSPOSE_CONV", inputs, y, strides=(4, 4))
+    return builder.write(tmp_path_factory.mktemp("ruy") / "int8.tflite", [x], [y])
 
 
 def test_a_healthy_machine_is_described_without_its_secrets(litert_only, monkeypatch):

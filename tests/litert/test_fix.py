@@ -80,7 +80,7 @@ def test_a_file_that_is_wrong_only_at_another_batch_is_rejected(tmp_path, monkey
 def test_outputs_that_ignore_the_input_are_proved_next_to_the_op(tmp_path):
     report = fix_whatever_the_clock_says(upsampler(tmp_path / "m.tflite", then=times_zero), tmp_path / "out")
     assert report.outputs.verdict == "equal"
-    assert "cut out alone" in report.outputs.reason
+    assert "in isolation" in report.outputs.reason
 
 
 @pytest.mark.parametrize("shape", [(1, 256, 1, 32), (None, 256, 1, 32), (None, None, 1, 32)])
@@ -89,7 +89,7 @@ def test_a_model_with_a_flex_op_is_fixed_in_pieces(tmp_path, shape):
         upsampler(tmp_path / "m.tflite", shape, then=flex_op), tmp_path / "out"
     )
     assert (report.outputs.verdict, report.time) == ("equal", None)
-    assert "cut out alone" in report.outputs.reason
+    assert "in isolation" in report.outputs.reason
     assert op_types(tmp_path / "out")[-1] == "FlexErf"
     assert "TRANSPOSE_CONV" not in op_types(tmp_path / "out")
     assert ("SHAPE" in op_types(tmp_path / "out")) == (None in shape)  # with Flex, dynamic must stay dynamic

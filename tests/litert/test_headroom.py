@@ -10,13 +10,13 @@ from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.formats.recognise import read_model
 from slowpath.graph.shapes import Shapes
 from slowpath.measure.headroom import too_small
-from slowpath.results.measurements import Ceilings, OpTime, Profile
+from slowpath.results.measurements import OpTime, Profile, Roofline
 
 
 def measured(path, call_ms, op_ms, device="cpu"):
     graph, x = read_model(path).graph(), noise(1, 4, 1, 32)
     profile = Profile(
-        (OpTime("up", "TRANSPOSE_CONV", op_ms, op_ms / call_ms),), "profiler", Ceilings(100, 10)
+        (OpTime("up", "TRANSPOSE_CONV", op_ms, op_ms / call_ms),), "profiler", Roofline(100, 10)
     )
     return SimpleNamespace(
         steady=SimpleNamespace(ms=call_ms),

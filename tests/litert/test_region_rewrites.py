@@ -164,5 +164,5 @@ def test_fix_times_a_region_alone_and_verifies_the_model(tmp_path, rule, build):
 def test_a_region_of_a_model_that_cannot_run_is_verified_alone(tmp_path):
     original = conv3d(tmp_path / "a.tflite", (None, 4, 8, 8, 4), (3, 3, 3, 4, 4), then=flex_op)
     report = slowpath.fix(original, output=tmp_path / "b.tflite", keep_slower=True, runs=6, budget=20)
-    assert "cut out alone" in report.outputs.reason
+    assert "in isolation" in report.outputs.reason
     assert "CONV_3D" not in op_types(tmp_path / "b.tflite")

@@ -3,8 +3,8 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from support.command import noise, relative_error
 from support.litert import run
-from support.netlists import Net, convolution, floats, swept, whole
 from support.passes import apply_pass
+from support.patterns import Net, convolution, floats, swept, whole
 
 from slowpath.formats.litert import flatbuffer
 from slowpath.formats.recognise import read_model

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.command import noise
-from support.netlists import convolution, swept
+from support.patterns import convolution, swept
 
 from slowpath.passes.conv import conv_products, lanes
 from slowpath.passes.conv.conv_plans import plans
@@ -116,7 +116,7 @@ def test_float16_weights_are_read_through_their_dequantize(tmp_path):
         {"weights": lambda net, values: net.constant(values.astype(np.int8), scale=0.1)},
         {"weights": lambda net, values: net.add("NEG", values, shape=values.shape)},
     ],
-    ids=["pointwise", "free length", "grouped", "dilated", "tanh", "quantized", "computed weights"],
+    ids=["pointwise", "dynamic length", "grouped", "dilated", "tanh", "quantized", "computed weights"],
 )
 def test_what_is_left_alone(tmp_path, change):
     assert swept(convolution(tmp_path, **LONG | change), *PATTERNS) is None

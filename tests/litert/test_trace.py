@@ -13,11 +13,13 @@ from slowpath.formats.litert.model_builder import ModelBuilder
 @pytest.fixture
 def model(tmp_path):
     """A convolution, and a transposed one with as many FLOPs whose stride XNNPACK refuses."""
-    sketch = ModelBuilder()
-    x, middle = sketch.tensor("x", (1, 16, 16, 8)), sketch.tensor("stem", (1, 16, 16, 8))
-    sketch.convolution("CONV_2D", [x, sketch.constant(noise(8, 2, 2, 8)), sketch.constant(noise(8))], middle)
-    y = transposed_conv(sketch, middle, (1, 16, 16, 8), noise(8, 2, 2, 8), (4, 4), name="decoder/up")
-    return sketch.write(tmp_path / "my model.tflite", [x], [y])
+    builder = ModelBuilder()
+    x, middle = builder.tensor("x", (1, 16, 16, 8)), builder.tensor("stem", (1, 16, 16, 8))
+    builder.convolution(
+        "CONV_2D", [x, builder.constant(noise(8, 2, 2, 8)), builder.constant(noise(8))], middle
+    )
+    y = transposed_conv(builder, middle, (1, 16, 16, 8), noise(8, 2, 2, 8), (4, 4), name="decoder/up")
+    return builder.write(tmp_path / "my model.tflite", [x], [y])
 
 
 def traced(model, text):

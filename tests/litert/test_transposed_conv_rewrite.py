@@ -57,14 +57,14 @@ def test_a_free_batch_leaves_no_shape_arithmetic_behind(tmp_path):
 
 
 def test_a_filter_shared_with_an_untouched_op_survives(tmp_path):
-    sketch, shape = ModelBuilder(), (1, 6, 6, 2)
-    x = sketch.tensor("x", shape)
-    y = transposed_conv(sketch, x, shape, noise(2, 3, 3, 2), (2, 2))
-    shared = sketch.tree.subgraphs[0].operators[0].inputs[1]
-    z = sketch.convolution(
-        "CONV_2D", [y, shared, sketch.constant(noise(2))], sketch.tensor("z", (1, 12, 12, 2))
+    builder, shape = ModelBuilder(), (1, 6, 6, 2)
+    x = builder.tensor("x", shape)
+    y = transposed_conv(builder, x, shape, noise(2, 3, 3, 2), (2, 2))
+    shared = builder.tree.subgraphs[0].operators[0].inputs[1]
+    z = builder.convolution(
+        "CONV_2D", [y, shared, builder.constant(noise(2))], builder.tensor("z", (1, 12, 12, 2))
     )
-    original = sketch.write(tmp_path / "a.tflite", [x], [z])
+    original = builder.write(tmp_path / "a.tflite", [x], [z])
     rewrite_all(original, tmp_path / "b.tflite")
     assert relative_error(run(original, noise(*shape)), run(tmp_path / "b.tflite", noise(*shape))) < 1e-5
 
@@ -96,17 +96,17 @@ def test_the_oldest_runtime_with_this_op_runs_the_result(tmp_path, strides):
 
 
 def odd_layer(path, output=(1, 8, 8, 2), weights=None):
-    sketch = ModelBuilder()
-    x, y = sketch.tensor("x", (1, 4, 4, 2)), sketch.tensor("y", output)
-    kernel = weights(sketch) if weights else sketch.constant(noise(2, 3, 3, 2))
-    sketch.convolution("TRANSPOSE_CONV", [sketch.constant(integers(*output)), kernel, x], y, (2, 2))
-    return sketch.write(path, [x], [y])
+    builder = ModelBuilder()
+    x, y = builder.tensor("x", (1, 4, 4, 2)), builder.tensor("y", output)
+    kernel = weights(builder) if weights else builder.constant(noise(2, 3, 3, 2))
+    builder.convolution("TRANSPOSE_CONV", [builder.constant(integers(*output)), kernel, x], y, (2, 2))
+    return builder.write(path, [x], [y])
 
 
-def quantized_by_input_channel(sketch):
-    index = sketch.constant(np.ones((2, 3, 3, 2), np.int8))
+def quantized_by_input_channel(builder):
+    index = builder.constant(np.ones((2, 3, 3, 2), np.int8))
     parameters = schema.QuantizationParametersT(scale=[1.0, 2.0], zeroPoint=[0, 0], quantizedDimension=3)
-    sketch.tree.subgraphs[0].tensors[index].quantization = parameters
+    builder.tree.subgraphs[0].tensors[index].quantization = parameters
     return index
 
 
@@ -115,8 +115,8 @@ def quantized_by_input_channel(sketch):
     [
         ({"output": (1, 11, 8, 2)}, "does not follow from its input"),
         ({"output": (1, 8, 8, 4)}, "grouped"),
-        ({"weights": lambda sketch: sketch.tensor("w", (2, 3, 3, 2))}, "computed at run time"),
-        ({"weights": lambda sketch: sketch.tensor("w", (2, None, 3, 2))}, "only known at run time"),
+        ({"weights": lambda builder: builder.tensor("w", (2, 3, 3, 2))}, "computed at run time"),
+        ({"weights": lambda builder: builder.tensor("w", (2, None, 3, 2))}, "only known at run time"),
         ({"weights": quantized_by_input_channel}, "not quantized by output channel"),
     ],
 )

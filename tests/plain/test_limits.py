@@ -99,14 +99,14 @@ def test_calls_count_as_often_as_they_are_made(tmp_path):
 
 
 def nested_subgraphs(path, depth):
-    sketch = ModelBuilder()
-    x = sketch.tensor("x", [1])
-    sketch.op("CALL_ONCE", [], x, schema.CallOnceOptionsT(1))
+    builder = ModelBuilder()
+    x = builder.tensor("x", [1])
+    builder.op("CALL_ONCE", [], x, schema.CallOnceOptionsT(1))
     for number in range(1, depth + 1):
         options = schema.CallOnceOptionsT(number + 1)
         call = schema.OperatorT(0, [], [], schema.BuiltinOptions.CallOnceOptions, options)
-        sketch.tree.subgraphs.append(schema.SubGraphT(operators=[call] if number < depth else []))
-    return sketch.write(path, [], [x])
+        builder.tree.subgraphs.append(schema.SubGraphT(operators=[call] if number < depth else []))
+    return builder.write(path, [], [x])
 
 
 @pytest.mark.parametrize(

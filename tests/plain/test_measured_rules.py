@@ -10,7 +10,7 @@ from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op, Tensor
 from slowpath.measure.probes import Probes, Undisturbed
 from slowpath.results.findings import Finding
-from slowpath.results.measurements import Ceilings, FirstRequest, OpTime, Profile, Speedup, Threads
+from slowpath.results.measurements import FirstRequest, OpTime, Profile, Roofline, Speedup, Threads
 from slowpath.rules.environment import slow_first_call, too_many_threads
 from slowpath.rules.ops import inefficient_op, onednn_reference_kernel
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
@@ -27,7 +27,7 @@ def op(name, type_, kind=Kind.OTHER, inputs=None, **attributes):
 
 
 def profile(*rows):
-    return Profile(rows, "profiler", Ceilings(100, 10))
+    return Profile(rows, "profiler", Roofline(100, 10))
 
 
 def evidence(ops, first, again=None, ms=10, runtime="tensorflow", single=None, **more):

@@ -68,7 +68,7 @@ def test_the_page_of_a_fix_has_its_parts_in_order():
     expected = [
         *("The result is 2.50x faster (2.40 to 2.60).", "Outputs equal: within 4e-07"),
         *("Before and after", "50.0 ms", "20.0 ms", "2.50x (2.40 to 2.60)"),
-        *("Time by op", "TRANSPOSE_CONV", "80.0%", "against the ceiling", "57 GFLOP/s", "18%", "70%"),
+        *("Time by op", "TRANSPOSE_CONV", "80.0%", "against the roofline", "57 GFLOP/s", "18%", "70%"),
         *("slow-transposed-conv", "Fix the source", "keras.layers.Reshape", "Environment", "LiteRT 2.4.1"),
     ]
     assert re.search(".*".join(map(re.escape, expected)), text_of(REPORTS["fix"]), re.DOTALL)

@@ -16,9 +16,9 @@ def integers(*values):
 
 
 def transposed_conv(
-    sketch, x, shape, kernel, strides, padding="SAME", bias=True, activation="NONE", extra=(0, 0), name="up"
+    builder, x, shape, kernel, strides, padding="SAME", bias=True, activation="NONE", extra=(0, 0), name="up"
 ):
-    """`shape` is x's, with None for free sizes. `extra` picks among the output sizes that x allows."""
+    """`shape` is x's, with None for dynamic dimensions. `extra` picks among the possible output sizes."""
     batch, *lengths, _ = shape
     added = [
         (kernel.shape[1 + axis] - strides[axis] + extra[axis]) if padding == "VALID" else -extra[axis]
@@ -26,20 +26,20 @@ def transposed_conv(
     ]
     out = [batch, *(n and n * s + a for n, s, a in zip(lengths, strides, added, strict=True)), len(kernel)]
     if None in shape:
-        vector = [sketch.tensor(f"{name}_sizes_{step}", [4], "int32") for step in range(3)]
-        sketch.op("SHAPE", [x], vector[0], schema.ShapeOptionsT(schema.TensorType.INT32))
-        sketch.op(
-            "MUL", [vector[0], sketch.constant(integers(1, *strides, 0))], vector[1], schema.MulOptionsT()
+        vector = [builder.tensor(f"{name}_sizes_{step}", [4], "int32") for step in range(3)]
+        builder.op("SHAPE", [x], vector[0], schema.ShapeOptionsT(schema.TensorType.INT32))
+        builder.op(
+            "MUL", [vector[0], builder.constant(integers(1, *strides, 0))], vector[1], schema.MulOptionsT()
         )
-        offsets = sketch.constant(integers(0, *added, len(kernel)))
-        sizes = sketch.op("ADD", [vector[1], offsets], vector[2], schema.AddOptionsT())
+        offsets = builder.constant(integers(0, *added, len(kernel)))
+        sizes = builder.op("ADD", [vector[1], offsets], vector[2], schema.AddOptionsT())
     else:
-        sizes = sketch.constant(integers(*out))
+        sizes = builder.constant(integers(*out))
     inputs = [
         sizes,
-        sketch.constant(kernel),
+        builder.constant(kernel),
         x,
-        *([sketch.constant(noise(len(kernel), seed=9))] if bias else []),
+        *([builder.constant(noise(len(kernel), seed=9))] if bias else []),
     ]
     options = schema.TransposeConvOptionsT(
         padding=getattr(schema.Padding, padding),
@@ -48,41 +48,43 @@ def transposed_conv(
         fusedActivationFunction=getattr(schema.ActivationFunctionType, activation),
     )
     version = 4 if activation != "NONE" else 3 if bias else 1
-    return sketch.op("TRANSPOSE_CONV", inputs, sketch.tensor(name, out), options, version)
+    return builder.op("TRANSPOSE_CONV", inputs, builder.tensor(name, out), options, version)
 
 
 def upsampler(path, shape=(1, 2048, 1, 32), kernel=(1, 25, 1, 32), strides=(2, 1), then=None, **layer):
-    sketch = ModelBuilder()
-    x = sketch.tensor("x", shape)
-    y = transposed_conv(sketch, x, shape, noise(*kernel) / 10, strides, **{"bias": False, **layer})
-    return sketch.write(path, [x], [then(sketch, y) if then else y])
+    builder = ModelBuilder()
+    x = builder.tensor("x", shape)
+    y = transposed_conv(builder, x, shape, noise(*kernel) / 10, strides, **{"bias": False, **layer})
+    return builder.write(path, [x], [then(builder, y) if then else y])
 
 
-def like(sketch, tensor, name):
-    stored = sketch.tree.subgraphs[0].tensors[tensor]
-    return sketch.tensor(name, [None if size < 0 else size for size in stored.shapeSignature or stored.shape])
+def like(builder, tensor, name):
+    stored = builder.tree.subgraphs[0].tensors[tensor]
+    return builder.tensor(
+        name, [None if size < 0 else size for size in stored.shapeSignature or stored.shape]
+    )
 
 
-def flex_op(sketch, y):
-    sketch.tree.operatorCodes.append(schema.OperatorCodeT(32, "FlexErf", 1, 32))
-    out = like(sketch, y, "erf")
-    sketch.tree.subgraphs[0].operators.append(
-        schema.OperatorT(len(sketch.tree.operatorCodes) - 1, [y], [out])
+def flex_op(builder, y):
+    builder.tree.operatorCodes.append(schema.OperatorCodeT(32, "FlexErf", 1, 32))
+    out = like(builder, y, "erf")
+    builder.tree.subgraphs[0].operators.append(
+        schema.OperatorT(len(builder.tree.operatorCodes) - 1, [y], [out])
     )
     return out
 
 
-def times_zero(sketch, y):
-    zero = sketch.constant(np.zeros(1, np.float32))
-    return sketch.op("MUL", [y, zero], like(sketch, y, "dead"), schema.MulOptionsT())
+def times_zero(builder, y):
+    zero = builder.constant(np.zeros(1, np.float32))
+    return builder.op("MUL", [y, zero], like(builder, y, "dead"), schema.MulOptionsT())
 
 
 def plain_convolution(path, bias=True):
-    sketch = ModelBuilder()
-    x, y = sketch.tensor("x", (1, 32, 32, 32)), sketch.tensor("conv", (1, 32, 32, 64))
-    inputs = [x, sketch.constant(noise(64, 3, 3, 32)), *([sketch.constant(noise(64))] if bias else [])]
-    sketch.convolution("CONV_2D", inputs, y)
-    return sketch.write(path, [x], [y])
+    builder = ModelBuilder()
+    x, y = builder.tensor("x", (1, 32, 32, 32)), builder.tensor("conv", (1, 32, 32, 64))
+    inputs = [x, builder.constant(noise(64, 3, 3, 32)), *([builder.constant(noise(64))] if bias else [])]
+    builder.convolution("CONV_2D", inputs, y)
+    return builder.write(path, [x], [y])
 
 
 def run(path, x, xnnpack=True):

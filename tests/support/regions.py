@@ -39,49 +39,49 @@ def split_convs(
     path, order=range(8), size=12, multiplier=1, taps=(3, 3), odd_one=None, also_output=False, **how
 ):
     """One CONV_2D for each channel in `order`. The first takes `odd_one` for its options."""
-    sketch, count = ModelBuilder(), max(order) + 1
-    x = sketch.tensor("x", (None, size, size, count))
-    pieces = [sketch.tensor(f"piece_{at}", (None, size, size, 1)) for at in range(count)]
-    sketch.op("SPLIT", [sketch.constant(np.array(3, np.int32)), x], pieces[0], schema.SplitOptionsT(count))
-    sketch.tree.subgraphs[0].operators[0].outputs = pieces
+    builder, count = ModelBuilder(), max(order) + 1
+    x = builder.tensor("x", (None, size, size, count))
+    pieces = [builder.tensor(f"piece_{at}", (None, size, size, 1)) for at in range(count)]
+    builder.op("SPLIT", [builder.constant(np.array(3, np.int32)), x], pieces[0], schema.SplitOptionsT(count))
+    builder.tree.subgraphs[0].operators[0].outputs = pieces
     ends = []
     for at, channel in enumerate(order):
         weights = [
-            sketch.constant(each)
+            builder.constant(each)
             for each in (noise(multiplier, *taps, 1, seed=at), noise(multiplier, seed=at))
         ]
         options = conv_options(**(odd_one if odd_one and not at else how))
-        end = sketch.tensor(f"conv_{at}", (None, None, None, multiplier))
-        ends.append(sketch.op("CONV_2D", [pieces[channel], *weights], end, options))
-    y = sketch.tensor("y", (None, None, None, multiplier * len(ends)))
-    sketch.op("CONCATENATION", ends, y, schema.ConcatenationOptionsT(axis=-1))
-    return sketch.write(path, [x], [y, *ends[:also_output]])
+        end = builder.tensor(f"conv_{at}", (None, None, None, multiplier))
+        ends.append(builder.op("CONV_2D", [pieces[channel], *weights], end, options))
+    y = builder.tensor("y", (None, None, None, multiplier * len(ends)))
+    builder.op("CONCATENATION", ends, y, schema.ConcatenationOptionsT(axis=-1))
+    return builder.write(path, [x], [y, *ends[:also_output]])
 
 
 def shuffled_conv(
     path, sizes=(24, 24), rates=(2, 2), pads=((2, 2), (2, 2)), crops=((0, 0), (0, 0)), taps=(3, 3), **how
 ):
     """SPACE_TO_BATCH_ND, a convolution and BATCH_TO_SPACE_ND, and then a scale, a bias and a RELU."""
-    sketch, is_depthwise = ModelBuilder(), how.get("depthwise", False)
+    builder, is_depthwise = ModelBuilder(), how.get("depthwise", False)
 
     def tensor(name):
-        return sketch.tensor(name, (None, None, None, 4))
+        return builder.tensor(name, (None, None, None, 4))
 
     def shuffle(name, source, amounts):
-        return sketch.op(
-            name, [source, *map(sketch.constant, (integers(*rates), integers(*amounts)))], tensor(name)
+        return builder.op(
+            name, [source, *map(builder.constant, (integers(*rates), integers(*amounts)))], tensor(name)
         )
 
-    x = sketch.tensor("x", (None, *sizes, 4))
-    weights = [sketch.constant(noise(1 if is_depthwise else 4, *taps, 4)), sketch.constant(noise(4))]
+    x = builder.tensor("x", (None, *sizes, 4))
+    weights = [builder.constant(noise(1 if is_depthwise else 4, *taps, 4)), builder.constant(noise(4))]
     inputs, options = (
         [shuffle("SPACE_TO_BATCH_ND", x, pads), *weights],
         conv_options(**{"padding": "VALID", **how}),
     )
-    y = sketch.op("DEPTHWISE_CONV_2D" if is_depthwise else "CONV_2D", inputs, tensor("conv"), options)
+    y = builder.op("DEPTHWISE_CONV_2D" if is_depthwise else "CONV_2D", inputs, tensor("conv"), options)
     y = shuffle("BATCH_TO_SPACE_ND", y, crops)
-    y = sketch.op("MUL", [y, sketch.constant(noise(4, seed=1))], tensor("scaled"), schema.MulOptionsT())
+    y = builder.op("MUL", [y, builder.constant(noise(4, seed=1))], tensor("scaled"), schema.MulOptionsT())
     relu = schema.AddOptionsT(schema.ActivationFunctionType.RELU)
-    return sketch.write(
-        path, [x], [sketch.op("ADD", [sketch.constant(noise(4, seed=2)), y], tensor("y"), relu)]
+    return builder.write(
+        path, [x], [builder.op("ADD", [builder.constant(noise(4, seed=2)), y], tensor("y"), relu)]
     )

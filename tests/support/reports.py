@@ -5,7 +5,7 @@ from slowpath.results.errors import Failure
 from slowpath.results.findings import Finding, RewriteOutcome, Switch
 from slowpath.results.logs import Delegate, Kernel, LoggedRun, Message, Reading, RuyProfile, TypeTime
 from slowpath.results.machine import Gpu, Machine
-from slowpath.results.measurements import Ceilings, OpTime, Outputs, Speedup, Timing
+from slowpath.results.measurements import OpTime, Outputs, Roofline, Speedup, Timing
 from slowpath.results.prediction import Amp, HeavyOp, Prediction, Target
 from slowpath.results.report import Environment, Report
 from slowpath.results.script import Loop, ScriptRun, Traces
@@ -32,7 +32,7 @@ def every_report(name="dec_0"):
         signature=name,
         shapes={name: [1, None]},
         dtypes={name: "float32"},
-        ceilings=Ceilings(57.0, 19.0),
+        ceilings=Roofline(57.0, 19.0),
     )
     finding = Finding("slow-transposed-conv", "measured", (name,), f"{name} is slow.", True, 0.8)
     common = {"environment": environment, "findings": [finding], "caveats": [f"Mind {name}."]}

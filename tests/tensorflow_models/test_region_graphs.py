@@ -159,7 +159,7 @@ def test_a_region_cut_out_gives_the_same_outputs_rewritten(tmp_path, rule, layer
     model, [rewrite] = proposed(rule, save(layer, spec(*shape), tmp_path / "saved"))
     op, shapes = rewrite.matches[-1].op, Shapes(assumed_batch=2, assumed_size=10)
     cuts = [
-        model.cut_out(op, shapes, tmp_path / f"{at}.pb", form).model
+        model.isolate(op, shapes, tmp_path / f"{at}.pb", form).model
         for at, form in enumerate([None, rewrite.matches[-1].lowerings[0]])
     ]
     [(name, tensor)] = cuts[0].graph().inputs.items()

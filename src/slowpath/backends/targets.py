@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE, Sizes, fill_free_sizes
+from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE, Sizes, fill_dynamic
 from slowpath.job import Job
 from slowpath.measure.inputs import input_shapes
 from slowpath.measure.pool import WorkerPool
@@ -11,14 +11,14 @@ from slowpath.results.wording import release_of
 
 
 def shapes_to_predict(job: Job) -> dict[str, Sizes]:
-    """Those asked for, with the usual sizes for what is left free. An input of unknown rank is left out."""
+    """Those asked for, with the usual sizes for dynamic dimensions. An input of unknown rank is left out."""
     graph, request = job.graph, job.request
     given = request.given_shapes
-    batch, size = input_shapes.free_sizes_in(graph, given)
+    batch, size = input_shapes.dynamic_sizes_in(graph, given)
     shapes = dict(given)
     for name, tensor in graph.inputs.items():
         if name not in given and tensor.shape is not None:
-            shapes[name] = tensor.stored_shape or fill_free_sizes(
+            shapes[name] = tensor.stored_shape or fill_dynamic(
                 tensor.shape, batch or DEFAULT_BATCH, size or DEFAULT_SIZE
             )
     job.report.environment.shapes |= {name: list(shape) for name, shape in shapes.items()}

@@ -17,7 +17,7 @@ from slowpath.engine.tournament.search import run_the_heats
 from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
 from slowpath.job import Job
-from slowpath.measure.inputs.input_shapes import has_free_batch
+from slowpath.measure.inputs.input_shapes import has_dynamic_batch
 from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.timing.clock import full_budget
 from slowpath.measure.verify.outputs import COPIED
@@ -79,7 +79,7 @@ def _tune(evaluator: Evaluator, runtime: str | None, destination: Destination) -
     tournament = Tournament(evaluator, may_win)
     run_the_heats(tournament, runtime)
     if profile := original.profile:  # after the heats, as a small budget is better spent on them
-        report.ops, report.environment.ceilings = list(profile.ops), profile.ceilings
+        report.ops, report.environment.ceilings = list(profile.ops), profile.roofline
     budget = full_budget(original.runner)
     winner = find_winner(tournament, replace(budget, seconds=3 * budget.seconds, at_most=2 * budget.at_most))
     if winner is None:
@@ -104,7 +104,7 @@ def _ship(tournament: Tournament, winner: Standing, destination: Destination) ->
         job.caveat("Nothing was shown to be faster, so the model is the original.")
     else:
         note_batch_1(evaluator, result)
-        if winner.is_compiled and has_free_batch(result.loaded.graph):
+        if winner.is_compiled and has_dynamic_batch(result.loaded.graph):
             job.caveat("XLA compiles it again for each new batch size.")
     ranking, folder = tournament.ranking, evaluator.pool.new_path("tuned")
     loadable = backend_of(result.model).loadable(job, result.loaded)

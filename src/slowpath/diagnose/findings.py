@@ -8,7 +8,7 @@ from dataclasses import replace
 from slowpath.backends.registry import backend_of
 from slowpath.diagnose.gpu import add_gpu_findings
 from slowpath.engine.evaluator import Evaluator
-from slowpath.graph.dataflow import compiled_with_free_shapes
+from slowpath.graph.dataflow import compiled_with_dynamic_shapes
 from slowpath.graph.shapes import Shapes
 from slowpath.hardware.this_machine import this_machine
 from slowpath.job import Job
@@ -85,15 +85,15 @@ def diagnose_measured(evaluator: Evaluator, subject: Subject, trials: Trials) ->
     job, report, profile = evaluator.job, evaluator.job.report, subject.profile
     if profile:
         report.ops = list(profile.ops)
-        report.environment.ceilings, report.environment.op_timing = profile.ceilings, profile.method
+        report.environment.ceilings, report.environment.op_timing = profile.roofline, profile.method
     if not isinstance(subject, LoadedModel):
         diagnose(job, measured_evidence(evaluator, subject, trials))
         return
     report.time = subject.timing
     if profile and profile.method == "cut-out":
-        job.caveat("The runtime's profiler does not see this model's ops, so they were timed cut out alone.")
+        job.caveat("The runtime's profiler does not see this model's ops, so they were timed in isolation.")
     evidence = measured_evidence(evaluator, subject, trials)
-    if compiled_with_free_shapes(job.graph):
+    if compiled_with_dynamic_shapes(job.graph):
         evidence = replace(evidence, unseen_shape=subject.try_unseen_shape())
     diagnose(job, evidence)
     if evidence.device == "gpu":

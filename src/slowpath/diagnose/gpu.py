@@ -21,16 +21,16 @@ NO_KERNELS = (
 )
 
 
-def add_gpu_findings(report: Report, whole: LoadedModel, rules: Iterable[Rule]) -> None:
+def add_gpu_findings(report: Report, loaded: LoadedModel, rules: Iterable[Rule]) -> None:
     """After the model's own diagnosis."""
-    if report.command == "check" and (tf32 := whole.pool.backend.switches.get("tf32")):
-        engaged, reason = tf32.engaged(whole)
+    if report.command == "check" and (tf32 := loaded.pool.backend.switches.get("tf32")):
+        engaged, reason = tf32.engaged(loaded)
         report.switches.append(Switch("tf32", engaged, "unknown", "measured", reason))
-    if not (kernels := whole.trace and whole.trace.kernels):
+    if not (kernels := loaded.trace and loaded.trace.kernels):
         report.caveats.append(NO_KERNELS)
         return
     report.tensor_core_share = kernels.kernel_share("tensor-core")
-    evidence = Evidence(Graph.empty(), whole.model.runtime, Shapes(), log=Reading((), (kernels,)))
+    evidence = Evidence(Graph.empty(), loaded.model.runtime, Shapes(), log=Reading((), (kernels,)))
     for diagnosis in (rule.diagnose(evidence) for rule in rules if rule in KERNEL_RULES):
         report.findings += [replace(each, basis="measured") for each in diagnosis.findings]
         report.notes += [replace(each, basis="measured") for each in diagnosis.notes]

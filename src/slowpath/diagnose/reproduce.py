@@ -61,10 +61,10 @@ def reproduce_gap(
     running = [(each.name, each.loaded) for each in (pair[::-1] if is_second_slower else pair) if each.loaded]
 
     def probes_for(op: Op) -> list[Probe]:
-        ops = [op, *(_counterpart(op, running[0][1], whole) for _, whole in running[1:])]
+        ops = [op, *(_counterpart(op, running[0][1], loaded) for _, loaded in running[1:])]
         return [
-            _probe(", ".join(filter(None, (each.type, name))), whole, each)
-            for each, (name, whole) in zip(ops, running, strict=True)
+            _probe(", ".join(filter(None, (each.type, name))), loaded, each)
+            for each, (name, loaded) in zip(ops, running, strict=True)
             if each
         ]
 

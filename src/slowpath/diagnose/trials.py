@@ -37,7 +37,7 @@ def at_batch_1(evaluator: Evaluator, rule: Rule, subject: Subject) -> LoadedMode
     if not (rule.shows_at_batch_1 and isinstance(subject, LoadedModel)):
         return None
     single = evaluator.probes(subject).lagging_batch_1
-    return single.whole if single else None
+    return single.loaded if single else None
 
 
 def run_trials(evaluator: Evaluator, subject: LoadedModel, rewrites: dict[Rule, Pass]) -> Trials:

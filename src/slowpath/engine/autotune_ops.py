@@ -1,4 +1,4 @@
-"""Picking, op by op, the fastest form that gives the same outputs when cut out alone."""
+"""Picking, op by op, the fastest form that gives the same outputs when in isolation."""
 
 from __future__ import annotations
 
@@ -132,7 +132,7 @@ def proof_in_isolation(subject: Subject, choice: Choice, tolerance: float) -> Ou
 
 
 def _at_other_sizes(shapes: Shapes, op: Op) -> Shapes | None:
-    """When the whole model cannot run, this is the only check of the free dimensions."""
+    """When the whole model cannot run, this is the only check of the dynamic dimensions."""
     other = replace(
         shapes, assumed_batch=(shapes.assumed_batch or 1) + 2, assumed_size=shapes.assumed_size // 2 + 3
     )

@@ -27,7 +27,7 @@ def describe_run(job: Job, subject: Subject, mention_version: bool = True) -> No
         environment.inputs = "generated"
         caveats.append(
             f"The whole model cannot run here: {subject.cause}. "
-            "Its heavy ops were run cut out alone, and times and shares cover only those."
+            "Its heavy ops were run in isolation, and times and shares cover only those."
         )
     else:
         environment.inputs = os.fspath(

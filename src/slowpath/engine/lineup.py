@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from slowpath.backends.plans import Variation
 from slowpath.formats.model import Model
-from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE, fill_free_sizes
+from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE, fill_dynamic
 from slowpath.graph.view import Graph
 from slowpath.job import Job
 from slowpath.measure.inputs.port_map import PortMap
@@ -89,7 +89,7 @@ class Lineup:
         return PortMap.of(first, second, with_outputs=self.with_outputs)
 
     def _shared_request(self, port_maps: list[PortMap]) -> Request:
-        """Where one model fixes a size that another leaves free, all get that size."""
+        """Where one model fixes a size that another leaves dynamic, all get that size."""
         request, graph = self._job.request, self._job.graph
         shapes = dict(request.shapes)
         for ports in port_maps:
@@ -99,7 +99,7 @@ class Lineup:
                     or shape != ports.second.inputs[ports.inputs[name]].shape
                 )
                 if is_narrower and shape is not None and name not in shapes:
-                    shapes[name] = fill_free_sizes(shape, DEFAULT_BATCH, DEFAULT_SIZE)
+                    shapes[name] = fill_dynamic(shape, DEFAULT_BATCH, DEFAULT_SIZE)
             for feeds in request.samples or [{}]:
                 ports.require(request.shapes | {name: array.shape for name, array in feeds.items()})
         return request if request.samples else Request(shapes)

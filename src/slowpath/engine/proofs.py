@@ -42,7 +42,7 @@ def completed(before: Subject, new: Candidate, choices: Sequence[Choice], output
     if outputs.verdict == "unproven" and choices:
         worst = worst_of([proof_in_isolation(before, each, outputs.tolerance) for each in choices])
         rest = f"; for the whole model, {outputs.reason}" if new.runs else ""
-        reason = f"{count(len(choices), 'rewritten op')} cut out alone, {worst.reason}{rest}"
+        reason = f"{count(len(choices), 'rewritten op')} in isolation, {worst.reason}{rest}"
         outputs = replace(worst, reason=reason, top1_agreement=None)
     return (
         new.recipe.steps[-1].review(before, new.model, outputs)

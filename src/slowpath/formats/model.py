@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class CutOut:
+class IsolatedOp:
     """One op as a model of its own. `fixed` holds the inputs that must not be random."""
 
     model: Model
@@ -164,7 +164,7 @@ class Model(ABC):
         return True
 
     @abstractmethod
-    def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
+    def isolate(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> IsolatedOp:
         """Write `op` alone, or what replaces it, at the given shapes. Raises Refusal if it cannot."""
 
 
@@ -176,7 +176,7 @@ def shape_or_refuse(tensor: Tensor, shapes: Shapes) -> Sizes:
 
 
 def fixed_value(op: Op, tensor: Tensor, shapes: Shapes) -> Array | None:
-    """The value that an input of a cut-out op must have, when a random one would be invalid."""
+    """The value that an input of an isolated op must have, when a random one would be invalid."""
     convs = (
         (part.conv or part.conv3d for part in op.parts) if tensor.dtype == "int32" and not tensor.read else ()
     )

@@ -69,7 +69,7 @@ def _sources(op: Op, rank: int, units: Collection[int]) -> Sources | None:
 
 
 def _reshaped(before: Shape | None, after: Shape | None) -> Sources | None:
-    """One free size is settled by the number of items. Of two, a reshape could move items between them."""
+    """The number of items settles one dynamic dimension. Of two, a reshape could move items between them."""
     if before is None or after is None or before.count(None) > 1:
         return None
     kept = [at for at, size in enumerate(before) if size != 1]

@@ -46,12 +46,12 @@ def is_classifier(graph: Graph) -> bool:
     return op is not None and (op.kind is Kind.MATMUL or "softmax" in op.type.lower())
 
 
-def compiled_with_free_shapes(graph: Graph) -> list[Op]:
-    """For each function that XLA compiles, an op in it whose shapes follow those of a free input."""
-    free = [tensor for tensor in graph.inputs.values() if tensor.fixed_shape is None]
+def compiled_with_dynamic_shapes(graph: Graph) -> list[Op]:
+    """For each function that XLA compiles, an op in it whose shapes follow those of a dynamic input."""
+    dynamic = [tensor for tensor in graph.inputs.values() if tensor.fixed_shape is None]
     if graph.network:  # fit() and predict() repeat one batch size
-        free = [tensor for tensor in free if None in (tensor.shape or (None, None))[1:]]
-    reached = set(downstream(free, lambda op, tensor: True))
+        dynamic = [tensor for tensor in dynamic if None in (tensor.shape or (None, None))[1:]]
+    reached = set(downstream(dynamic, lambda op, tensor: True))
     found: dict[str, Op] = {}
     for op in sorted(graph.compiled_ops, key=lambda op: not op.is_heavy):
         if any(tensor in reached and tensor.fixed_shape is None for tensor in op.inputs):

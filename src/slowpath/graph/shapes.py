@@ -36,7 +36,7 @@ def _known_items(vector: Tensor) -> Shape | None:
 
 @dataclass(frozen=True)
 class Shapes:
-    """Each tensor's shape in one call. With `assumed_batch`, the free sizes are guessed."""
+    """Each tensor's shape in one call. With `assumed_batch`, the dynamic dimensions are guessed."""
 
     observed: Mapping[Tensor, Sizes] = field(default_factory=dict)
     assumed_batch: int | None = None
@@ -61,7 +61,7 @@ class Shapes:
             return None
         if producer and producer.conv and producer.kind is Kind.TRANSPOSED_CONV:
             return self._assumed_upsampling(producer)
-        return None if shape is None else fill_free_sizes(shape, self.assumed_batch, self.assumed_size)
+        return None if shape is None else fill_dynamic(shape, self.assumed_batch, self.assumed_size)
 
     def _assumed_upsampling(self, op: Op) -> Sizes | None:
         """The runtime checks this output's size against the input's, so it cannot be guessed apart."""
@@ -85,5 +85,5 @@ class Shapes:
         )
 
 
-def fill_free_sizes(shape: Shape, batch: int, size: int) -> Sizes:
+def fill_dynamic(shape: Shape, batch: int, size: int) -> Sizes:
     return tuple((size if axis else batch) if known is None else known for axis, known in enumerate(shape))

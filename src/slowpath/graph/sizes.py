@@ -1,4 +1,4 @@
-"""Arithmetic on sizes, done here when they are known and by the graph when they are free."""
+"""Arithmetic on sizes, done here when they are known and by the graph when they are dynamic."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ OPERATIONS: dict[str, Callable[[int, int], int]] = {
 
 @dataclass(frozen=True)
 class Size:
-    """The ops that compute a free size are only built if `item` is asked for."""
+    """The ops that compute a dynamic dimension are only built if `item` is asked for."""
 
     graph: MutableGraph
     known: int | None

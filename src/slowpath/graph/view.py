@@ -73,7 +73,7 @@ class Quantization:
 
 @dataclass(eq=False, repr=False)
 class Tensor:
-    """`shape` is None for an unknown rank, and holds None for a free size. `ref` is the format's handle."""
+    """`shape` is None for an unknown rank, and has None for a dynamic dimension. `ref` is the format's."""
 
     name: str
     dtype: str
@@ -293,7 +293,7 @@ class Graph:
 
 
 def region(members: Iterable[Op], named_after: Op) -> Op:
-    """Several ops of one scope as one, to be cut out or replaced together. The graph does not list it.
+    """Several ops of one scope as one, to be isolated or replaced together. The graph does not list it.
 
     Each member comes after those that it reads, and the last gives the output. Replacing the region removes
     the members that nothing else reads.

@@ -11,38 +11,38 @@ from slowpath.results.wording import milliseconds
 
 # Work shows once it outweighs the rest of the call by this much.
 MARGIN = 4
-# For a model with no convolution or matrix product, which has no measured ceiling.
+# For a model with no convolution or matrix product, which has no measured roofline.
 BYTES_A_MILLISECOND = 1e7
 
 
-def too_small(whole: LoadedModel) -> str | None:
+def too_small(loaded: LoadedModel) -> str | None:
     """A sentence that says so, and names a size that would do."""
-    call_ms, profile = whole.steady.ms, whole.profile
-    if profile is None or call_ms > whole.pool.backend.speeds.short_call_ms:
+    call_ms, profile = loaded.steady.ms, loaded.profile
+    if profile is None or call_ms > loaded.pool.backend.speeds.short_call_ms:
         return None
-    if whole.facts["device"] == "gpu":
+    if loaded.facts["device"] == "gpu":
         is_idle = sum(op.share for op in profile.ops) < 1 / MARGIN
         return (
             "The workload is too small to show what a switch does: the GPU is mostly idle."
             if is_idle
             else None
         )
-    work_ms = sum(array.nbytes for array in whole.workload.call.feeds.values()) / BYTES_A_MILLISECOND
-    costs = [cost_of(op, whole.shapes) for op in whole.graph.heavy_ops]
+    work_ms = sum(array.nbytes for array in loaded.workload.call.feeds.values()) / BYTES_A_MILLISECOND
+    costs = [cost_of(op, loaded.shapes) for op in loaded.graph.heavy_ops]
     if not all(costs):
         return None  # the work is unknown
-    if profile.ceilings:
-        work_ms += sum(cost.flops for cost in costs if cost) / profile.ceilings.gflops / 1e6
+    if profile.roofline:
+        work_ms += sum(cost.flops for cost in costs if cost) / profile.roofline.gflops / 1e6
     if not work_ms or (sum(op.share for op in profile.ops) > 0.5 and work_ms > call_ms / 10):
         return None
     factor = 2 ** math.ceil(math.log2(max(2, MARGIN * call_ms / work_ms)))
-    batch, _ = input_shapes.free_sizes_in(whole.graph, whole.workload.shapes)
+    batch, _ = input_shapes.dynamic_sizes_in(loaded.graph, loaded.workload.shapes)
     size = f"a model or input with {factor:,} times the work"
     if batch:
-        shapes = input_shapes.resized(whole.graph, whole.workload.shapes, batch * factor)
-        grown = {name: sizes for name, sizes in shapes.items() if sizes != whole.workload.shapes[name]}
+        shapes = input_shapes.resized(loaded.graph, loaded.workload.shapes, batch * factor)
+        grown = {name: sizes for name, sizes in shapes.items() if sizes != loaded.workload.shapes[name]}
         size = " ".join(f"--shape {name}={','.join(map(str, sizes))}" for name, sizes in grown.items())
     return (
-        f"The workload is too small to show what a switch does: of {milliseconds(call_ms)} ms a call, most "
-        f"is the runtime's fixed cost. By its FLOPs and bytes, {size} would be enough."
+        f"The workload is too small to show what a switch does: of {milliseconds(call_ms)} ms of latency, "
+        f"most is the runtime's fixed cost. By its FLOPs and bytes, {size} would be enough."
     )

@@ -100,7 +100,7 @@ class LoadedModel:
     def try_unseen_shape(self) -> UnseenShape | None:
         """At sizes that no other measurement uses."""
         shapes = self.workload.shapes
-        batch, _ = input_shapes.free_sizes_in(self.graph, shapes)
+        batch, _ = input_shapes.dynamic_sizes_in(self.graph, shapes)
         for scale in (0.8, 0.25):
             other = input_shapes.resized(self.graph, shapes, 6 if batch == 5 else 5, scale)
             if other == shapes:
@@ -115,14 +115,14 @@ class LoadedModel:
 
 
 class PerOpBenchmark:
-    """A model that cannot run here, though its heavy ops can, cut out alone. `cause` says why not."""
+    """A model that cannot run here, though its heavy ops can, in isolation. `cause` says why not."""
 
     def __init__(self, pool: WorkerPool, model: Model, graph: Graph, request: Request, cause: str) -> None:
         self.pool, self.model, self.graph, self.cause = pool, model, graph, cause
         self.facts: dict[str, Any] = pool.spare_worker().facts
         self._request = request
         given = request.given_shapes
-        batch, size = input_shapes.free_sizes_in(graph, given)
+        batch, size = input_shapes.dynamic_sizes_in(graph, given)
         self.shapes = Shapes(assumed_batch=batch or 1, assumed_size=size or DEFAULT_SIZE)
 
     def rewritten_as(self, model: Model) -> PerOpBenchmark:

@@ -33,72 +33,74 @@ class Probes:
     `gain_in` is the evaluator's way to time a model against itself in other workers.
     """
 
-    def __init__(self, whole: LoadedModel, gain_in: Callable[[LoadedModel, WorkerPool], Speedup]) -> None:
-        self.whole, self.gain_in = whole, gain_in
+    def __init__(self, loaded: LoadedModel, gain_in: Callable[[LoadedModel, WorkerPool], Speedup]) -> None:
+        self.loaded, self.gain_in = loaded, gain_in
         self._gains: dict[int, Speedup | None] = {}
 
     @property
     def profile(self) -> Profile | None:
-        return self.whole.profile
+        return self.loaded.profile
 
     @property
     def ms(self) -> float:
-        return self.whole.steady.ms
+        return self.loaded.steady.ms
 
     @property
     def first_ms(self) -> float | None:
         """None under XLA: a rewritten model shares the workload, and so the first call, of its original."""
-        return None if self.whole.graph.compiled_ops else self.whole.workload.first_ms
+        return None if self.loaded.graph.compiled_ops else self.loaded.workload.first_ms
 
     @cached_property
     def lagging_batch_1(self) -> Probes | None:
         """The model at batch 1, if slowpath chose another batch and oneDNN is far slower on one sample."""
-        whole, rows = self.whole, self.profile.ops if self.profile else ()
-        call, batch = whole.workload.at_batch_1(), whole.workload.chosen_batch
-        if not (call and batch and any(row.backend == "onednn" for row in rows) and whole.at_batch_1):
+        loaded, rows = self.loaded, self.profile.ops if self.profile else ()
+        call, batch = loaded.workload.at_batch_1(), loaded.workload.chosen_batch
+        if not (call and batch and any(row.backend == "onednn" for row in rows) and loaded.at_batch_1):
             return None
-        if whole.at_batch_1.ms < max(LAG_MS, LAG * self.ms / batch):
+        if loaded.at_batch_1.ms < max(LAG_MS, LAG * self.ms / batch):
             return None
-        single = LoadedModel(whole.runner, replace(whole.workload, call=call, chosen_batch=1))
-        single.note_time(whole.at_batch_1)
+        single = LoadedModel(loaded.runner, replace(loaded.workload, call=call, chosen_batch=1))
+        single.note_time(loaded.at_batch_1)
         return Probes(single, self.gain_in)
 
     @cached_property
     def undisturbed(self) -> Undisturbed | None:
         """A live model keeps the threads of its process."""
-        whole = self.whole
-        whole.pool.say("Profiling the ops again, on one thread")
+        loaded = self.loaded
+        loaded.pool.say("Profiling the ops again, on one thread")
         try:
-            if whole.facts["threads"] == 1 or whole.pool.host:
-                return self._undisturbed(whole.runner)
-            with closing(Runner(whole.pool.variant(threads=1), whole.model)) as runner:
+            if loaded.facts["threads"] == 1 or loaded.pool.host:
+                return self._undisturbed(loaded.runner)
+            with closing(Runner(loaded.pool.variant(threads=1), loaded.model)) as runner:
                 return self._undisturbed(runner)
         except CannotRun:
             return None
 
     def _undisturbed(self, runner: Runner) -> Undisturbed | None:
-        whole, call = self.whole, self.whole.workload.call
+        loaded, call = self.loaded, self.loaded.workload.call
         ms = time_one(runner, call, GLANCE).ms
         calls = max(1, min(10, round(per_op.TRACE_MS / ms)))
         ms = min(ms, runner.processor_ms(calls))
-        trace = per_op.trace_call(runner, whole.graph, call, whole.shapes, ms)
+        trace = per_op.trace_call(runner, loaded.graph, call, loaded.shapes, ms)
         if trace is None:
             return None
         scale = min(1.0, ms / max(sum(row.ms for row in trace.rows), 1e-9))
         trace = replace(trace, rows=[replace(row, ms=row.ms * scale) for row in trace.rows])
-        return Undisturbed(trace.call_ms or ms, per_op.build_profile(runner.pool, trace, whole.hot_shapes, 1))
+        return Undisturbed(
+            trace.call_ms or ms, per_op.build_profile(runner.pool, trace, loaded.hot_shapes, 1)
+        )
 
     def gain_on_threads(self, threads: int) -> Speedup | None:
-        whole = self.whole
-        if threads not in self._gains and not whole.pool.host:
+        loaded = self.loaded
+        if threads not in self._gains and not loaded.pool.host:
             self._gains[threads] = None
             with suppress(CannotRun):
-                self._gains[threads] = self.gain_in(whole, whole.pool.variant(threads=threads))
+                self._gains[threads] = self.gain_in(loaded, loaded.pool.variant(threads=threads))
         return self._gains.get(threads)
 
     @cached_property
     def why_no_warm_up(self) -> str | None:
-        return self.whole.pool.backend.why_no_warm_up(self.whole)
+        return self.loaded.pool.backend.why_no_warm_up(self.loaded)
 
     @cached_property
     def slow_first_request(self) -> FirstRequest | None:
@@ -106,7 +108,7 @@ class Probes:
         if self.first_ms is not None and self.first_ms < SLOW_FIRST_MS / 2:
             return None
         try:
-            request = self.whole.pool.backend.first_request(self.whole)
+            request = self.loaded.pool.backend.first_request(self.loaded)
         except CannotRun:
             return None
         if request and request.first_ms >= max(

@@ -40,7 +40,7 @@ def _require_trust(pool: WorkerPool, model: Model) -> None:
 
 
 class Runner:
-    """Has a process to itself, unless it is a live model or an op cut out alone, given a worker to share."""
+    """Has a process to itself, unless it is a live model or an op in isolation, given a worker to share."""
 
     def __init__(self, pool: WorkerPool, model: Model, shared: Worker | None = None) -> None:
         self.pool, self.model = pool, opened(pool, model)

@@ -110,7 +110,7 @@ def _header(report: Report) -> Iterator[RenderableType]:
 def time_sentence(report: Report) -> str:
     time, call = report.time, "step" if report.environment.loss else "call"
     assert time is not None
-    line = f"{milliseconds(time.ms)} ms a {call}"
+    line = f"Latency: {milliseconds(time.ms)} ms a {call}"
     line += interval_of(time)
     line += f"; first {call} {milliseconds(time.first_ms)} ms" if time.first_ms else ""
     return line + (f"; {milliseconds(time.batch_1_ms)} ms at batch 1" if time.batch_1_ms else "")

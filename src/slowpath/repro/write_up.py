@@ -32,7 +32,7 @@ def _what_happens(report: Report) -> Iterator[str]:
     said = [each.summary for each in report.comparisons]
     said += [f"{each.rule}: {each.message}" for each in report.findings]
     if report.time and not report.comparisons:
-        said.insert(0, f"{report.input} takes {milliseconds(report.time.ms)} ms a call.")
+        said.insert(0, f"{report.input} has a latency of {milliseconds(report.time.ms)} ms.")
     if report.outputs:
         said.append(f"The outputs are {report.outputs.verdict}: {report.outputs.reason}.")
     yield from _block("\n".join(said))

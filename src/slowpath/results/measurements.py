@@ -92,7 +92,7 @@ class OpTime:
 
 
 @dataclass(frozen=True)
-class Ceilings:
+class Roofline:
     """What this machine was measured to do at best, with the same number of threads."""
 
     gflops: float
@@ -106,7 +106,7 @@ class Profile:
 
     ops: tuple[OpTime, ...]
     method: Literal["profiler", "cut-out"]
-    ceilings: Ceilings | None = None
+    roofline: Roofline | None = None
     ran_xla: bool = False
 
     def engagement(self, backend: str) -> tuple[Engaged, str]:

@@ -11,7 +11,7 @@ from slowpath.results.errors import Failure
 from slowpath.results.findings import Finding, RewriteOutcome, Switch
 from slowpath.results.logs import Reading
 from slowpath.results.machine import Machine
-from slowpath.results.measurements import Ceilings, OpTime, Outputs, Speedup, Timing
+from slowpath.results.measurements import OpTime, Outputs, Roofline, Speedup, Timing
 from slowpath.results.prediction import Prediction
 from slowpath.results.script import ScriptRun
 from slowpath.results.tuning import Tuning
@@ -42,7 +42,7 @@ class Environment:
     inputs: str | None = None
     shapes: dict[str, list[int | None] | None] = field(default_factory=dict)
     dtypes: dict[str, str] = field(default_factory=dict)
-    ceilings: Ceilings | None = None
+    ceilings: Roofline | None = None
     op_timing: str | None = None
     loss: str | None = None  # set when a training step was measured
     in_process: bool = False

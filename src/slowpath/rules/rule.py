@@ -42,7 +42,7 @@ class Evidence:
     tried: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by rule: the ops that it changed
     threads: Threads | None = None
     probes: Probes | None = None  # further measurements, each made when first read
-    explained: Sequence[Finding] = ()  # for a rule that gives way: what the others found
+    explained: Sequence[Finding] = ()  # for a fallback rule: what the others found
 
     @property
     def backend(self) -> Backend:
@@ -64,7 +64,7 @@ class Evidence:
 
 @dataclass
 class Trials:
-    """By rule, what its rewrite gained and which ops it changed: none, if no op gained cut out alone."""
+    """By rule, what its rewrite gained and which ops it changed: none, if no op gained in isolation."""
 
     gains: dict[str, Speedup] = field(default_factory=dict)
     ops: dict[str, tuple[str, ...]] = field(default_factory=dict)

@@ -13,20 +13,20 @@ INTERPRETER_MODULES = {
 }
 
 
-def loader(whole: LoadedModel, settings: RunSettings) -> tuple[list[str], list[str]]:
+def loader(loaded: LoadedModel, settings: RunSettings) -> tuple[list[str], list[str]]:
     names, arguments = "Interpreter", "path"
     if settings.threads != 1:
         arguments += f", num_threads={settings.threads}"
     if settings.xnnpack is False:
         names += ", OpResolverType"
         arguments += ", experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
-    imports = [f"from {INTERPRETER_MODULES[whole.facts['runtime']]} import {names}"]
+    imports = [f"from {INTERPRETER_MODULES[loaded.facts['runtime']]} import {names}"]
     body, layout = (
         [f"interpreter = Interpreter({arguments})"],
-        whole.runner.source["signatures"][whole.graph.signature],
+        loaded.runner.source["signatures"][loaded.graph.signature],
     )
     if layout["subgraph"]:
-        body.append(f"runner = interpreter.get_signature_runner({whole.graph.signature!r})")
+        body.append(f"runner = interpreter.get_signature_runner({loaded.graph.signature!r})")
         return imports, [*body, *PREDICT, "    return runner(**inputs)"]
     inputs = {name: spec["tensor"] for name, spec in layout["inputs"].items()}
     return imports, [

@@ -29,7 +29,7 @@ def repro_side(probe: Probe, probes: Sequence[Probe], folder: Path) -> str:
     """Writes the .tflite that it loads into `folder`."""
     is_standalone = any(each.runtime == "tflite-runtime" for each in probes)
     scratch = folder / "cut.tflite"
-    cut = probe.model.cut_out(probe.op, probe.shapes, scratch, probe.lowering)
+    cut = probe.model.isolate(probe.op, probe.shapes, scratch, probe.lowering)
     assert isinstance(cut.model, LiteRTModel)
     path = cut.model.edited_copy(
         weights.randomize, folder / f"op_{len(list(folder.glob('op_*')))}.tflite"

@@ -41,12 +41,12 @@ def time_ruy(pool: WorkerPool, machine: Machine) -> RuyTimes:
 class _Product:
     def __init__(self, path: Path) -> None:
         values, weights = np.random.default_rng(0).integers(-127, 128, (2, SIDE, SIDE), np.int8)
-        sketch = ModelBuilder()
-        x = sketch.tensor("x", (SIDE, SIDE), "int8", 1.0)
-        y = sketch.tensor("y", (SIDE, SIDE), "int8", OUTPUT_SCALE)
-        inputs = [x, sketch.constant(weights, 1.0), sketch.constant(np.zeros(SIDE, np.int32), 1.0)]
-        sketch.int8_product(inputs, y)
-        self._model = LiteRTModel(sketch.write(path, [x], [y]))
+        builder = ModelBuilder()
+        x = builder.tensor("x", (SIDE, SIDE), "int8", 1.0)
+        y = builder.tensor("y", (SIDE, SIDE), "int8", OUTPUT_SCALE)
+        inputs = [x, builder.constant(weights, 1.0), builder.constant(np.zeros(SIDE, np.int32), 1.0)]
+        builder.int8_product(inputs, y)
+        self._model = LiteRTModel(builder.write(path, [x], [y]))
         self._call = Call(self._model.graph().signature, {"x": values})
         self._expected = np.clip(values.astype(int) @ weights.T / OUTPUT_SCALE, -128, 127)
 

@@ -19,7 +19,7 @@ from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.precision import half_ops
 from slowpath.graph.view import Graph
 from slowpath.job import Job
-from slowpath.measure.inputs.input_shapes import free_sizes_in
+from slowpath.measure.inputs.input_shapes import dynamic_sizes_in
 from slowpath.measure.inputs.workload import Workload
 from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.pool import WorkerPool
@@ -52,7 +52,7 @@ def _for_calibration(workload: Workload) -> list[Arrays]:
     """Not all of the data, so that the error is also measured on inputs that did not set the ranges."""
     if len(workload.given) > 1:
         return workload.given[:-1]
-    batch, _ = free_sizes_in(workload.graph, workload.shapes)
+    batch, _ = dynamic_sizes_in(workload.graph, workload.shapes)
     return [workload.rows(slice(0, batch // 2)).feeds] if batch and batch > 1 else workload.given
 
 

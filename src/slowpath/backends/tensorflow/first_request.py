@@ -13,46 +13,46 @@ from slowpath.results.measurements import FirstRequest
 from slowpath.worker.protocol import save_arrays
 
 
-def lacks_warm_up(whole: LoadedModel) -> bool:
-    return isinstance(whole.model, SavedModel) and not has_warm_up(whole.model.path)
+def lacks_warm_up(loaded: LoadedModel) -> bool:
+    return isinstance(loaded.model, SavedModel) and not has_warm_up(loaded.model.path)
 
 
-def why_no_warm_up(whole: LoadedModel) -> str | None:
+def why_no_warm_up(loaded: LoadedModel) -> str | None:
     """Why no request may be made up for it. TF Serving does not load a model whose warm-up fails."""
-    model = whole.model
+    model = loaded.model
     assert isinstance(model, SavedModel)
     if model.keeps_state or model.side_effects:
         return "A warm-up request would change the model's state or have side effects."
-    if not is_dense(model, whole.graph.signature):
+    if not is_dense(model, loaded.graph.signature):
         return "TF Serving's Predict takes dense tensors, and this signature has sparse or ragged ones."
     return None
 
 
-def time_first_request(whole: LoadedModel, warm_up: Path | None = None) -> FirstRequest | None:
+def time_first_request(loaded: LoadedModel, warm_up: Path | None = None) -> FirstRequest | None:
     """In a new session of a process that has run the model, so that TensorFlow's own start is left out."""
-    if not lacks_warm_up(whole):
+    if not lacks_warm_up(loaded):
         return None
-    whole.pool.say("Timing the first request")
+    loaded.pool.say("Timing the first request")
     file = str(warm_up) if warm_up else None
-    times = whole.runner.worker.task(
-        "first_request", "timing the first request", **_request(whole), warm_up=file
+    times = loaded.runner.worker.task(
+        "first_request", "timing the first request", **_request(loaded), warm_up=file
     )
     return FirstRequest(*times)
 
 
-def write_warm_up(whole: LoadedModel, signatures: Sequence[str]) -> Path:
+def write_warm_up(loaded: LoadedModel, signatures: Sequence[str]) -> Path:
     """One request for each signature, all with the inputs that the first request is timed with."""
-    path, request = whole.pool.new_path("warm-up"), _request(whole)
+    path, request = loaded.pool.new_path("warm-up"), _request(loaded)
     del request["signature"]
-    whole.runner.worker.job(
+    loaded.runner.worker.job(
         "tensorflow.warm_up", "write", "writing the warm-up", **request, signatures=signatures, path=str(path)
     )
     return path
 
 
-def _request(whole: LoadedModel) -> dict[str, Any]:
+def _request(loaded: LoadedModel) -> dict[str, Any]:
     """One sample, unless the file or the user set the batch."""
-    call, inputs = whole.workload.at_batch_1() or whole.workload.call, whole.pool.new_path("request.npz")
+    call, inputs = loaded.workload.at_batch_1() or loaded.workload.call, loaded.pool.new_path("request.npz")
     save_arrays(str(inputs), call.feeds)
-    source = whole.model.source(whole.pool.new_path("runnable"))
+    source = loaded.model.source(loaded.pool.new_path("runnable"))
     return {"source": source, "signature": call.signature, "inputs": str(inputs)}

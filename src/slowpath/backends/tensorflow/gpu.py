@@ -16,14 +16,14 @@ Verdict = tuple[Engaged, str]
 AMP_CAST = "AutoMixedPrecision"
 
 
-def tf32_engaged(whole: LoadedModel) -> Verdict:
-    if not whole.facts.get("tf32"):
+def tf32_engaged(loaded: LoadedModel) -> Verdict:
+    if not loaded.facts.get("tf32"):
         return "no", "this process does not allow it, or its GPU or TensorFlow is from before TF32"
-    ops = tf32.candidates(whole.graph, whole.shapes)
+    ops = tf32.candidates(loaded.graph, loaded.shapes)
     if not ops:
         return "no", "it has no float32 matrix product or convolution, other than depthwise ones"
-    rounds = tf32.probe(whole.pool, whole.model, ops, whole.shapes)
-    return together(_by_names(whole, "tf32"), by_numbers(rounds, ops, whole.shapes))
+    rounds = tf32.probe(loaded.pool, loaded.model, ops, loaded.shapes)
+    return together(_by_names(loaded, "tf32"), by_numbers(rounds, ops, loaded.shapes))
 
 
 def by_numbers(rounds: dict[Op, bool], ops: list[Op], shapes: Shapes) -> Verdict:
@@ -61,12 +61,12 @@ def amp_engaged(on: LoadedModel) -> Verdict:
     return "yes" if engaged == "yes" else "partly", f"the trace has {casts} of its casts; {reason}"
 
 
-def kernels_of(whole: LoadedModel) -> LoggedRun | None:
-    return whole.trace.kernels if whole.trace else None
+def kernels_of(loaded: LoadedModel) -> LoggedRun | None:
+    return loaded.trace.kernels if loaded.trace else None
 
 
-def _by_names(whole: LoadedModel, name: str) -> Verdict:
-    if not (kernels := kernels_of(whole)):
+def _by_names(loaded: LoadedModel, name: str) -> Verdict:
+    if not (kernels := kernels_of(loaded)):
         return "unknown", "the profiler showed no GPU kernels"
     [switch] = [each for each in kernel_switches(kernels) if each.name == name]
     return switch.engaged, switch.reason

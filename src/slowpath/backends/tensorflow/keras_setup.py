@@ -47,7 +47,7 @@ def _make_ready(pool: WorkerPool, model: KerasModel) -> tuple[KerasModel, Reques
     request, caveats = _request(called, graph, options), []
     rows = _rows(request, graph)
     is_ours = not model.keeps_batch if isinstance(model, LiveModel) and model.samples else rows is None
-    if is_ours and input_shapes.has_free_batch(graph) and (is_training or request.samples):
+    if is_ours and input_shapes.has_dynamic_batch(graph) and (is_training or request.samples):
         wanted = rows or DEFAULT_BATCH
         rows = _affordable(graph, request, options, is_training, wanted)
         request = replace(
@@ -60,8 +60,8 @@ def _make_ready(pool: WorkerPool, model: KerasModel) -> tuple[KerasModel, Reques
 
     given = request.given_shapes
     shapes = input_shapes.complete(graph, given, rows or 1, DEFAULT_SIZE)
-    if not given and input_shapes.has_free_size(graph):
-        caveats.append(f"A free size was set to {DEFAULT_SIZE}; --shape sets the one that you use.")
+    if not given and input_shapes.has_dynamic_size(graph):
+        caveats.append(f"A dynamic dimension was set to {DEFAULT_SIZE}; --shape sets the one that you use.")
     samples = [each for each in request.samples if all(each[name].shape == shapes[name] for name in shapes)]
     pool.say("Tracing a training step")
     trained = opened(pool, called.used(is_training=True, shapes=shapes, labels=_labels(pool, graph)))
@@ -78,12 +78,12 @@ def _request(model: KerasModel, graph: Graph, options: Options) -> Request:
 
 
 def _rows(request: Request, graph: Graph) -> int | None:
-    return input_shapes.free_sizes_in(graph, request.given_shapes)[0]
+    return input_shapes.dynamic_sizes_in(graph, request.given_shapes)[0]
 
 
 def _affordable(graph: Graph, request: Request, options: Options, is_training: bool, at_most: int) -> int:
     shapes = {name: each.shape for feeds in request.samples[:1] for name, each in feeds.items()}
-    size = input_shapes.free_sizes_in(graph, shapes)[1] or DEFAULT_SIZE
+    size = input_shapes.dynamic_sizes_in(graph, shapes)[1] or DEFAULT_SIZE
     allowance = options.budget / Options.budget / (STEP_OVER_CALL if is_training else 1)
     return min(at_most, max(SMALLEST_BATCH, opening_batch(graph, allowance, size)))
 

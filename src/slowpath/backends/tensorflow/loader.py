@@ -11,48 +11,48 @@ from slowpath.results.tuning import RunSettings
 from slowpath.results.wording import release_of
 
 
-def loader(whole: LoadedModel, settings: RunSettings) -> tuple[list[str], list[str]]:
-    legacy = {"TF_USE_LEGACY_KERAS": str(int(_has_keras_3(whole)))} if whole.model.keras == 2 else {}
+def loader(loaded: LoadedModel, settings: RunSettings) -> tuple[list[str], list[str]]:
+    legacy = {"TF_USE_LEGACY_KERAS": str(int(_has_keras_3(loaded)))} if loaded.model.keras == 2 else {}
     lines = [
         f"os.environ[{key!r}] = {value!r}  # before TensorFlow is imported"
         for key, value in (settings.variables | legacy).items()
     ]
-    return [*lines, "import tensorflow as tf"], _body(whole)
+    return [*lines, "import tensorflow as tf"], _body(loaded)
 
 
-def _layout(whole: LoadedModel) -> Any:
-    return whole.runner.source["signatures"][whole.graph.signature]
+def _layout(loaded: LoadedModel) -> Any:
+    return loaded.runner.source["signatures"][loaded.graph.signature]
 
 
-def _has_keras_3(whole: LoadedModel) -> bool:
-    return release_of(whole.facts["version"]) >= (2, 16)
+def _has_keras_3(loaded: LoadedModel) -> bool:
+    return release_of(loaded.facts["version"]) >= (2, 16)
 
 
-def _body(whole: LoadedModel) -> list[str]:
+def _body(loaded: LoadedModel) -> list[str]:
     """Threads are set only if they were: TensorFlow refuses the setting once it has run anything."""
-    given = whole.pool.settings
+    given = loaded.pool.settings
     threads = given.threads
     lines = ["tf.config.experimental.set_visible_devices([], 'GPU')"] if given.device == "cpu" else []
-    if whole.runner.loader == "Session":
-        return [*lines, *_in_a_session(whole, threads)]
+    if loaded.runner.loader == "Session":
+        return [*lines, *_in_a_session(loaded, threads)]
     pools = [
         f"tf.config.threading.set_{pool}_op_parallelism_threads({threads})" for pool in ("intra", "inter")
     ]
     lines += pools if threads else []
-    if isinstance(whole.model, KerasModel):
-        return [*lines, *_with_keras(whole, whole.model)]
+    if isinstance(loaded.model, KerasModel):
+        return [*lines, *_with_keras(loaded, loaded.model)]
     return [
         *lines,
-        f"model = tf.saved_model.load(path, {whole.runner.source['tags']!r})",
-        f"signature = model.signatures[{whole.graph.signature!r}]",
+        f"model = tf.saved_model.load(path, {loaded.runner.source['tags']!r})",
+        f"signature = model.signatures[{loaded.graph.signature!r}]",
         *PREDICT,
         "    outputs = signature(**{name: tf.constant(value) for name, value in inputs.items()})",
         "    return {name: value.numpy() for name, value in outputs.items()}",
     ]
 
 
-def _with_keras(whole: LoadedModel, model: KerasModel) -> list[str]:
-    graph, use = whole.graph, model.use
+def _with_keras(loaded: LoadedModel, model: KerasModel) -> list[str]:
+    graph, use = loaded.graph, model.use
     assert graph.network is not None
     lines, options = [], ""
     if use.custom_objects:
@@ -63,7 +63,7 @@ def _with_keras(whole: LoadedModel, model: KerasModel) -> list[str]:
             "objects.update(found.get('custom_objects') or found.get('CUSTOM_OBJECTS') or {})",
         ]
         options = ", custom_objects=objects"
-    if use.trust and release_of(whole.facts["version"]) >= (2, 13):
+    if use.trust and release_of(loaded.facts["version"]) >= (2, 13):
         options += ", safe_mode=False"
     values = ", ".join(f"inputs[{name!r}]" for name in graph.inputs)
     flat = None if len(graph.inputs) == 1 else [None] * len(graph.inputs)
@@ -90,8 +90,8 @@ def _in_keras_order(names: list[str]) -> str:
     return "sorted(outputs) if isinstance(outputs, dict) else model.output_names"
 
 
-def _in_a_session(whole: LoadedModel, threads: int | None) -> list[str]:
-    tags, layout = whole.runner.source["tags"], _layout(whole)
+def _in_a_session(loaded: LoadedModel, threads: int | None) -> list[str]:
+    tags, layout = loaded.runner.source["tags"], _layout(loaded)
     inputs = {name: spec["tensor"] for name, spec in layout["inputs"].items()}
     pools = f", intra_op_parallelism_threads={threads}, inter_op_parallelism_threads={threads}"
     load = [f"    tf.compat.v1.saved_model.load(session, {tags!r}, path)"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from slowpath.backends.plans import OUT_OF_REACH, Variation, switched
 from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.job import Job
-from slowpath.measure.inputs.input_shapes import has_free_size
+from slowpath.measure.inputs.input_shapes import has_dynamic_size
 from slowpath.measure.loaded import LoadedModel
 from slowpath.passes.tensorflow.compile_signature import compile_signature
 from slowpath.passes.tensorflow.freeze import freeze_weights
@@ -18,7 +18,7 @@ def with_xla(job: Job, base: LoadedModel) -> Variation | None:
         return None
     step = compile_signature(base.graph)
     # Batches come in few sizes. Lengths do not, and each new one would take a compilation.
-    if has_free_size(base.graph) and XLA_RULE not in job.options.allow:
+    if has_dynamic_size(base.graph) and XLA_RULE not in job.options.allow:
         objection = f"With XLA {step.gives_up}. Add --allow {XLA_RULE} to accept that."
         return Variation(base.pool, step, objection=objection)
     return Variation(base.pool, step)

@@ -25,16 +25,16 @@ def with_warm_up(job: Job, probes: Probes) -> Path:
 
     The outcome joins the report's rewrites. Nothing may be written into the folder, which holds links.
     """
-    whole = probes.whole
+    loaded = probes.loaded
     if RULE in job.options.ignore or not (cold := probes.slow_first_request):
-        return whole.model.path
+        return loaded.model.path
     try:
         if probes.why_no_warm_up:
             raise Refusal(Reason.UNSUPPORTED, probes.why_no_warm_up)
-        requests, warm = _replayed(whole)
+        requests, warm = _replayed(loaded)
     except (Refusal, CannotRun) as error:
         job.report.rewrites.append(RewriteOutcome(WARM_UP, RULE, False, error.message))
-        return whole.model.path
+        return loaded.model.path
     is_kept = warm.first_ms * ENOUGH <= cold.first_ms
     reason = (
         f"The first request takes {milliseconds(warm.first_ms)} ms after replaying {EXTRA}/{REQUESTS}, and "
@@ -42,28 +42,28 @@ def with_warm_up(job: Job, probes: Probes) -> Path:
     )
     job.report.rewrites.append(RewriteOutcome(WARM_UP, RULE, is_kept, reason, outputs=COPIED))
     if not is_kept:
-        return whole.model.path
+        return loaded.model.path
     job.caveat(
         "TF Serving replays the warm-up file as it loads. Elsewhere, call the model once after loading."
     )
-    if whole.workload.given:
+    if loaded.workload.given:
         job.caveat("The warm-up file holds the first sample of --inputs, which ships with the model.")
-    folder = whole.pool.new_path("warmed")
-    add_warm_up(whole.model.path, requests, folder)
+    folder = loaded.pool.new_path("warmed")
+    add_warm_up(loaded.model.path, requests, folder)
     return folder
 
 
-def _replayed(whole: LoadedModel) -> tuple[Path, FirstRequest]:
+def _replayed(loaded: LoadedModel) -> tuple[Path, FirstRequest]:
     """Each signature is prepared apart, so those that take the same inputs get a request too."""
-    model, main = whole.model, whole.graph.signature
+    model, main = loaded.model, loaded.graph.signature
     assert isinstance(model, SavedModel)
 
     def inputs_of(signature: str) -> dict[str, object]:
         return {name: (port.dtype, port.shape) for name, port in model.entries[signature].inputs.items()}
 
     def replay(signatures: list[str]) -> tuple[Path, FirstRequest]:
-        requests = write_warm_up(whole, signatures)
-        warm = time_first_request(whole, requests)
+        requests = write_warm_up(loaded, signatures)
+        warm = time_first_request(loaded, requests)
         assert warm is not None
         return requests, warm
 

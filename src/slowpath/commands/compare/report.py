@@ -43,7 +43,7 @@ def fill_report(
             report.switches.append(
                 _switch(job, switch, contenders[pair[1]], comparison, is_one_of_two=len(contenders) == 4)
             )
-        slowest = max((each.loaded for each in contenders if each.loaded), key=lambda whole: whole.steady.ms)
+        slowest = max((each.loaded for each in contenders if each.loaded), key=lambda each: each.steady.ms)
         if sentence := too_small(slowest):
             job.caveat(sentence)
     _note_the_sides(job, contenders)
@@ -58,7 +58,7 @@ def _note_the_sides(job: Job, contenders: list[Contender]) -> None:
             job.caveat(sentence)
         if contender.loaded and contender.loaded.profile and contender.loaded.profile.method == "cut-out":
             job.caveat(
-                f"With {contender.label} the profiler does not see the ops, so they were timed cut out alone."
+                f"With {contender.label} the profiler does not see the ops, so they were timed in isolation."
             )
     if len({side.threads for side in job.report.sides}) > 1:
         job.caveat("Each runtime picked its own number of threads; --threads gives both the same.")
@@ -78,7 +78,7 @@ def _switch(job: Job, name: str, on: Contender, comparison: Comparison, is_one_o
 
 
 def _side(contender: Contender) -> Side:
-    facts, whole = contender.pool.facts, contender.loaded
+    facts, loaded = contender.pool.facts, contender.loaded
     interpreter = contender.pool.settings.interpreter
     side = Side(
         contender.label,
@@ -89,6 +89,6 @@ def _side(contender: Contender) -> Side:
         facts["version"],
         facts["threads"],
     )
-    if whole is None:
+    if loaded is None:
         return replace(side, crash=contender.crash.message if contender.crash else None)
-    return replace(side, time=whole.timing, ops=whole.profile.ops if whole.profile else ())
+    return replace(side, time=loaded.timing, ops=loaded.profile.ops if loaded.profile else ())

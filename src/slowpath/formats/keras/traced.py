@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from slowpath.formats.tensorflow.frozen import cut_as_frozen_graph
+from slowpath.formats.tensorflow.frozen import isolate_as_frozen_graph
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.proto_files import read_proto
 from slowpath.formats.tensorflow.reader import Entry, Port
@@ -22,7 +22,7 @@ class Traced(TensorFlowModel):
     """To read and to cut ops out of. The model itself is what runs."""
 
     format = "traced"
-    cut_out = cut_as_frozen_graph
+    isolate = isolate_as_frozen_graph
 
     def __init__(self, folder: Path, signature: str, facts: dict[str, Any]) -> None:
         meta_graph = read_proto("MetaGraphDef", folder / "graph.pb", as_text=False)
@@ -70,5 +70,5 @@ def _mark_gradient(op: Op) -> None:
     if op.type == "Conv2DBackpropInput" and "gradient" not in op.name:
         return  # a transposed convolution
     op.kind, op.conv = Kind.CONV_GRADIENT, None
-    if sizes := op.outputs[0].fixed_shape:  # cut out alone, it needs them as a constant
+    if sizes := op.outputs[0].fixed_shape:  # in isolation, it needs them as a constant
         op.inputs[1 if "Filter" in op.type else 0].read = partial(np.array, sizes, np.int32)

@@ -9,7 +9,7 @@ from typing import Any
 from slowpath.formats.litert import flatbuffer, profiled, reader, versions, weights
 from slowpath.formats.litert.isolate import isolate
 from slowpath.formats.litert.transaction import LiteRTTransaction
-from slowpath.formats.model import CutOut, Model
+from slowpath.formats.model import IsolatedOp, Model
 from slowpath.graph.mutable import Lowering, MutableGraph
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
@@ -77,10 +77,10 @@ class LiteRTModel(Model):
         flatbuffer.write(tree, path, attachments_from=self.path)
         return tradeoffs
 
-    def cut_out(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> CutOut:
+    def isolate(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> IsolatedOp:
         tree, fixed = isolate(self._tree, op, shapes, lowering)
         flatbuffer.write(tree, path)
-        return CutOut(LiteRTModel(path), fixed)
+        return IsolatedOp(LiteRTModel(path), fixed)
 
     def in_float(self, path: Path) -> Model:
         return self.edited_copy(weights.dequantize, path)

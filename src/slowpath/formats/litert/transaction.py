@@ -27,7 +27,7 @@ Place = tuple[int, int]  # a subgraph, and an index in it
 
 
 class LiteRTTransaction(MutableGraph):
-    """Edits `tree`, a copy of `source`, in place. In a cut-out, `places` finds the view's items."""
+    """Edits `tree`, a copy of `source`, in place. For an isolated op, `places` finds the view's items."""
 
     capabilities = emitter.CAPABILITIES
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from slowpath.formats.model import CutOut, Model
+from slowpath.formats.model import IsolatedOp, Model
 from slowpath.formats.tensorflow.isolate import isolate
 from slowpath.formats.tensorflow.mapped import map_constants
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
@@ -49,18 +49,18 @@ def _is_text(head: bytes) -> bool:
     return bool(TEXT_START.match(decode(head)))
 
 
-def cut_as_frozen_graph(
+def isolate_as_frozen_graph(
     model: Model, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None
-) -> CutOut:
-    """`cut_out` for every kind of TensorFlow model."""
+) -> IsolatedOp:
+    """`isolate` for every kind of TensorFlow model."""
     write_proto(isolate(op, shapes, lowering), path, as_text=False)
-    return CutOut(FrozenGraph(path), {})
+    return IsolatedOp(FrozenGraph(path), {})
 
 
 class FrozenGraph(TensorFlowModel):
     format = "graphdef"
     suffix = ".pb"
-    cut_out = cut_as_frozen_graph
+    isolate = isolate_as_frozen_graph
 
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:

@@ -19,7 +19,8 @@ def isolate(op: Op, shapes: Shapes, lowering: Lowering | None) -> Any:
     """Stored weights come along; variables become inputs."""
     if not op.is_heavy and not op.members:
         raise Refusal(
-            Reason.UNSUPPORTED, "Only convolutions and matrix products are cut out of a TensorFlow graph."
+            Reason.UNSUPPORTED,
+            "Only convolutions and matrix products of a TensorFlow graph run in isolation.",
         )
     graph_def = message("GraphDef")()
     graph_def.versions.producer = 134  # TensorFlow 1.15; before 22 an empty shape meant an unknown one

@@ -11,7 +11,7 @@ from typing import Any
 from slowpath.formats.model import GetWorker
 from slowpath.formats.output import link_or_copy
 from slowpath.formats.tensorflow import callables
-from slowpath.formats.tensorflow.frozen import cut_as_frozen_graph
+from slowpath.formats.tensorflow.frozen import isolate_as_frozen_graph
 from slowpath.formats.tensorflow.mapped import map_constants
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
 from slowpath.formats.tensorflow.nodes import shape_of, type_name
@@ -27,7 +27,7 @@ MISREAD_BY_TENSORFLOW = re.compile(r"[*?[\\\ud800-\udfff]")  # it takes a path f
 
 class SavedModel(TensorFlowModel):
     format = "savedmodel"
-    cut_out = cut_as_frozen_graph
+    isolate = isolate_as_frozen_graph
 
     def __init__(self, proto_path: Path) -> None:
         self.proto_path, self.as_text = proto_path, proto_path.suffix.lower() == ".pbtxt"

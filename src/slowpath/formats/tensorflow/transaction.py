@@ -27,7 +27,7 @@ REFERENCES = ("Variable", "Assign", "Ref", "Scatter", "Apply", "TemporaryVariabl
 class TensorFlowTransaction(MutableGraph):
     """`named` are the top-level nodes that something outside refers to, and `fed` those that callers feed.
 
-    In a graph that was cut out, `places` has the name of each op's node and the edge of each tensor.
+    In the graph of an isolated op, `places` has the name of each op's node and the edge of each tensor.
     """
 
     capabilities = emitter.CAPABILITIES

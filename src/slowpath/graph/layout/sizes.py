@@ -14,10 +14,10 @@ from slowpath.graph.layout.movable import (
     slices_by_axis,
     transpose_order,
 )
-from slowpath.graph.shapes import Sizes, fill_free_sizes
+from slowpath.graph.shapes import Sizes, fill_dynamic
 from slowpath.graph.view import Kind, Op, Shape, Tensor
 
-FREE_BATCH, FREE_SIZE = 2, 64  # neither is 1, which would make an axis free to move
+ASSUMED_BATCH, ASSUMED_SIZE = 2, 64  # neither is 1, which would make an axis free to move
 POOLS = ("MaxPool", "AvgPool")
 KEEP_THE_RANK = (
     *("Conv3D", "MaxPool3D", "AvgPool3D", "LRN", "ResizeBilinear", "ResizeNearestNeighbor"),
@@ -31,9 +31,9 @@ def estimate_sizes(ops: Iterable[Op]) -> dict[Tensor, Sizes]:
     for op in ops:
         for tensor in op.inputs:
             if tensor.shape is not None and tensor not in sizes:
-                sizes[tensor] = fill_free_sizes(tensor.shape, FREE_BATCH, FREE_SIZE)
+                sizes[tensor] = fill_dynamic(tensor.shape, ASSUMED_BATCH, ASSUMED_SIZE)
         if (order := transpose_order(op)) is not None:
-            sizes.setdefault(op.inputs[0], (FREE_SIZE,) * len(order))
+            sizes.setdefault(op.inputs[0], (ASSUMED_SIZE,) * len(order))
         is_open = op.inputs and any(tensor.fixed_shape is None for tensor in op.outputs)
         implied = _implied(op, sizes) if is_open else None
         for at, tensor in enumerate(op.outputs):
@@ -46,8 +46,8 @@ def estimate_sizes(ops: Iterable[Op]) -> dict[Tensor, Sizes]:
 
 
 def _filled(op: Op, shape: Shape, guess: Sizes | None, sizes: Mapping[Tensor, Sizes]) -> Sizes:
-    """Free sizes follow from those of the op's inputs, so that all the guesses agree."""
-    filled = list(fill_free_sizes(shape, FREE_BATCH, FREE_SIZE))
+    """Dynamic dimensions follow from those of the op's inputs, so that all the guesses agree."""
+    filled = list(fill_dynamic(shape, ASSUMED_BATCH, ASSUMED_SIZE))
     if None in shape and op.type.lower() == "reshape" and op.inputs[0] in sizes:
         first = shape.index(None)
         filled[first] = max(1, prod(sizes[op.inputs[0]]) * filled[first] // max(1, prod(filled)))
@@ -73,7 +73,7 @@ def _implied(op: Op, sizes: Mapping[Tensor, Sizes]) -> Sizes | None:
         if source.kind is Kind.STACK:
             items = map(integers_in, source.inputs)
             known = tuple(None if each is None or each.min() < 0 else int(each.flat[0]) for each in items)
-            return fill_free_sizes(known, FREE_BATCH, FREE_SIZE)
+            return fill_dynamic(known, ASSUMED_BATCH, ASSUMED_SIZE)
     if op.type in POOLS:
         strides = op.options.get("strides", ())
         return _strided(first, strides) if first and len(first) == len(strides) else None
@@ -97,7 +97,7 @@ def _convolved(op: Op, sizes: Mapping[Tensor, Sizes]) -> Sizes:
     assert op.conv is not None
     data, kernel = (sizes.get(tensor, ()) for tensor in (op.conv.data, op.conv.filter))
     if op.conv.channels_first or not len(data) == len(kernel) == 4:
-        return (FREE_SIZE,) * 4
+        return (ASSUMED_SIZE,) * 4
     size = dict(zip(op.conv.filter_layout, kernel, strict=True))
     if op.kind is Kind.TRANSPOSED_CONV:
         return data[0], data[1] * op.conv.strides[0], data[2] * op.conv.strides[1], size["O"]

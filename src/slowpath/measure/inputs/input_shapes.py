@@ -1,11 +1,11 @@
-"""Sizes for a signature's free dimensions."""
+"""Sizes for a signature's dynamic dimensions."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
 from slowpath.formats.tensorflow.decoders import Example
-from slowpath.graph.shapes import Sizes, fill_free_sizes
+from slowpath.graph.shapes import Sizes, fill_dynamic
 from slowpath.graph.view import Graph
 from slowpath.measure.inputs.encoded import encoding_of
 from slowpath.measure.inputs.files import fits
@@ -32,24 +32,24 @@ def requested_shapes(graph: Graph, request: Sequence[int] | Mapping[str, Sequenc
     return shapes
 
 
-def has_free_batch(graph: Graph) -> bool:
+def has_dynamic_batch(graph: Graph) -> bool:
     return any(each.shape and each.shape[0] is None for each in graph.inputs.values())
 
 
-def has_free_size(graph: Graph) -> bool:
+def has_dynamic_size(graph: Graph) -> bool:
     return any(each.shape and None in each.shape[1:] for each in graph.inputs.values())
 
 
-def free_sizes_in(graph: Graph, shapes: Mapping[str, Sizes]) -> tuple[int | None, int | None]:
-    """The batch, and the first other size, that `shapes` give to free dimensions."""
-    free = [
+def dynamic_sizes_in(graph: Graph, shapes: Mapping[str, Sizes]) -> tuple[int | None, int | None]:
+    """The batch, and the first other size, that `shapes` give to dynamic dimensions."""
+    dynamic = [
         (axis, size)
         for name, sizes in shapes.items()
         for axis, (size, declared) in enumerate(zip(sizes, graph.inputs[name].shape or (), strict=False))
         if declared is None
     ]
-    return next((size for axis, size in free if not axis), None), next(
-        (size for axis, size in free if axis), None
+    return next((size for axis, size in dynamic if not axis), None), next(
+        (size for axis, size in dynamic if axis), None
     )
 
 
@@ -67,7 +67,7 @@ def complete(graph: Graph, given: Mapping[str, Sizes], batch: int, size: int) ->
                 f"Give --shape {name}=... (leave it empty after the = for a scalar), or --inputs.",
             )
         else:
-            filled, stored = fill_free_sizes(tensor.shape, batch, size), tensor.stored_shape or ()
+            filled, stored = fill_dynamic(tensor.shape, batch, size), tensor.stored_shape or ()
             shapes[name] = tuple(
                 stored[axis] if 0 < axis < len(stored) and stored[axis] > 1 else each
                 for axis, each in enumerate(filled)
@@ -76,7 +76,7 @@ def complete(graph: Graph, given: Mapping[str, Sizes], batch: int, size: int) ->
 
 
 def resized(graph: Graph, shapes: Mapping[str, Sizes], batch: int, scale: float = 1) -> ShapeSet:
-    """The same shapes with another free batch, and the other free sizes scaled."""
+    """The same shapes with another dynamic batch, and the other dynamic dimensions scaled."""
 
     def one(name: str, sizes: Sizes) -> Sizes:
         declared = graph.inputs[name].shape or sizes

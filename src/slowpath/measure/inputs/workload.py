@@ -64,7 +64,7 @@ class Workload:
         return Call(self.graph.signature, generate(self.graph, shapes, seed, self.positive))
 
     def rows(self, rows: slice) -> Call:
-        """Part of the call's batch. An input with no free batch stays whole."""
+        """Part of the call's batch. An input with no dynamic batch stays whole."""
         batched = {name for name, each in self.graph.inputs.items() if each.shape and each.shape[0] is None}
         feeds = {name: array[rows] if name in batched else array for name, array in self.call.feeds.items()}
         return Call(self.graph.signature, feeds)
@@ -93,9 +93,9 @@ def establish(runner: Runner, graph: Graph, request: Request) -> Workload:
         else:
             caveats.append("The outputs are not finite on generated inputs; --inputs gives it real ones.")
 
-    batch, size = input_shapes.free_sizes_in(graph, shapes)
+    batch, size = input_shapes.dynamic_sizes_in(graph, shapes)
     if size is not None and not request.shapes:
-        caveats.append(f"A free size was set to {size}; --shape sets the one that you use.")
+        caveats.append(f"A dynamic dimension was set to {size}; --shape sets the one that you use.")
     is_chosen = batch is not None and not request.shapes and runner.pool.backend.serves_batches
     if not is_chosen:
         return Workload(graph, call, first_ms, positive=positive, caveats=tuple(caveats))
@@ -138,7 +138,7 @@ def _explained(runner: Runner, call: Call, next_step: str) -> tuple[Arrays, floa
 def _shapes_to_try(
     graph: Graph, given: Mapping[str, Sizes], serves_batches: bool
 ) -> Iterator[dict[str, Sizes]]:
-    batch, size = input_shapes.free_sizes_in(graph, given)
+    batch, size = input_shapes.dynamic_sizes_in(graph, given)
     stored = [
         each.stored_shape[0]
         for each in graph.inputs.values()

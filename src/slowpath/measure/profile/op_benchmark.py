@@ -1,4 +1,4 @@
-"""Ops cut out alone: to time them without a profiler or without the whole model, and to try rewrites."""
+"""Ops in isolation: to time them without a profiler or without the whole model, and to try rewrites."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def isolated(
     pool: WorkerPool, model: Model, op: Op, shapes: Shapes, lowering: Lowering | None = None
 ) -> Iterator[IsolatedOp]:
     path = pool.new_path(f"op{pool.backend.op_suffix}")
-    cut = model.cut_out(op, shapes, path, lowering)
+    cut = model.isolate(op, shapes, path, lowering)
     pool = pool.variant(xla=True) if op.compiled_in else pool
     runner = Runner(pool, cut.model, shared=pool.spare_worker())
     try:

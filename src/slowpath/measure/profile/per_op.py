@@ -1,4 +1,4 @@
-"""Where a call's time goes: by the runtime's profiler where it works, and by ops cut out alone where not."""
+"""Where a call's time goes: by the runtime's profiler where it works, and by ops in isolation where not."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from slowpath.measure.profile.traffic import bytes_moved
 from slowpath.measure.runner import Call, Runner
 from slowpath.results.errors import Rejected
 from slowpath.results.logs import LoggedRun
-from slowpath.results.measurements import Ceilings, OpTime, Profile
+from slowpath.results.measurements import OpTime, Profile, Roofline
 from slowpath.traces.events import Spent
 
 Method = Literal["profiler", "cut-out"]
@@ -72,18 +72,18 @@ def costliest_first(ops: list[Op], shapes: Shapes) -> list[Op]:
 
 def build_profile(pool: WorkerPool, trace: Trace, shapes: Shapes, threads: int) -> Profile:
     heavy = [row.op for row in trace.rows if row.op and cost_of(row.op, shapes)]
-    is_on_cpu = pool.facts["device"] == "cpu"  # the ceilings are the processor's
+    is_on_cpu = pool.facts["device"] == "cpu"  # the roofline is the processor's
     has_work = heavy or any(row.ms >= TOO_SHORT_TO_PROFILE_MS for row in trace.rows)
-    ceilings = measure_roofline(pool, threads, any(map(_is_int8, heavy))) if has_work and is_on_cpu else None
+    roofline = measure_roofline(pool, threads, any(map(_is_int8, heavy))) if has_work and is_on_cpu else None
     # Ops on parallel threads can add up to more than the call, and the runtime's own overhead is in no op.
-    whole = max(sum(row.ms for row in trace.rows), trace.call_ms or 0.0, 1e-9)
-    rows = [_rated(row, whole, shapes, ceilings) for row in sorted(trace.rows, key=lambda row: -row.ms)]
-    return Profile(tuple(rows), trace.method, ceilings, trace.ran_xla)
+    total_ms = max(sum(row.ms for row in trace.rows), trace.call_ms or 0.0, 1e-9)
+    rows = [_rated(row, total_ms, shapes, roofline) for row in sorted(trace.rows, key=lambda row: -row.ms)]
+    return Profile(tuple(rows), trace.method, roofline, trace.ran_xla)
 
 
-def _rated(row: Spent, whole_ms: float, shapes: Shapes, ceilings: Ceilings | None) -> OpTime:
-    plain = OpTime(row.name, row.type, row.ms, row.ms / whole_ms, backend=row.backend, runs=row.runs)
-    if not (row.op and ceilings and row.ms > 0):
+def _rated(row: Spent, total_ms: float, shapes: Shapes, roofline: Roofline | None) -> OpTime:
+    plain = OpTime(row.name, row.type, row.ms, row.ms / total_ms, backend=row.backend, runs=row.runs)
+    if not (row.op and roofline and row.ms > 0):
         return plain
     if not (cost := cost_of(row.op, shapes)):
         # Under XLA a row is a whole fusion, named after one op in it.
@@ -91,19 +91,19 @@ def _rated(row: Spent, whole_ms: float, shapes: Shapes, ceilings: Ceilings | Non
         if not moved:
             return plain
         rate = moved * row.runs / row.ms / 1e6
-        of_ceiling = min(1.0, rate / ceilings.gbytes_per_second)
+        of_ceiling = min(1.0, rate / roofline.gbytes_per_second)
         return replace(plain, gbytes_per_second=rate, of_ceiling=of_ceiling, bound="memory")
     runs = (
         1 if row.backend == "xla" and not row.op.attributes.get("in_loop") else row.runs
     )  # XLA splits an op
     gflops, gbytes = (amount * runs / row.ms / 1e6 for amount in (cost.flops, cost.bytes))
-    peak = ceilings.int8_gops if _is_int8(row.op) and ceilings.int8_gops else ceilings.gflops
-    arithmetic, memory = gflops / peak, gbytes / ceilings.gbytes_per_second
+    peak = roofline.int8_gops if _is_int8(row.op) and roofline.int8_gops else roofline.gflops
+    arithmetic, memory = gflops / peak, gbytes / roofline.gbytes_per_second
     return replace(
         plain,
         gflops=gflops,
         gbytes_per_second=gbytes,
-        of_ceiling=min(1.0, max(arithmetic, memory)),  # data that stays in cache can beat the memory ceiling
+        of_ceiling=min(1.0, max(arithmetic, memory)),  # data that stays in cache can beat the memory roofline
         bound="arithmetic" if arithmetic >= memory else "memory",
     )
 

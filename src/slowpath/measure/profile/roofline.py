@@ -13,18 +13,18 @@ from slowpath.measure.inputs.generate import generate
 from slowpath.measure.pool import WorkerPool
 from slowpath.measure.runner import Call, Runner
 from slowpath.processes.worker import Worker
-from slowpath.results.measurements import Ceilings
+from slowpath.results.measurements import Roofline
 
 SIDE, CHANNELS, KERNEL = 32, 128, 3
 CALLS = 25
 
 
-def measure_roofline(pool: WorkerPool, threads: int, with_int8: bool) -> Ceilings:
-    """In slowpath's own LiteRT, so that an old or slow runtime is held to what the processor can do."""
+def measure_roofline(pool: WorkerPool, threads: int, with_int8: bool) -> Roofline:
+    """In slowpath's own LiteRT, so that an old or slow runtime is compared with what the processor can do."""
     threads = min(threads, this_machine().usable_cores or threads)
     worker = pool.with_own_litert(threads).take_worker()
     try:
-        return Ceilings(
+        return Roofline(
             gflops=_arithmetic_rate(pool, worker, "float32", threads),
             gbytes_per_second=worker.ask("copy_rate", "measuring memory speed", threads=threads),
             int8_gops=_arithmetic_rate(pool, worker, "int8", threads) if with_int8 else None,
@@ -35,7 +35,7 @@ def measure_roofline(pool: WorkerPool, threads: int, with_int8: bool) -> Ceiling
 
 def _arithmetic_rate(pool: WorkerPool, worker: Worker, dtype: str, threads: int) -> float:
     shape = (1, SIDE * min(threads, 16), SIDE, CHANNELS)
-    model = LiteRTModel(_write_probe(pool.new_path("ceiling.tflite"), shape, dtype))
+    model = LiteRTModel(_write_probe(pool.new_path("roofline.tflite"), shape, dtype))
     runner, graph = Runner(pool, model, shared=worker), model.graph()
     runner.select(Call(graph.signature, generate(graph, {"x": shape}, 0)))
     flops = 2.0 * float(np.prod(shape)) * KERNEL**2 * CHANNELS
@@ -43,9 +43,9 @@ def _arithmetic_rate(pool: WorkerPool, worker: Worker, dtype: str, threads: int)
 
 
 def _write_probe(path: Path, shape: tuple[int, ...], dtype: str) -> Path:
-    sketch, scale = ModelBuilder(), 1.0 if dtype == "int8" else 0
-    x, y = sketch.tensor("x", shape, dtype, scale), sketch.tensor("y", shape, dtype, scale * 1000)
-    kernel = sketch.constant(np.ones((CHANNELS, KERNEL, KERNEL, CHANNELS), dtype), scale)
-    bias = sketch.constant(np.zeros(CHANNELS, "int32" if scale else dtype), scale)
-    sketch.convolution("CONV_2D", [x, kernel, bias], y)
-    return sketch.write(path, [x], [y])
+    builder, scale = ModelBuilder(), 1.0 if dtype == "int8" else 0
+    x, y = builder.tensor("x", shape, dtype, scale), builder.tensor("y", shape, dtype, scale * 1000)
+    kernel = builder.constant(np.ones((CHANNELS, KERNEL, KERNEL, CHANNELS), dtype), scale)
+    bias = builder.constant(np.zeros(CHANNELS, "int32" if scale else dtype), scale)
+    builder.convolution("CONV_2D", [x, kernel, bias], y)
+    return builder.write(path, [x], [y])

@@ -34,13 +34,13 @@ def with_kernels_as_ops(profile: Profile, graph: Graph, shapes: Shapes) -> Profi
     for row in profile.ops:
         ops = untimed[row.type] if row.backend == "xnnpack" and row.name not in graph.by_name else []
         sizes = [size for op in ops if (size := bytes_moved(op, shapes))]
-        if not (profile.ceilings and row.ms and len(ops) == len(sizes) == row.runs):
+        if not (profile.roofline and row.ms and len(ops) == len(sizes) == row.runs):
             rows.append(row)
             continue
         total = sum(sizes)
         rate = total / row.ms / 1e6
         rated = replace(
-            row, gbytes_per_second=rate, of_ceiling=min(1.0, rate / profile.ceilings.gbytes_per_second)
+            row, gbytes_per_second=rate, of_ceiling=min(1.0, rate / profile.roofline.gbytes_per_second)
         )
         rows += [
             replace(rated, name=op.name, ms=row.ms * size / total, share=row.share * size / total, runs=1)

@@ -200,7 +200,7 @@ def _answer(runner: Runner, workload: Workload, ports: PortMap | None = None) ->
 
 def _further_inputs(workload: Workload) -> Iterator[tuple[list[Call], str]]:
     graph, shapes = workload.graph, workload.shapes
-    batch, size = input_shapes.free_sizes_in(graph, shapes)
+    batch, size = input_shapes.dynamic_sizes_in(graph, shapes)
     if len(workload.given) > 1:
         yield [Call(graph.signature, feeds) for feeds in workload.given[1:]], "given"
     if workload.given and batch and batch > 1:

@@ -42,7 +42,7 @@ def forms(op: Op, conv: Conv3D, steps: list[Step]) -> list[Lowering]:
     assert conv.output_shape is not None and conv.filter.fixed_shape is not None
     wanted = transposed_output_shape(op)
     if conv.output_shape.dtype != "int32" and None in wanted[1:4]:
-        raise Refusal(Reason.DYNAMIC, "Its output shape is free, and not int32.")
+        raise Refusal(Reason.DYNAMIC, "Its output shape is dynamic, and not int32.")
     if wanted[4] not in (None, conv.filter.fixed_shape[3]):
         raise Refusal(Reason.UNSUPPORTED, "It is grouped.")
     plan = tuple(_along(conv, at, wanted) for at in range(3))

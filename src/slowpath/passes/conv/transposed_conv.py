@@ -79,7 +79,7 @@ def _plan(op: Op) -> Plan:
         if conv.explicit_padding or conv.output_shape.fixed_shape == (2,):
             raise Refusal(
                 Reason.DYNAMIC,
-                "Its size is free, and it has explicit padding or an output shape without a batch.",
+                "Its size is dynamic, and it has explicit padding or an output shape without a batch.",
             )
         rows, columns = (Axis(kernel[axis], conv.strides[axis], pad=0) for axis in (0, 1))
         return Plan(rows, columns, batch, both_channels, None, None)
@@ -156,12 +156,12 @@ def _to_dynamic_size(plan: Plan, graph: MutableGraph, conv: Convolution, x: Valu
         backwards = graph.crop(sizes, graph.integers([0]), graph.integers([0]), (4,), strides=[-1])
         split = scaled(backwards, [0, 1, 0, 0], [-1, 0, rows.phases, run])
         y = graph.transpose(graph.reshape(y, (None, None, rows.phases, run), split), (0, 2, 1, 3))
-    free: Shape = (plan.batch, None, None, channels)
-    y = graph.reshape(y, free, scaled(sizes, [1, rows.phases, columns.phases, 0], [0, 0, 0, channels]))
+    dynamic: Shape = (plan.batch, None, None, channels)
+    y = graph.reshape(y, dynamic, scaled(sizes, [1, rows.phases, columns.phases, 0], [0, 0, 0, channels]))
 
     wanted, begin = graph.read(conv.output_shape, (4,)), graph.integers([0] * 4)
     if conv.padding == "SAME":
         overhang = [0, rows.kernel - rows.stride, columns.kernel - columns.stride, 0]
         touched = scaled(graph.shape_of(x), [0, rows.stride, columns.stride, 0], overhang)
         begin = graph.arithmetic("div", graph.arithmetic("sub_to_zero", touched, wanted), [2] * 4)
-    return graph.crop(y, begin, graph.arithmetic("add", begin, wanted), free)
+    return graph.crop(y, begin, graph.arithmetic("add", begin, wanted), dynamic)

@@ -1,4 +1,4 @@
-"""The page's sections with charts: before and after, time by op, and the machine's ceiling."""
+"""The page's sections with charts: before and after, time by op, and the machine's roofline."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def timing_sections(report: Report) -> Iterator[Section]:
             yield _time_by_op(f"Time by op{title}", ops, flagged)
     for title, ops in profiles:
         if heavy := [op for op in ops if op.of_ceiling is not None]:
-            yield _ceiling(f"Heavy ops against the ceiling{title}", heavy, flagged, report)
+            yield _roofline(f"Heavy ops against the roofline{title}", heavy, flagged, report)
 
 
 def _before_and_after(report: Report) -> Iterator[Section]:
@@ -127,9 +127,9 @@ def _time_by_op(title: str, ops: Sequence[OpTime], flagged: set[str]) -> Section
     return Section(title, lines, [bar_chart(bars, "% of the run", end=100)], table)
 
 
-def _ceiling(title: str, heavy: Sequence[OpTime], flagged: set[str], report: Report) -> Section:
+def _roofline(title: str, heavy: Sequence[OpTime], flagged: set[str], report: Report) -> Section:
     shown, best = heavy[:MOST_HEAVY], report.environment.ceilings
-    line = "Each op's rate, as a share of the nearer of two ceilings: arithmetic and memory."
+    line = "Each op's rate, as a share of the roofline: the nearer of the arithmetic and memory peaks."
     if best and not report.sides:
         line += f" They were measured at {best.gflops:.0f} GFLOP/s and {best.gbytes_per_second:.0f} GB/s"
         line += f", and {best.int8_gops:.0f} GOP/s in int8." if best.int8_gops else "."
@@ -158,4 +158,4 @@ def _ceiling(title: str, heavy: Sequence[OpTime], flagged: set[str], report: Rep
         for op in shown
     ]
     table = Table(("Op", "ms", "GFLOP/s", "GB/s", "Bound by"), rows, (1, 2, 3))
-    return Section(title, [line], [bar_chart(bars, "% of the ceiling", end=100)], table)
+    return Section(title, [line], [bar_chart(bars, "% of the roofline", end=100)], table)

@@ -51,7 +51,7 @@ def detect(evidence: Evidence) -> Diagnosis:
     return Diagnosis(notes=[Finding(NAME, "measured", (), message, not probes.why_no_warm_up)])
 
 
-# It gives way only so that it is asked once, last: its measurement costs a reload.
+# It is a fallback rule only so that it is asked once, last: its measurement costs a reload.
 RULE = Rule(
     NAME, "The first request after loading is far slower than the rest.", PAGE, detect, is_fallback=True
 )

@@ -1,4 +1,4 @@
-"""Which part of a profile is far below what the machine can do: single ops, or a swarm of tiny ones."""
+"""Which part of a profile is far below what the machine can do: single ops, or many tiny ones."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from slowpath.backends.base import Speeds
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.results.findings import Finding
-from slowpath.results.measurements import Ceilings, OpTime, Profile
+from slowpath.results.measurements import OpTime, Profile, Roofline
 
-LARGE_SHARE, SWARM_SHARE = 0.3, 0.5
+LARGE_SHARE, TINY_OPS_SHARE = 0.3, 0.5
 LEAST_MS = 0.5  # of waste, beyond the cost of any call
-TINY_MS, SWARM_RUNS, SWARM_BELOW = 0.025, 64, 0.2
+TINY_MS, TINY_OPS_RUNS, TINY_OPS_BELOW = 0.025, 64, 0.2
 FEWEST_LOOP_STEPS = 4  # an op that runs less often in a call is repeated, not looped
 CACHE_SPEED = 4  # times that of memory
 # These compute each number from nothing, so even in a healthy dropout they are far slower than a copy.
@@ -23,7 +23,7 @@ GENERATORS = re.compile(r"Random(?!Shuffle)|TruncatedNormal|Multinomial", re.IGN
 
 @dataclass(frozen=True)
 class Waste:
-    """`rows` is empty for a swarm, whose time is mostly between its ops."""
+    """`rows` is empty for many tiny ops, whose time is mostly spent between them."""
 
     ops: tuple[str, ...]
     share: float
@@ -39,7 +39,7 @@ def find_waste(
     named = _named(graph, explained)
     found = [
         _slow_ops(speeds, profile, named, slack),
-        _swarm(graph, speeds, profile, ms, named, slack),
+        _many_tiny_ops(graph, speeds, profile, ms, named, slack),
     ]
     # A cause that names no op, or other ops, has some of the same time if the shares cannot both fit.
     room = 1 - max((each.share or 0 for each in explained), default=0)
@@ -70,10 +70,10 @@ def _slow_ops(speeds: Speeds, profile: Profile, named: set[str], slack: float) -
     return Waste(tuple(row.name for row in rows), share, _at_best(rows) / ms, tuple(rows))
 
 
-def _swarm(
+def _many_tiny_ops(
     graph: Graph, speeds: Speeds, profile: Profile, ms: float, named: set[str], slack: float
 ) -> Waste | None:
-    """TensorFlow does not trace its cheapest ops, so a swarm has all the time that no larger op has."""
+    """TensorFlow does not trace its cheapest ops, so the tiny ones get all the time that no larger op has."""
     if profile.method != "profiler":
         return None
     large = [row for row in profile.ops if row.ms >= slack * TINY_MS * row.runs or row.backend == "xla"]
@@ -83,15 +83,15 @@ def _swarm(
     repeated = {row.name for row in tiny if row.runs >= FEWEST_LOOP_STEPS}
     looped = [op for op in members if op.attributes.get("in_loop") or op.name in repeated]
     is_loop = bool(looped)
-    if not is_loop and len(members) < SWARM_RUNS:
+    if not is_loop and len(members) < TINY_OPS_RUNS:
         return None
     share = 1 - sum(row.share for row in large) - speeds.dispatch_ms / ms
-    if share * slack < SWARM_SHARE or share * ms < LEAST_MS:
+    if share * slack < TINY_OPS_SHARE or share * ms < LEAST_MS:
         return None
     members = looped if is_loop else members
-    of_ceiling = _at_best_in_cache(tiny, profile.ceilings) / (share * ms)
+    of_ceiling = _at_best_in_cache(tiny, profile.roofline) / (share * ms)
     loops = [op for op in graph.ops if is_loop and _is_loop(op)]
-    if of_ceiling >= slack * SWARM_BELOW or _is_explained(loops, members, named):
+    if of_ceiling >= slack * TINY_OPS_BELOW or _is_explained(loops, members, named):
         return None
     common = Counter(op.type for op in members)
     members.sort(key=lambda op: (not op.is_heavy, -common[op.type]))
@@ -116,12 +116,12 @@ def _at_best(rows: Sequence[OpTime]) -> float:
     return sum(row.ms * (row.of_ceiling or 0) for row in rows)
 
 
-def _at_best_in_cache(rows: Sequence[OpTime], ceilings: Ceilings | None) -> float:
+def _at_best_in_cache(rows: Sequence[OpTime], roofline: Roofline | None) -> float:
     """What a tiny op reads is in the cache, so the speed of memory is no excuse for it."""
-    if ceilings is None:
+    if roofline is None:
         return 0.0
-    cache = CACHE_SPEED * ceilings.gbytes_per_second
+    cache = CACHE_SPEED * roofline.gbytes_per_second
     return sum(
-        row.ms * min(1, max((row.gflops or 0) / ceilings.gflops, (row.gbytes_per_second or 0) / cache))
+        row.ms * min(1, max((row.gflops or 0) / roofline.gflops, (row.gbytes_per_second or 0) / cache))
         for row in rows
     )

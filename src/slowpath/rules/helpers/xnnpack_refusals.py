@@ -66,7 +66,7 @@ def _convolution_refusal(op: Op, conv: Convolution) -> str | None:
     if op.kind is not Kind.TRANSPOSED_CONV:
         return None if conv.bias else "it has no bias tensor"
     if conv.output_shape and not conv.output_shape.is_constant:
-        return "its output shape is computed at run time, as a free batch size causes"
+        return "its output shape is computed at run time, as a dynamic batch size causes"
     kernel = (conv.filter.fixed_shape or ())[1:3]
     if any(stride > size for stride, size in zip(conv.strides, kernel, strict=False)):
         return "its stride is larger than its kernel"

@@ -38,7 +38,7 @@ slowpath cast SAVED_MODEL -o OUT --dtype float32
 | Cause | Change |
 |---|---|
 | `mixed_float16` or `mixed_bfloat16` | Build the model in float32, and load the weights into that |
-| Tensor lists, from an RNN with a free batch size | `keras.Input(shape, batch_size=1)` |
+| Tensor lists, from an RNN with a dynamic batch size | `keras.Input(shape, batch_size=1)` |
 | Tensor lists, with fixed shapes | Do not turn off `converter._experimental_lower_tensor_list_ops` |
 | Assertions and prints | Remove them: see `slowpath explain debug-ops` |
 | float64 | Build the model in float32 |

@@ -72,7 +72,7 @@ def detect(evidence: Evidence) -> Diagnosis:
 def _of_loops(evidence: Evidence, loops: list[Loop]) -> Diagnosis:
     copying = [loop for loop in loops if loop.copies]
     copies = [op for loop in copying for op in loop.copies]
-    # Ops cut out alone do not show how often a loop runs them, and no profile names the light ops in XNNPACK.
+    # Ops in isolation do not show how often a loop runs them, and no profile names the light ops in XNNPACK.
     is_timed = evidence.profile is not None and evidence.profile.method == "profiler"
     basis: Basis = ("log" if evidence.log else "measured") if is_timed else "predicted"
     copied = (

@@ -15,14 +15,14 @@ PAGE = """\
 
 A dilated convolution that runs as three ops: `SpaceToBatchND`, a plain convolution and `BatchToSpaceND`.
 TensorFlow writes every Keras layer with a `dilation_rate` that way. The LiteRT converter undoes it only
-when all sizes are fixed, and so not with the usual free batch size.
+when all sizes are fixed, and so not with the usual dynamic batch size.
 
 ## Why it is slow
 
 The two extra ops copy all the data, and they keep the bias and the activation from being fused into the
 convolution. XNNPACK has no kernel for them, so in a .tflite each layer also leaves the delegate twice.
 
-In TensorFlow the gain comes with free lengths, where the paddings are computed at each call. With fixed
+In TensorFlow the gain comes with dynamic lengths, where the paddings are computed at each call. With fixed
 lengths it is small or none, and `--static` gives only a note.
 
 ## Fix the file
@@ -32,8 +32,8 @@ slowpath fix MODEL -o OUT
 ```
 
 `fix` writes one dilated convolution with the same weights, or several if a chain of them shares the two ops.
-Free sizes stay free. With dynamic-range weights the input is then rounded in other groups, which moves the
-outputs by about 1%: `--tolerance 0.02` accepts that.
+Dynamic dimensions stay dynamic. With dynamic-range weights the input is then rounded in other groups,
+which moves the outputs by about 1%: `--tolerance 0.02` accepts that.
 A Keras file is not rewritten: export a SavedModel or a .tflite, and fix that.
 
 ## Fix the source

@@ -19,9 +19,9 @@ PAGE = """\
 
 Time that no other rule explains, spent far below what this machine can do:
 
-- ops of any type that together take 30% of the call, at a small fraction of the ceiling for their FLOPs and
+- ops of any type that together take 30% of the call, at a small fraction of the roofline for their FLOPs and
   bytes;
-- a swarm of tiny ops, or of loop steps, that takes half of the call.
+- many tiny ops, or of loop steps, that takes half of the call.
 
 A suspect is profiled again on one thread and in processor time, so that a busy machine does not make one. A
 model whose call is mostly the fixed cost of calling gets no finding. Drawing random numbers, as dropout does,
@@ -40,8 +40,8 @@ slowpath fix MODEL -o OUT
 slowpath tune MODEL -o DIR
 ```
 
-For a swarm or for light ops in a SavedModel, `fix` tries `compile-with-xla`, which marks the signature as
-`jit_compile=True` does. With a free input size that needs `--allow inefficient-op`, as each new shape is
+For tiny or light ops in a SavedModel, `fix` tries `compile-with-xla`, which marks the signature as
+`jit_compile=True` does. With a dynamic input size that needs `--allow inefficient-op`, as each new shape is
 compiled again. `tune` also tries other settings and the other runtime.
 
 ## Fix the source
@@ -126,7 +126,7 @@ def detect(evidence: Evidence) -> Diagnosis:
 
 RULE = Rule(
     NAME,
-    "An op, or a swarm of tiny ones, takes much of the time far below what the machine can do.",
+    "An op, or many tiny ones, takes much of the time far below what the machine can do.",
     PAGE,
     detect,
     propose,

@@ -46,7 +46,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 frozen = convert_variables_to_constants_v2(serve.get_concrete_function())
 ```
 """
-CRAWLING, LEAST_MS = 0.01, 1.0  # of the ceiling, and for all such ops together
+CRAWLING, LEAST_MS = 0.01, 1.0  # of the roofline, and for all such ops together
 CONVOLUTIONS = (Kind.CONV, Kind.DEPTHWISE_CONV, Kind.TRANSPOSED_CONV)
 
 

@@ -18,13 +18,13 @@ PAGE = """\
 ## What it finds
 
 Transposed convolutions (`TRANSPOSE_CONV`, `Conv2DBackpropInput`) that run at under half of what this
-processor can do for their FLOPs and bytes. A profile from elsewhere shows no ceiling: there it goes by their
+processor can do for their FLOPs and bytes. A profile from elsewhere shows no roofline: there it goes by their
 share of the time, or with `--trace` by their rate against the model's other convolutions and matrix products.
 
 ## Why it is slow
 
 Their kernels get less tuning than those of plain convolutions. A one-dimensional layer or one with few output
-channels fills few vector lanes, and with a free batch size XNNPACK refuses the op altogether.
+channels fills few vector lanes, and with a dynamic batch size XNNPACK refuses the op altogether.
 
 ## Fix the file
 
@@ -48,7 +48,7 @@ x = keras.layers.Reshape((-1, filters))(x)
 
 In two dimensions, use `filters * stride**2` channels and `tf.nn.depth_to_space`.
 """
-SLOW_BELOW = 0.5  # of the ceiling
+SLOW_BELOW = 0.5  # of the roofline
 LOGGED_TYPE = re.compile(r"^(TRANSPOSE_CONV|Conv2DBackpropInput)$|Deconvolution \(")
 OTHER_HEAVY_TYPE = re.compile(
     r"CONV_[23]D$|FULLY_CONNECTED|MATMUL|Conv[23]D$|DepthwiseConv2dNative$|MatMul|Einsum"

@@ -34,7 +34,7 @@ OF_THE_CALLS = 0.2  # fewer traces than this are a start-up cost, which a longer
 ADVICE = {
     "value": "Its argument {0} is a Python value that keeps changing. Pass tf.constant({0}).",
     "shape": "Its argument {0} keeps changing shape. Give tf.function an input_signature with None for the "
-    "free sizes, or pad to a few shapes.",
+    "dynamic dimensions, or pad to a few shapes.",
     "object": "Its argument {0} is a new Python object each time. Pass tensors, or the same object.",
     "remade": "A new tf.function is made for each call. Make it once, outside the loop.",
     "": "Give it an input_signature, and pass it only tensors.",

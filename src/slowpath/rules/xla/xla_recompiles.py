@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from slowpath.graph.dataflow import compiled_with_free_shapes
+from slowpath.graph.dataflow import compiled_with_dynamic_shapes
 from slowpath.results.findings import Finding
 from slowpath.results.wording import listed, milliseconds, shape_text
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
@@ -9,7 +9,7 @@ NAME = "xla-recompiles"
 PAGE = """\
 ## What it finds
 
-A signature with a free dimension that reaches a function compiled with XLA.
+A signature with a dynamic dimension that reaches a function compiled with XLA.
 
 ## Why it is slow
 
@@ -37,18 +37,18 @@ STALL = 2.0  # a first call that many times a steady one is a compilation, not a
 
 def detect(evidence: Evidence) -> Diagnosis:
     graph, unseen = evidence.graph, evidence.unseen_shape
-    functions = compiled_with_free_shapes(graph)
+    functions = compiled_with_dynamic_shapes(graph)
     if not functions:
         return Diagnosis()
-    free = listed(
+    dynamic = listed(
         f"{name} {shape_text(each.shape)}" for name, each in graph.inputs.items() if each.fixed_shape is None
     )
     names = tuple(op.name for op in functions)
     if unseen is None:
-        message = f"XLA compiles again for each new shape of {free}. What that costs was not measured."
+        message = f"XLA compiles again for each new shape of {dynamic}. What that costs was not measured."
         return Diagnosis().add(Finding(NAME, "predicted", names, message, False), True)
     message = (
-        f"XLA compiles again for each new shape of {free}: the first call at one took "
+        f"XLA compiles again for each new shape of {dynamic}: the first call at one took "
         f"{milliseconds(unseen.first_ms)} ms, and the next {milliseconds(unseen.next_ms)} ms."
     )
     return Diagnosis().add(
@@ -56,4 +56,4 @@ def detect(evidence: Evidence) -> Diagnosis:
     )
 
 
-RULE = Rule(NAME, "A compiled signature with a free dimension stalls on every new shape.", PAGE, detect)
+RULE = Rule(NAME, "A compiled signature with a dynamic dimension stalls on every new shape.", PAGE, detect)

@@ -88,7 +88,7 @@ class Layout:
 
     @classmethod
     def like(cls, x: Any, float_type: str | None) -> Layout:
-        """With a `float_type`, as fit() reads it: in that type, and with a free batch."""
+        """With a `float_type`, as fit() reads it: in that type, and with a dynamic batch."""
         flat, specs = tf.nest.flatten(x), []
         names = ["x"] if len(flat) == 1 else [f"x_{at}" for at in range(len(flat))]
         if isinstance(x, Mapping) and len(x) == len(flat):

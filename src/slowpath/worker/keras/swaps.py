@@ -13,7 +13,7 @@ from .facts import input_shape_of
 from .library import all_layers, raw_variable
 from .live import held, restore
 
-FREE_SIZE = 17
+ASSUMED_SIZE = 17
 
 
 def save_swapped(origin: dict[str, Any], edit: dict[str, Any], path: str) -> None:
@@ -27,7 +27,7 @@ def swap_error(origin: dict[str, Any], swaps: dict[str, Any]) -> float:
     model = held(origin).target
     errors = []
     for old in (each for each in all_layers(model) if each.name in swaps):
-        shape = [2, *(size or FREE_SIZE for size in (input_shape_of(old) or [])[1:])]
+        shape = [2, *(size or ASSUMED_SIZE for size in (input_shape_of(old) or [])[1:])]
         x = tf.cast(np.random.RandomState(0).standard_normal(shape), old.compute_dtype)
         new = from_config(model, swaps[old.name])
         new(x)

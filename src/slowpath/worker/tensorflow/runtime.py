@@ -139,7 +139,7 @@ class Eager(Loaded):
 
 
 class Compiled(Loaded):
-    """A GraphDef inside tf.function(jit_compile=True): an op that was cut out of a compiled function."""
+    """A GraphDef inside tf.function(jit_compile=True): an op in isolation from a compiled function."""
 
     loader = "tf.function"
 
