@@ -163,9 +163,9 @@ class Model(ABC):
         """Give a rewritten model an identity of its own, if this one has one. False if that failed."""
         return True
 
-    @abstractmethod
     def isolate(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> IsolatedOp:
         """Write `op` alone, or what replaces it, at the given shapes. Raises Refusal if it cannot."""
+        raise Refusal(Reason.FORMAT, f"The ops of a {self.format} model do not run in isolation.")
 
 
 def shape_or_refuse(tensor: Tensor, shapes: Shapes) -> Sizes:
