@@ -53,7 +53,7 @@ def watched(x):
 
 def stripped(path):
     model, target = read_model(path), path.with_name(f"stripped{path.suffix}")
-    [rewrite] = propose(model.graph(), "tensorflow")
+    [rewrite] = propose(model.graph())
     apply_pass(rewrite, model, target)
     result = read_model(target).graph()
     assert list(result.outputs) == list(model.graph().outputs)
