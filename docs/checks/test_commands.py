@@ -20,12 +20,15 @@ TIMED = re.compile(r"\bslowpath (check|fix|cast|compare|tune|run) ")
 OLD_ENVIRONMENT = ROOT / ".venv-tf2.15"
 
 
+def path_with_tests():
+    return os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
+
+
 @pytest.fixture(scope="session")
 def examples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
-    paths = os.pathsep.join(filter(None, [str(ROOT / "tests"), os.environ.get("PYTHONPATH")]))
     builder = [sys.executable, Path(__file__).with_name("examples.py"), folder]
-    subprocess.run(builder, check=True, env={**os.environ, "PYTHONPATH": paths})
+    subprocess.run(builder, check=True, env={**os.environ, "PYTHONPATH": path_with_tests()})
     (folder / "new-env").symlink_to(sys.prefix)
     (folder / "old-env").symlink_to(OLD_ENVIRONMENT if (OLD_ENVIRONMENT / "bin").exists() else sys.prefix)
     return folder
@@ -44,7 +47,7 @@ def environment():
 
 def steps_of(block):
     if block.language == "python":
-        return [([sys.executable, "-c", block.text], {0})]
+        return [(["env", f"PYTHONPATH={path_with_tests()}", sys.executable, "-c", block.text], {0})]
     commands = (TIMED.sub(r"\g<0>--budget 8 ", command) for command in block.commands)
     shells = (["bash", "-o", "pipefail", "-c", command] for command in commands)
     return zip(shells, block.exit_codes, strict=True)
