@@ -51,10 +51,10 @@ def steps(kind, blocks, nodes, only=None):
         path = CHAINS[kind]().save(Path(folder, "model"), blocks, nodes)
         seconds = {"`check --static`": cpu_seconds(partial(slowpath.check, path, static=True))[0]}
         model = read_model(path)
-        proposers = [*(rule.propose for rule in RULES), lambda graph, runtime: cleanups(graph)]
         graph = model.graph()
+        proposers = [partial(rule.passes_for, runtime=model.runtime) for rule in RULES]
         seconds["Proposing rewrites"], rewrites = cpu_seconds(
-            lambda: {each.name: each for propose in proposers for each in propose(graph, model.runtime)}
+            lambda: {each.name: each for propose in (*proposers, cleanups) for each in propose(graph)}
         )
         for name in (name for name in rewrites if only is None or name in only):
             with contextlib.suppress(Refusal):
