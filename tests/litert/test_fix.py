@@ -96,7 +96,7 @@ def test_a_model_with_a_flex_op_is_fixed_in_pieces(tmp_path, shape):
 
 
 def test_needing_a_newer_runtime_takes_permission(slow_tflite, tmp_path, monkeypatch):
-    monkeypatch.setitem(versions.FIRST_RELEASES, "RESHAPE", ["2.30.0"])
+    monkeypatch.setitem(versions.FIRST_RELEASES, "RESHAPE", "2.30.0")
     offered = fix_whatever_the_clock_says(slow_tflite, tmp_path / "a")
     assert not offered.rewrites[0].kept
     assert "2.30.0" in offered.rewrites[0].reason

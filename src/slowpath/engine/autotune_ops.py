@@ -1,4 +1,4 @@
-"""Picking, op by op, the fastest form that gives the same outputs when in isolation."""
+"""Picking, op by op, the fastest form that gives the same outputs in isolation."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ def _choose(subject: Subject, op: Op, forms: Iterable[Lowering], tuner: OpAutotu
         sound = [lowering for lowering, verdict in verdicts.items() if verdict.verdict == "equal"]
         if not sound:
             worst = worst_of(list(verdicts.values()))
-            return f"Cut out alone, its outputs are {worst.verdict}: {worst.reason}."
+            return f"In isolation, its outputs are {worst.verdict}: {worst.reason}."
 
         sides = [(piece.runner, piece.call(0)) for piece in (original, *(pieces[each] for each in sound))]
         pairs = [(0, index) for index in range(1, len(sides))]
@@ -109,7 +109,7 @@ def _choose(subject: Subject, op: Op, forms: Iterable[Lowering], tuner: OpAutotu
         # A likely gain goes on, since the race of the whole model has the last word.
         is_promising = speedup.effect in ("faster", "unknown") and speedup.ratio > SAME_WITHIN
         if not is_promising and not tuner.policy.keep_slower:
-            return "Cut out alone, it is no faster."
+            return "In isolation, it is no faster."
 
         outputs = verdicts[best]
         if subject.shapes.assumed_batch and (other := _at_other_sizes(subject.shapes, op)):
