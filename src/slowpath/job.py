@@ -46,9 +46,10 @@ class Job:
             job.caveat(f"Version {model.path.name}, the highest in the folder, was used.")
         return job
 
-    def caveat(self, sentence: str) -> None:
-        if sentence and sentence not in self.report.caveats:
-            self.report.caveats.append(sentence)
+    def caveat(self, *sentences: str | None) -> None:
+        self.report.caveats += [
+            each for each in dict.fromkeys(sentences) if each and each not in self.report.caveats
+        ]
 
     def describe_graph(self) -> None:
         self.report.op_counts = dict(Counter(op.type for op in self.graph.ops))

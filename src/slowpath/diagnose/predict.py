@@ -55,8 +55,7 @@ def _diagnose(job: Job, prediction: Prediction, shapes: Shapes, ignored: tuple[s
     )
     report.prediction, report.environment.device = prediction, target.device
     report.switches = [*predicted_switches(prediction), *report.switches]
-    for sentence in target.caveats:
-        job.caveat(sentence)
+    job.caveat(*target.caveats)
 
 
 def _predict_from_layers(job: Job, target: Target) -> None:

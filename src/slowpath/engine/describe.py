@@ -13,7 +13,7 @@ from slowpath.measure.loaded import PerOpBenchmark, Subject
 
 def describe_run(job: Job, subject: Subject, mention_version: bool = True) -> None:
     """Fills in the report's environment, and the caveats that go with it."""
-    report, caveats = job.report, []
+    report = job.report
     environment, facts, processor = report.environment, subject.facts, this_processor()
     environment.runtime, environment.runtime_version = facts["runtime"], facts["version"]
     environment.python, environment.interpreter = facts["python"], subject.pool.settings.interpreter
@@ -25,7 +25,7 @@ def describe_run(job: Job, subject: Subject, mention_version: bool = True) -> No
     environment.variables |= subject.pool.settings.variables
     if isinstance(subject, PerOpBenchmark):
         environment.inputs = "generated"
-        caveats.append(
+        job.caveat(
             f"The whole model cannot run here: {subject.cause}. "
             "Its heavy ops were run in isolation, and times and shares cover only those."
         )
@@ -35,14 +35,10 @@ def describe_run(job: Job, subject: Subject, mention_version: bool = True) -> No
         )
         environment.shapes = {name: list(shape) for name, shape in subject.workload.shapes.items()}
         environment.dtypes = {name: tensor.dtype for name, tensor in subject.graph.inputs.items()}
-        caveats += subject.workload.caveats
+        job.caveat(*subject.workload.caveats)
     if subject.pool.host:
         environment.in_process = True
-        caveats.append("It was measured inside the running process, with that process's settings.")
+        job.caveat("It was measured inside the running process, with that process's settings.")
         if facts.get("tf32") and report.command in ("fix", "cast", "compare"):
-            caveats.append(
-                "TF32 is on here, and can make equal models differ: turn it off for a close check."
-            )
-    caveats += subject.pool.backend.caveats(job, facts["version"] if mention_version else None)
-    for sentence in caveats:
-        job.caveat(sentence)
+            job.caveat("TF32 is on here, and can make equal models differ: turn it off for a close check.")
+    job.caveat(*subject.pool.backend.caveats(job, facts["version"] if mention_version else None))

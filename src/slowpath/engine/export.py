@@ -44,8 +44,7 @@ def finish(evaluator: Evaluator, result: Candidate, warms_up: bool = False) -> P
     """Says what whoever ships the result must know, and returns its files."""
     job, original, recipe = evaluator.job, evaluator.original, result.recipe
     recipe.pool.say("Writing the result")
-    for step in recipe.steps:
-        job.caveat(step.caveat)
+    job.caveat(*(step.caveat for step in recipe.steps))
     for each in result.tradeoffs:
         if each.kind == "runtime-version":
             job.caveat(f"{each.message[0].upper()}{each.message[1:]}.")

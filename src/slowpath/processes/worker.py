@@ -148,17 +148,13 @@ class Worker:
             raise self._death(doing)
         if "error" not in reply:
             return reply["result"]
-        if full := DISK_FULL.search(
-            reply["error"]
-        ):  # no fault of the model's, so it must not count against it
+        if full := DISK_FULL.search(reply["error"]):  # no fault of the model's
             raise no_room(full.group())
         if OUT_OF_MEMORY.search(f"{reply['kind']} {reply['error']}"):
             self.close()
             raise WorkerDied(f"The worker ran out of memory while {doing}.", USE_LESS_MEMORY)
-        cause = _essence(reply["error"]) or reply["kind"]
-        raise Rejected(
-            f"The runtime failed while {doing}: {cause}.", "Add -v to see its whole output.", cause
-        )
+        cause, advice = _essence(reply["error"]) or reply["kind"], "Add -v to see its whole output."
+        raise Rejected(f"The runtime failed while {doing}: {cause}.", advice, cause, reply["kind"])
 
     def _death(self, doing: str) -> WorkerDied:
         with contextlib.suppress(subprocess.TimeoutExpired):

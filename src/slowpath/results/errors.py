@@ -50,11 +50,11 @@ class CannotRun(SlowpathError):
 
 
 class Rejected(CannotRun):
-    """The runtime raised an error. The worker is still usable."""
+    """The runtime raised an error. The worker is still usable. `kind` is the name of the error's class."""
 
-    def __init__(self, message: str, next_step: str, cause: str) -> None:
+    def __init__(self, message: str, next_step: str, cause: str, kind: str = "") -> None:
         super().__init__(message, next_step)
-        self.cause = cause
+        self.cause, self.kind = cause, kind
 
     @property
     def lacks_an_op(self) -> bool:

@@ -46,3 +46,15 @@ def _split_strings(joined: bytes, lengths: Any) -> Any:
         strings[index] = joined[start : start + length]
         start += length
     return strings.reshape(lengths.shape)
+
+
+class KerasMissing(Exception):
+    """Its text is the major version. A reply's `kind` names these classes, so no sentence is parsed."""
+
+
+class CustomObjectsFailed(Exception):
+    """Its text is the error that the user's file raised."""
+
+
+class CustomObjectsMissing(Exception):
+    """Its text is their names, with spaces between."""

@@ -31,8 +31,7 @@ def opened_job(job: Job, pool: WorkerPool) -> Job:
     job = replace(job, model=model, graph=model.graph(), request=request)
     job.describe_graph()
     job.report.environment.loss = _loss_in_words(model)
-    for sentence in [*caveats, *_caveats_of(model)]:
-        job.caveat(sentence)
+    job.caveat(*caveats, *_caveats_of(model))
     return job
 
 

@@ -44,18 +44,16 @@ def fill_report(
                 _switch(job, switch, contenders[pair[1]], comparison, is_one_of_two=len(contenders) == 4)
             )
         slowest = max((each.loaded for each in contenders if each.loaded), key=lambda each: each.steady.ms)
-        if sentence := too_small(slowest):
-            job.caveat(sentence)
+        job.caveat(too_small(slowest))
     _note_the_sides(job, contenders)
 
 
 def _note_the_sides(job: Job, contenders: list[Contender]) -> None:
     for contender in contenders:
-        for sentence in (
+        job.caveat(
             *contender.variation.caveats,
             *(contender.pool.backend.caveats(job, None) if contender.loaded else ()),
-        ):
-            job.caveat(sentence)
+        )
         if contender.loaded and contender.loaded.profile and contender.loaded.profile.method == "cut-out":
             job.caveat(
                 f"With {contender.label} the profiler does not see the ops, so they were timed in isolation."

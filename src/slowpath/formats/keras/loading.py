@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from slowpath.results.errors import CannotLoad, Rejected, SlowpathError
 from slowpath.results.wording import listed
+from slowpath.worker.protocol import CustomObjectsFailed, CustomObjectsMissing, KerasMissing
 
 
 def explained(error: Rejected, custom_objects: str | None, is_training: bool, is_live: bool) -> SlowpathError:
-    topic, _, detail = error.cause.partition(": ")
-    if topic == "custom objects failed":
-        return SlowpathError(f"{custom_objects} could not be run: {detail}.", "Check --custom-objects.")
-    if topic == "custom objects missing":
-        names = listed(detail.split(), most=8)
-        message = f"The model needs the custom object {names}, which Keras does not have."
+    if error.kind == CustomObjectsFailed.__name__:
+        return SlowpathError(f"{custom_objects} could not be run: {error.cause}.", "Check --custom-objects.")
+    if error.kind == CustomObjectsMissing.__name__:
+        need = f"needs the custom object {listed(error.cause.split(), most=8)}, which Keras does not have"
         next_step = "Give --custom-objects FILE.py, a file that defines or imports it."
         if custom_objects:
             next_step = f"Define or import it in {custom_objects}."
-    elif topic.startswith("no Keras"):
-        message = f"The model needs Keras {topic[-1]}, which the measuring environment does not have."
-        remedy = "tf-keras" if topic[-1] == "2" else "TensorFlow 2.16 or later"
+        return CannotLoad(f"The model {need}.", next_step, f"it {need}")
+    if error.kind == KerasMissing.__name__:
+        need = f"needs Keras {error.cause}, which the measuring environment does not have"
+        remedy = "tf-keras" if error.cause == "2" else "TensorFlow 2.16 or later"
         next_step = f"Install {remedy} there, or give --python an environment that has it."
-    elif is_live:
+        return CannotLoad(f"The model {need}.", next_step, f"it {need}")
+    if is_live:
         message = f"The model's {'training step' if is_training else 'call'} cannot be traced: {error.cause}."
         next_step = "It has to work inside a tf.function; verbose=True shows the whole error."
     else:

@@ -8,6 +8,7 @@ import re
 import traceback
 from typing import Any
 
+from ..protocol import CustomObjectsFailed, CustomObjectsMissing
 from .library import custom_objects_in, import_keras, innermost_cause
 
 UNKNOWN_OBJECT = re.compile(
@@ -23,7 +24,7 @@ def load_file(file: dict[str, Any]) -> tuple[Any, str | None]:
         try:
             objects = custom_objects_in(file["custom_objects"], keras)
         except (Exception, SystemExit) as error:
-            raise RuntimeError(f"custom objects failed: {type(error).__name__}: {error}") from error
+            raise CustomObjectsFailed(f"{type(error).__name__}: {error}") from error
     try:
         return _load(keras, file, objects, with_compile=True), None
     except Exception as error:
@@ -37,7 +38,7 @@ def load_file(file: dict[str, Any]) -> tuple[Any, str | None]:
         missing = [name for name in file["custom_classes"] if name not in known]
         missing = missing or UNKNOWN_OBJECT.findall(str(error))[-1:]
         if missing:
-            raise LookupError("custom objects missing: " + " ".join(missing)) from error
+            raise CustomObjectsMissing(" ".join(missing)) from error
         raise ValueError(innermost_cause(error)) from error
 
 

@@ -10,6 +10,8 @@ import runpy
 import sys
 from typing import Any
 
+from ..protocol import KerasMissing
+
 PACKAGES = ("keras", "tf_keras", "tensorflow")
 
 
@@ -24,7 +26,7 @@ def import_keras(major: int) -> Any:
         return importlib.import_module("tf_keras")
     keras = importlib.import_module("tensorflow").keras
     if is_keras_3(keras) != (major == 3):
-        raise ImportError(f"no Keras {major}")
+        raise KerasMissing(major)
     return importlib.import_module("keras") if major == 3 else keras
 
 
