@@ -7,11 +7,13 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from support.command import noise
 from support.layouts import RandomGraph, cancelled, transposed_elements
 from support.litert import integers, op_types, run
+from support.passes import apply_pass
 
 import slowpath
 from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.formats.recognise import read_model
 from slowpath.graph.layout.plan import plan_layouts
+from slowpath.passes.layout.cancel_transposes import cancel_transposes
 
 RULE = "layout-transposes"
 LAST, FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -267,3 +269,16 @@ def test_check_names_the_transposes_and_fix_removes_them(tmp_path):
     assert report.outputs.verdict == "equal" and op_types(output).count("TRANSPOSE") == 2
     after = slowpath.check(output, static=True)
     assert RULE not in [each.rule for each in (*after.findings, *after.notes)]
+
+
+def test_an_op_that_only_changes_its_axis_keeps_its_version(tmp_path):
+    """The converter declares a 16-bit concatenation as version 2."""
+    net = Net((1, 4, 5, 6))
+    packed = net.op("QUANTIZE", [net.convolve(net.x)], net.tensor("packed", (1, 4, 5, 6), "int16", 0.01))
+    joined = net.tensor("joined", (1, 8, 5, 6), "int16", 0.01)
+    net.op("CONCATENATION", [packed, packed], joined, schema.ConcatenationOptionsT(1), version=2)
+    y = net.convolve(net.add("DEQUANTIZE", [joined], (1, 8, 5, 6)))
+    path, x = net.write(tmp_path / "model.tflite", [net.x], [y]), noise(1, 4, 5, 6)
+    result = apply_pass(cancel_transposes("default"), path, tmp_path / "fixed.tflite")
+    assert result.tradeoffs == ()
+    np.testing.assert_array_equal(run(tmp_path / "fixed.tflite", x), run(path, x))

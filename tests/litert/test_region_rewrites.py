@@ -1,10 +1,21 @@
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.command import noise
 from support.litert import flex_op, op_types, run
-from support.regions import CONV3D, DILATION, SPLIT, proposed, rewritten, shuffled_conv, split_convs
+from support.patterns import Net, whole
+from support.regions import (
+    CONV3D,
+    DILATION,
+    SPLIT,
+    conv_options,
+    proposed,
+    rewritten,
+    shuffled_conv,
+    split_convs,
+)
 from support.volumes import conv3d
 
 import slowpath
@@ -166,3 +177,14 @@ def test_a_region_of_a_model_that_cannot_run_is_verified_alone(tmp_path):
     report = slowpath.fix(original, output=tmp_path / "b.tflite", keep_slower=True, runs=6, budget=20)
     assert "in isolation" in report.outputs.reason
     assert "CONV_3D" not in op_types(tmp_path / "b.tflite")
+
+
+def test_a_sum_that_cannot_be_fused_keeps_its_activation(tmp_path):
+    net, spread, block = Net(1, 8, 8, 4), (4, 4, 4, 4), (whole([2, 2]), whole([(0, 0), (0, 0)]))
+    computed = net.add("NEG", noise(4), shape=(4,))
+    y = net.add("SPACE_TO_BATCH_ND", net.x, *block, shape=spread)
+    y = net.add("CONV_2D", y, noise(4, 1, 1, 4), computed, shape=spread, options=conv_options())
+    up_to_six = schema.AddOptionsT(schema.ActivationFunctionType.RELU6)
+    y = net.add("RELU", net.add("ADD", noise(4), y, shape=spread, options=up_to_six), shape=spread)
+    original = net.save(tmp_path, net.add("BATCH_TO_SPACE_ND", y, *block))
+    assert_same(original, rewritten(DILATION, original), noise(1, 8, 8, 4) * 9)

@@ -263,3 +263,22 @@ def test_a_pair_beside_a_loop_or_a_flattened_product_is_only_a_note(tmp_path):
         graph = read_model(save(model, spec(None, None, 32), tmp_path / model.__name__)).graph()
         found = RULE.detect(Evidence(graph, "tensorflow", Shapes()))
         assert (len(found.findings), len(found.notes)) == (0, 1)
+
+
+def test_a_bias_in_a_tensorflow_1_loop_can_be_fused_with_its_convolution(tmp_path):
+    def layer(x):
+        y = tf.nn.conv2d(last(x), noise(1, 1, 4, 4), 1, "VALID")
+        return tf.transpose(y, (0, 3, 1, 2)) + noise(4, 1, 1)
+
+    def build():
+        start = (0, v1.placeholder("float32", (1, 4, 8, 8), "x"))
+        tf.identity(tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, layer(layer(y))), start)[1], "y")
+
+    v1.disable_control_flow_v2()
+    try:
+        path, x = freeze(build, tmp_path / "model.pb", add_shapes=True), noise(1, 4, 8, 8)
+    finally:
+        v1.enable_control_flow_v2()
+    fixed = cancelled(path, tmp_path / "fixed.pb")
+    assert "BiasAdd" in op_types(fixed)
+    assert_close([call_frozen(fixed, x)], [call_frozen(path, x)])

@@ -6,8 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.command import noise, relative_error
 from support.litert import op_types, rewrite_all, run
+from support.passes import apply_pass
 from support.tensorflow_models import call, call_frozen, call_in_session, freeze, save, spec, v1
 
+from slowpath.formats.recognise import read_model
+from slowpath.passes.fusion.einsum_as_matmul import as_matrix_products
 from slowpath.results.errors import Refusal
 
 PAIRS = {most: st.tuples(st.integers(1, most), st.integers(1, most)) for most in (4, 6)}
@@ -101,7 +104,7 @@ def test_inside_a_tf1_loop(tmp_path):
         ),
         ({"dilations": [1, 2, 2, 1], "strides": [1] * 4, "sizes": (1, 4, 4, 2)}, "dilated"),
         ({"dtype": "float16"}, "16 bits"),
-        ({**EXPLICIT, "sizes": None, "shape": (1, None, None, 2)}, "Its size is free"),
+        ({**EXPLICIT, "sizes": None, "shape": (1, None, None, 2)}, "Its size is dynamic"),
     ],
 )
 def test_refusals(tmp_path, oddity, sentence):
@@ -150,3 +153,39 @@ def test_what_the_converter_writes(tmp_path, mode):
     for form in range(3):
         assert rewrite_all(tmp_path / "a.tflite", tmp_path / "b.tflite", form) == ()
         assert relative_error(run(tmp_path / "a.tflite", x), run(tmp_path / "b.tflite", x)) < 1e-4
+
+
+def after_two_results(x):
+    @tf.function
+    def upsampled(x):
+        values, indices = tf.math.top_k(x, 2)
+        y = tf.nn.conv2d_transpose(values, noise(2, 2, 3, 2), [1, 8, 8, 3], 2)
+        return y + tf.cast(tf.reduce_sum(indices), "float32")
+
+    return upsampled(x)
+
+
+def after_resized_integers(x):
+    resized = tf.raw_ops.ResizeBilinear(images=tf.cast(x * 9, "int32"), size=[6, 6])
+    return tf.nn.conv2d_transpose(resized, noise(3, 3, 2, 4), [1, 12, 12, 2], 2)
+
+
+@pytest.mark.parametrize("layer", [after_two_results, after_resized_integers])
+def test_an_input_that_a_frozen_graph_does_not_describe(tmp_path, layer):
+    x = noise(1, 4, 4, 4)
+    path = freeze(lambda: tf.identity(layer(v1.placeholder("float32", x.shape, "x")), "y"), tmp_path / "a.pb")
+    rewrite_all(path, tmp_path / "b.pb")
+    assert relative_error(call_frozen(path, x), call_frozen(tmp_path / "b.pb", x)) < 1e-5
+
+
+def test_two_results_that_a_frozen_graph_does_not_tell_apart_are_refused(tmp_path):
+    @tf.function
+    def product(x):
+        return tf.einsum("ij,kj->ik", *tf.linalg.qr(x))
+
+    path = freeze(
+        lambda: tf.identity(product(v1.placeholder("float32", (4, 4), "x")), "y"), tmp_path / "a.pb"
+    )
+    step = as_matrix_products(read_model(path).graph().heavy_ops)
+    with pytest.raises(Refusal, match="outputs of Qr apart"):
+        apply_pass(step, path, tmp_path / "b.pb")

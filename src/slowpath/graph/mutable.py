@@ -144,8 +144,9 @@ class MutableGraph(ABC):
         self, op: Op, inputs: Sequence[Value], outputs: Sequence[Value] = (), **options: Any
     ) -> list[Value]:
         """An op of the view on other inputs, with some options changed. `outputs` describe its new ones."""
-        recipe, outputs = Recipe(op.operation, inputs, options), outputs or [*map(Value.like, op.outputs)]
-        refs = self._copy(op, recipe, outputs)
+        outputs = outputs or [*map(Value.like, op.outputs)]
+        refs = self._copy(op, Recipe(op.operation, inputs, options), outputs)
+        recipe = Recipe(op.operation, inputs, {**op.options, **options})
         return [replace(each, ref=ref, origin=recipe) for each, ref in zip(outputs, refs, strict=True)]
 
     def integers(self, values: ArrayLike) -> Value:

@@ -55,9 +55,8 @@ def emit(model: Any, recipe: Recipe, output: Value, index: int) -> Any:
     if name == "DEPTHWISE_CONV_2D":
         channels = inputs[1].shape[3] or 0
         settings["depth_multiplier"] = channels // (inputs[0].shape[3] or channels)
-    settings |= {"PACK": {"values_count": len(inputs)}, "SHAPE": {"out_type": TYPE_CODES["int32"]}}.get(
-        name, {}
-    )
+    implied = {"PACK": {"values_count": len(inputs)}, "SHAPE": {"out_type": TYPE_CODES["int32"]}}
+    settings |= implied.get(name, {})
     options, version = with_options(kind and kind(), settings), op_version(name, recipe, output)
     return new_operator(model, name, version, options, [each.ref for each in inputs], [index])
 

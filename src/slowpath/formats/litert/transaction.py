@@ -117,9 +117,11 @@ class LiteRTTransaction(MutableGraph):
     def _copy(self, op: Op, recipe: Recipe, outputs: Sequence[Value]) -> list[int]:
         if op.is_heavy and op.inputs[1].quantization and not recipe.inputs[1].quantization:
             self.dequantizes_weights = True
-        version = self._codes[op.stored.opcodeIndex].version
-        if recipe.options or op.is_heavy:
-            version = max(version, op_version(op.type, recipe, outputs[0]))
+        # Only what the copy changes counts: converters declare some ops lower than the tables do.
+        original = Recipe(op.operation, [*map(Value.like, op.inputs)], op.options)
+        needed, version = op_version(op.type, recipe, outputs[0]), self._codes[op.stored.opcodeIndex].version
+        if needed > op_version(op.type, original, Value.like(op.output)):
+            version = max(version, needed)
         copied, given = copy.copy(op.stored), iter(recipe.inputs)
         copied.opcodeIndex = emitter.code_index(self._tree, op.type, version)
         copied.builtinOptions = emitter.with_options(op.stored.builtinOptions, recipe.options)

@@ -54,6 +54,9 @@ COMPARISONS = {
     "IsFinite",
 }
 DEFAULT_OUTPUT_TYPES = {"ArgMax": INT64, "ArgMin": INT64, "Where": INT64, "Shape": INT32, "Size": INT32}
+DEFAULT_OUTPUT_TYPES |= dict.fromkeys(
+    ["ResizeBilinear", "ResizeBicubic", "ResizeArea", "CropAndResize"], FLOAT
+)
 
 
 def type_name(code: int) -> str:

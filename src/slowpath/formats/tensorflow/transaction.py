@@ -52,12 +52,17 @@ class TensorFlowTransaction(MutableGraph):
         if fed := [part.name for part in op.members[:-1] if part.ref in self._fed]:
             message = f"Another signature feeds {fed[0]}, which lies among the ops to be replaced."
             raise Refusal(Reason.CHANGES_BEHAVIOUR, message)
-        self._op, self._inputs = op, set(op.inputs)
+        self._op, self._edges = op, defaultdict[Tensor, set[str]](set)
+        for part in op.parts:
+            for tensor, edge in zip(part.inputs, part.stored.input, strict=False):
+                self._edges[tensor].add(edge if op.ref[0] else edge.removesuffix(":0"))
         self._scope = self._scopes["" if self._places else op.ref[0]]
         self._nodes = [self._scope.by_name[self._places.get(part, part.ref[1])] for part in op.parts]
         self._droppable[self._scope].update(node.name for node in self._nodes)
         self._suspects[self._scope].update(map(node_name, self._nodes[-1].input))
-        self._anchor: list[str] = []
+        # The op's own constants already hang on its frame. An anchor on a convolution would upset its fusion.
+        stored = (each.producer for each in op.inputs if each.producer and each.producer.type == "Const")
+        self._anchor: list[str] = next((each.stored.input[:] for each in stored if not self._places), [])
         self._unanchored: dict[str, Any] = {}
 
     def redirect(self, tensor: Tensor, value: Value) -> None:
@@ -110,9 +115,12 @@ class TensorFlowTransaction(MutableGraph):
         node.attr["T"].type = TYPE_CODES[result.dtype]
 
     def _existing(self, tensor: Tensor) -> Value:
-        value = replace(Value.like(tensor), ref=self._places.get(tensor) or min(tensor.ref))
+        edge, *others = self._edges.get(tensor) or tensor.ref
+        if others:
+            raise Refusal(Reason.FORMAT, f"The file does not tell the outputs of {node_name(edge)} apart.")
+        value = replace(Value.like(tensor), ref=self._places.get(tensor, edge))
         # In a bare GraphDef an output's type is a guess, but the node that reads it declares it.
-        is_data = tensor in self._inputs and tensor.dtype not in ("int32", "int64", "bool")
+        is_data = tensor in self._edges and tensor.dtype not in ("int32", "int64", "bool")
         return replace(value, dtype=self._op.dtype or tensor.dtype) if is_data else value
 
     def _store(self, values: Array, output: Value) -> str:

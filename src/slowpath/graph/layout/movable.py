@@ -10,9 +10,9 @@ import numpy as np
 
 from slowpath.graph.layout import op_types as types
 from slowpath.graph.layout.orders import Order, inverse, reordered
-from slowpath.graph.view import Array, Op, Tensor
+from slowpath.graph.view import NUMBER_TYPES, Array, Op, Tensor
 
-PLAIN_TYPES = {"bool", "float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"}
+PLAIN_TYPES = {"bool", *NUMBER_TYPES}
 MASKS = ("begin_mask", "end_mask", "shrink_axis_mask")
 WHOLE_AXIS = (0, 0, 1, 1, 1, 0)  # a strided slice's begin, end and stride, and then its MASKS
 

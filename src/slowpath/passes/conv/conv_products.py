@@ -66,12 +66,8 @@ def lower(conv: Conv, plan: Plan, graph: MutableGraph) -> Value:
     y = graph.reshape_batch(mixed(of_inputs, y) if outputs > 1 else y, batch, products, tiles, plan.depth)
     weights = _weights(plan, conv.kernel, of_taps if outputs > 1 else None)
     if plan.weights_first:
-        y = graph.emit(
-            "batch_matmul",
-            [graph.constant(weights, "float32"), y],
-            (batch, products, filters, tiles),
-            adj_y=True,
-        )
+        left = graph.constant(weights, "float32")
+        y = graph.emit("batch_matmul", [left, y], (batch, products, filters, tiles), adj_y=True)
     else:
         right = graph.constant(weights.transpose(0, 2, 1), "float32")
         y = graph.emit("batch_matmul", [y, right], (batch, products, tiles, filters))

@@ -112,10 +112,7 @@ def padded_for(
 ) -> tuple[Value, ConvAttributes]:
     """Adds `pads` zeros to the height and the width, unless SAME padding does just that."""
     reach = [(size - 1) * rate for size, rate in zip(taps, how.dilations, strict=True)]
-    if (how.padding, how.strides, list(pads)) == (
-        "VALID",
-        (1, 1),
-        [(far // 2, far - far // 2) for far in reach],
-    ):
+    same = [(far // 2, far - far // 2) for far in reach]
+    if (how.padding, how.strides, list(pads)) == ("VALID", (1, 1), same):
         return x, replace(how, padding="SAME")
     return graph.pad(x, [(0, 0), *pads, (0, 0)]), how

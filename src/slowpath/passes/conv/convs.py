@@ -31,14 +31,9 @@ def read_conv(op: Op) -> Conv | None:
     if not conv or conv.activation not in (None, *FUSED_ACTIVATIONS) or conv.dilations != (1, 1):
         return None
     shape, sizes = conv.data.shape or (), op.output.shape or ()
-    if (
-        not len(shape) == len(sizes) == 4
-        or not all(shape[1:])
-        or conv.channels_first
-        or conv.explicit_padding
-    ):
+    if conv.channels_first or conv.explicit_padding or not len(shape) == len(sizes) == 4:
         return None
-    if not (stored := weights_of(op)) or stored[0].ndim != 4:
+    if not all(shape[1:]) or not (stored := weights_of(op)) or stored[0].ndim != 4:
         return None
     kernel, bias = stored[0].transpose([conv.filter_layout.index(letter) for letter in "OHWI"]), stored[1]
     if shape[3] != kernel.shape[3] or shape[0] != sizes[0]:

@@ -40,23 +40,17 @@ def _fused(graph: MutableGraph, x: Value, op: Op, operand: Array | None) -> Valu
     if len(op.inputs) > 1:
         if operand is None or bias.values is None or bias.values.dtype.kind != "f":
             return None
+        # Scaled, 16-bit weights would have to be rounded again or stored at twice the size.
+        weights = kernel.values if op.operation == "mul" and not is_sum else None
         if op.operation == "add":
             inputs = [data, kernel, graph.constant(np.add(bias.values, operand, dtype=np.float32))]
-        # Scaled, 16-bit weights would have to be rounded again or stored at twice the size.
-        elif (
-            op.operation == "mul"
-            and not is_sum
-            and kernel.values is not None
-            and kernel.values.dtype == "float32"
-        ):
+        elif weights is not None and weights.dtype == "float32":
             by_filter = operand.reshape(-1, 1, 1, 1) if conv.recipe.operation == "conv_2d" else operand
-            scaled = kernel.values * by_filter, np.multiply(bias.values, operand, dtype=np.float32)
+            scaled = weights * by_filter, np.multiply(bias.values, operand, dtype=np.float32)
             inputs = [data, *map(graph.constant, scaled)]
         else:
             return None
     if is_sum:
-        inputs = [
-            recipe.inputs[0],
-            graph.emit(conv.recipe.operation, inputs, like=conv, **conv.recipe.options),
-        ]
+        term = graph.emit(conv.recipe.operation, inputs, like=conv, **conv.recipe.options)
+        inputs = [recipe.inputs[0], term]
     return graph.emit(recipe.operation, inputs, like=x, **recipe.options, activation=activation)

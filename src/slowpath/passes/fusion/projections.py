@@ -13,11 +13,8 @@ def dense_without_flattening(view: Graph, op: Op) -> Lowering | None:
     """tf.tensordot works out its reshapes at run time, which breaks XNNPACK's graph at every dense layer."""
     dense = op.inputs[0].made_by("fully_connected", alone=True)
     flatten = dense and dense.inputs[0].made_by("reshape")
-    if (
-        len(op.inputs) < 2
-        or not op.inputs[1].producer
-        or not (dense and flatten and (stored := weights_of(dense)))
-    ):
+    has_computed_sizes = len(op.inputs) > 1 and op.inputs[1].producer
+    if not (has_computed_sizes and dense and flatten and (stored := weights_of(dense))):
         return None
     x, shape, (units, depth) = flatten.inputs[0], op.output.shape, stored[0].shape
     if not x.shape or not shape or x.shape[-1] != depth or shape != (*x.shape[:-1], units):

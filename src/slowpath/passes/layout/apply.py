@@ -96,9 +96,8 @@ class Relayout:
             packed = self._stored_reordered(tensor.producer.inputs[0], order)
             if tensor.producer.operation == "identity":
                 return packed
-            return self._graph.copy(tensor.producer, [packed], [Value.like(tensor).with_shape(packed.shape)])[
-                0
-            ]
+            unpacked = Value.like(tensor).with_shape(packed.shape)
+            return self._graph.copy(tensor.producer, [packed], [unpacked])[0]
         stored = tensor.read()
         values = stored.reshape((1,) * (len(order) - stored.ndim) + stored.shape).transpose(order)
         while values.ndim > stored.ndim and len(values) == 1:

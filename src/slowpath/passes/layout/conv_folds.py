@@ -26,13 +26,9 @@ def as_bias_add(graph: MutableGraph, op: Op, operands: Sequence[Value]) -> list[
     for data, bias in (operands, operands[::-1]) if (op.operation, op.dtype) == ("add", "float32") else ():
         conv = data.origin.producer if isinstance(data.origin, Tensor) else None
         size = filter_sizes(conv) if conv and _takes_folds(graph, conv) else None
-        values = bias.values if size else None
-        if (
-            size
-            and values is not None
-            and values.ndim <= 4
-            and values.shape[-1:] == (values.size,) == (size["O"],)
-        ):
+        if not size or (values := bias.values) is None:
+            continue
+        if values.ndim <= 4 and values.shape[-1:] == (values.size,) == (size["O"],):
             return [graph.emit("bias_add", [data, graph.constant(values.ravel())])]
     return []
 

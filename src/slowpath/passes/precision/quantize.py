@@ -61,10 +61,8 @@ def int8_quantization(signature: str, samples: Sequence[Mapping[str, Array]]) ->
     """Weights and activations, with ranges calibrated on `samples`."""
 
     def make(model: Model, context: PassContext) -> PassResult:
-        path, inputs = (
-            context.path_for(model),
-            [str(context.pool.new_path("calibration.npz")) for _ in samples],
-        )
+        path = context.path_for(model)
+        inputs = [str(context.pool.new_path("calibration.npz")) for _ in samples]
         for each, feeds in zip(inputs, samples, strict=True):
             save_arrays(each, dict(feeds))
         tradeoffs = model.write_calibrated(signature, inputs, context.pool.spare_worker(), path)
