@@ -42,11 +42,9 @@ def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:
     """Run a verb on each path in turn. Returns the highest exit code."""
     arguments = {name: value for name, value in flags.items() if value is not None}
     as_json, exit_zero = arguments.pop("json", False), arguments.pop("exit_zero", False)
-    html, out, err = (
-        arguments.pop("html", None),
-        Console(highlight=False),
-        Console(stderr=True, highlight=False),
-    )
+    html = arguments.pop("html", None)
+    out = Console(highlight=False)
+    err = Console(stderr=True, highlight=False)
     takes_folders = verb == "check" and not (arguments.get("repro") or arguments.get("trace"))
     inputs = [each for path in paths for each in each_model(path)] if takes_folders else paths
 

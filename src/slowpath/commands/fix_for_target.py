@@ -30,10 +30,8 @@ NEEDS_A_CLOCK = (
 def fix_for_target(job: Job, destination: Destination | None, keep_slower: bool) -> None:
     with predicting(job) as forecast:
         evaluator, report = Evaluator(forecast.job, forecast.pool), job.report
-        current, fixable = (
-            evaluator.original,
-            {finding.rule for finding in report.findings if finding.fixable},
-        )
+        current = evaluator.original
+        fixable = {finding.rule for finding in report.findings if finding.fixable}
         for rule in (each for each in rules_of(job) if each.name in fixable):
             steps, why = _remedy(forecast, rule, current.model)
             for step in steps[:1]:

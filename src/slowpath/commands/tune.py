@@ -90,12 +90,10 @@ def _tune(evaluator: Evaluator, runtime: str | None, destination: Destination) -
 
 
 def _ship(tournament: Tournament, winner: Standing, destination: Destination) -> None:
-    evaluator, job, report, result = (
-        tournament.evaluator,
-        tournament.job,
-        tournament.job.report,
-        winner.candidate,
-    )
+    evaluator = tournament.evaluator
+    job = tournament.job
+    report = tournament.job.report
+    result = winner.candidate
     winner.place, winner.reason = "winner", ""
     report.speedup, report.outputs, report.rewrites = winner.speedup, winner.outputs, [*result.outcomes]
     if tournament.ran_out_of_time:

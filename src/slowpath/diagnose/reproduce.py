@@ -125,10 +125,8 @@ def _write(job: Job, pool: WorkerPool, candidates: Iterable[list[Probe]], destin
         script = folder / "repro.py"
         runs = []
         for probe, number in zip(probes, numbers, strict=True):
-            ms, stack = (
-                time_side(probe.settings, script, number),
-                f"{probe.runtime} {'.'.join(map(str, probe.release))}",
-            )
+            ms = time_side(probe.settings, script, number)
+            stack = f"{probe.runtime} {'.'.join(map(str, probe.release))}"
             runs.append(f"{probe.label} ({stack}): " + ("fails" if ms is None else f"{milliseconds(ms)} ms"))
             if ms is None:
                 job.caveat(f"In the reproduction, the side '{probe.label}' fails on {stack}; -v shows why.")

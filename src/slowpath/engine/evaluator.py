@@ -47,10 +47,8 @@ class Evaluator:
         """Once. With `or_its_ops`, a model that cannot run here gives its heavy ops in isolation."""
         job, original = self.job, self.original
         if original.subject is None:
-            load, arguments = (
-                open_subject if or_its_ops else load_and_call,
-                (job.model, job.graph, job.request),
-            )
+            load = open_subject if or_its_ops else load_and_call
+            arguments = (job.model, job.graph, job.request)
             try:
                 original.subject = load(self.pool, *arguments)
             except Rejected as error:

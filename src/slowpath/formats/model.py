@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class IsolatedOp:
+class OpModel:
     """One op as a model of its own. `fixed` holds the inputs that must not be random."""
 
     model: Model
@@ -163,7 +163,7 @@ class Model(ABC):
         """Give a rewritten model an identity of its own, if this one has one. False if that failed."""
         return True
 
-    def isolate(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> IsolatedOp:
+    def isolate(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> OpModel:
         """Write `op` alone, or what replaces it, at the given shapes. Raises Refusal if it cannot."""
         raise Refusal(Reason.FORMAT, f"The ops of a {self.format} model do not run in isolation.")
 

@@ -21,10 +21,8 @@ def loader(loaded: LoadedModel, settings: RunSettings) -> tuple[list[str], list[
         names += ", OpResolverType"
         arguments += ", experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
     imports = [f"from {INTERPRETER_MODULES[loaded.facts['runtime']]} import {names}"]
-    body, layout = (
-        [f"interpreter = Interpreter({arguments})"],
-        loaded.runner.source["signatures"][loaded.graph.signature],
-    )
+    body = [f"interpreter = Interpreter({arguments})"]
+    layout = loaded.runner.source["signatures"][loaded.graph.signature]
     if layout["subgraph"]:
         body.append(f"runner = interpreter.get_signature_runner({loaded.graph.signature!r})")
         return imports, [*body, *PREDICT, "    return runner(**inputs)"]

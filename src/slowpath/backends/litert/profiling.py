@@ -7,12 +7,7 @@ from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Graph, Op, Tensor
 from slowpath.measure.pool import WorkerPool
 from slowpath.measure.profile.op_benchmark import benchmark_ops
-from slowpath.measure.profile.per_op import (
-    TOO_SHORT_TO_PROFILE_MS,
-    Trace,
-    calls_to_trace,
-    costliest_first,
-)
+from slowpath.measure.profile.per_op import TOO_SHORT_TO_PROFILE_MS, Trace, calls_to_trace, costliest_first
 from slowpath.measure.runner import Call, Runner
 from slowpath.results.errors import CannotRun, Refusal, Rejected
 from slowpath.results.measurements import KernelSet
@@ -63,11 +58,9 @@ def _profiled(
     calls: int,
     partitions: list[list[Op]],
 ) -> list[Spent] | None:
-    worker, path, inputs = (
-        pool.take_worker(),
-        pool.new_path("profiled.tflite"),
-        pool.new_path("inputs.npz"),
-    )
+    worker = pool.take_worker()
+    path = pool.new_path("profiled.tflite")
+    inputs = pool.new_path("inputs.npz")
     try:
         order = model.write_for_profiler(graph, shapes, path)
         save_arrays(str(inputs), {name: call.feeds[name] for name in order})

@@ -45,10 +45,8 @@ def repro_side(probe: Probe, probes: Sequence[Probe], folder: Path) -> str:
         options += f", num_threads={probe.settings.threads}"
     if probe.settings.xnnpack is False:
         options += ", experimental_op_resolver_type=lite.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES"
-    values, fixed = (
-        'np.random.standard_normal(fed["shape"])',
-        {name: each.tolist() for name, each in cut.fixed.items()},
-    )
+    values = 'np.random.standard_normal(fed["shape"])'
+    fixed = {name: each.tolist() for name, each in cut.fixed.items()}
     return LITERT.format(
         fallback="tflite_runtime" if is_standalone else "tensorflow.lite.python",
         file=path.name,

@@ -8,12 +8,7 @@ from pathlib import Path
 from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Graph, Tensor
 from slowpath.measure.profile.op_benchmark import benchmark_ops
-from slowpath.measure.profile.per_op import (
-    Trace,
-    calls_to_trace,
-    costliest_first,
-    trace_in_isolation,
-)
+from slowpath.measure.profile.per_op import Trace, calls_to_trace, costliest_first, trace_in_isolation
 from slowpath.measure.runner import Call, Runner
 from slowpath.results.errors import Rejected
 from slowpath.traces import gpu, tensorflow

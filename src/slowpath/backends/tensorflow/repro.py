@@ -27,10 +27,8 @@ def repro_side(probe: Probe, probes: Sequence[Probe], folder: Path) -> str:
     op, call = probe.op, probe.model.raw_call(probe.op)
     inputs: list[Tensor] = op.inputs
     if probe.lowering and op.conv:  # the plain convolution that this one transposes does the same FLOPs
-        call, inputs = (
-            RawCall("Conv2D", ("input", "filter"), call.attributes),
-            [op.outputs[0], op.conv.filter],
-        )
+        call = RawCall("Conv2D", ("input", "filter"), call.attributes)
+        inputs = [op.outputs[0], op.conv.filter]
     setup = ["tf.compat.v1.enable_eager_execution()"] if oldest < (2,) else []
     if probe.settings.threads:
         setup.append(f"tf.config.threading.set_intra_op_parallelism_threads({probe.settings.threads})")

@@ -117,10 +117,8 @@ def _with_other_threads(tournament: Tournament, base: Standing) -> None:
     loaded, usable = base.candidate.loaded, usable_cores()
     if tournament.job.options.threads or loaded.facts["device"] != "cpu":
         return
-    ladder, now = (
-        sorted({usable, *(2**power for power in range(usable.bit_length()))}),
-        loaded.facts["threads"],
-    )
+    ladder = sorted({usable, *(2**power for power in range(usable.bit_length()))})
+    now = loaded.facts["threads"]
     for steps in ([n for n in ladder if n > now], [n for n in reversed(ladder) if n < now]):
         best = base
         for threads in steps:

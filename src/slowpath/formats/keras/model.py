@@ -15,7 +15,7 @@ from slowpath.formats.keras.config import Config, Inputs
 from slowpath.formats.keras.loading import explained
 from slowpath.formats.keras.outline import described_layers, outline
 from slowpath.formats.keras.traced import ONLY_LAYERS, Traced
-from slowpath.formats.model import GetWorker, IsolatedOp, Model
+from slowpath.formats.model import GetWorker, Model, OpModel
 from slowpath.graph.layers import Layer, Network
 from slowpath.graph.mutable import Lowering
 from slowpath.graph.shapes import Shapes, Sizes
@@ -160,7 +160,7 @@ class KerasModel(Model):
             return False
         return old["steps"] != new["steps"] or not math.isclose(old["state"], new["state"], rel_tol=1e-3)
 
-    def isolate(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> IsolatedOp:
+    def isolate(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> OpModel:
         assert self.traced is not None
         return self.traced.isolate(op, shapes, path, lowering)
 

@@ -9,7 +9,7 @@ from typing import Any
 from slowpath.formats.litert import flatbuffer, profiled, reader, versions, weights
 from slowpath.formats.litert.isolate import isolate
 from slowpath.formats.litert.transaction import LiteRTTransaction
-from slowpath.formats.model import IsolatedOp, Model
+from slowpath.formats.model import Model, OpModel
 from slowpath.graph.mutable import Lowering, MutableGraph
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
@@ -77,10 +77,10 @@ class LiteRTModel(Model):
         flatbuffer.write(tree, path, attachments_from=self.path)
         return tradeoffs
 
-    def isolate(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> IsolatedOp:
+    def isolate(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> OpModel:
         tree, fixed = isolate(self._tree, op, shapes, lowering)
         flatbuffer.write(tree, path)
-        return IsolatedOp(LiteRTModel(path), fixed)
+        return OpModel(LiteRTModel(path), fixed)
 
     def in_float(self, path: Path) -> Model:
         return self.edited_copy(weights.dequantize, path)

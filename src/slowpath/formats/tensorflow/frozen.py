@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from slowpath.formats.model import IsolatedOp, Model
+from slowpath.formats.model import Model, OpModel
 from slowpath.formats.tensorflow.isolate import isolate
 from slowpath.formats.tensorflow.mapped import map_constants
 from slowpath.formats.tensorflow.model import Edit, TensorFlowModel
@@ -51,10 +51,10 @@ def _is_text(head: bytes) -> bool:
 
 def isolate_as_frozen_graph(
     model: Model, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None
-) -> IsolatedOp:
+) -> OpModel:
     """`isolate` for every kind of TensorFlow model."""
     write_proto(isolate(op, shapes, lowering), path, as_text=False)
-    return IsolatedOp(FrozenGraph(path), {})
+    return OpModel(FrozenGraph(path), {})
 
 
 class FrozenGraph(TensorFlowModel):

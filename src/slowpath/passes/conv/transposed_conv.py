@@ -83,10 +83,8 @@ def _plan(op: Op) -> Plan:
             )
         rows, columns = (Axis(kernel[axis], conv.strides[axis], pad=0) for axis in (0, 1))
         return Plan(rows, columns, batch, both_channels, None, None)
-    (rows, in_height), (columns, in_width) = (
-        _fixed_axis(conv, 0, kernel[0], height),
-        _fixed_axis(conv, 1, kernel[1], width),
-    )
+    (rows, in_height) = _fixed_axis(conv, 0, kernel[0], height)
+    (columns, in_width) = _fixed_axis(conv, 1, kernel[1], width)
     return Plan(rows, columns, batch, both_channels, (in_height, in_width), (height, width))
 
 

@@ -56,10 +56,8 @@ def xnnpack_switch(run: LoggedRun) -> list[Switch]:
     """By the op table where there is one, and else by the runtime's messages."""
     said = next((delegate for delegate in run.delegates if delegate.name == "XNNPACK"), None)
     inside = [row for row in run.types if row.backend == "xnnpack"]
-    share, outside = (
-        sum(row.share for row in inside),
-        sum(row.share for row in run.types if row.backend == "builtin"),
-    )
+    share = sum(row.share for row in inside)
+    outside = sum(row.share for row in run.types if row.backend == "builtin")
     has_loop = any(row.type in ("WHILE", "IF") and row.share > 0.1 for row in run.types)
     engaged: Engaged
     if inside:

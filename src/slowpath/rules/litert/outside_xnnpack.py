@@ -10,13 +10,7 @@ from slowpath.graph.view import Op
 from slowpath.results.findings import FINDING_SHARE, Basis, Finding, Switch
 from slowpath.results.logs import LoggedRun, exact_percent
 from slowpath.results.wording import count, milliseconds, percent
-from slowpath.rules.helpers.logged import (
-    layer_lines,
-    logged_run,
-    ops_behind,
-    row_names,
-    xnnpack_switch,
-)
+from slowpath.rules.helpers.logged import layer_lines, logged_run, ops_behind, row_names, xnnpack_switch
 from slowpath.rules.helpers.xnnpack_refusals import certain_refusal, explain_refusal
 from slowpath.rules.ops.slow_transposed_conv import can_rewrite
 from slowpath.rules.rule import Diagnosis, Evidence, Rule

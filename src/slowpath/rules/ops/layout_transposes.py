@@ -81,10 +81,8 @@ def _estimate(graph: Graph) -> Waste | None:
     if not plans:
         return None
     sizes = plans[0].network.sizes
-    shapes, orders = (
-        Shapes(sizes),
-        {op: order for plan in plans for op, order in plan.network.transposes.items()},
-    )
+    shapes = Shapes(sizes)
+    orders = {op: order for plan in plans for op, order in plan.network.transposes.items()}
 
     def effort(op: Op) -> float:
         if op in orders:
