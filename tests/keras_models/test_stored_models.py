@@ -26,7 +26,7 @@ from support.passes import apply_pass
 import slowpath
 from slowpath.formats.recognise import read_model
 from slowpath.passes.precision.float32 import to_float32
-from slowpath.passes.precision.mixed_policy import to_mixed_policy
+from slowpath.passes.precision.keras_policies import to_mixed_policy
 
 LIBRARIES = [keras, *([importlib.import_module("tf_keras")] if IS_KERAS_3 else [])]
 both_libraries = pytest.mark.parametrize("library", LIBRARIES, ids=lambda each: each.__name__)

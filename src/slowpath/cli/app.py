@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import slowpath
-from slowpath.cli import options as flag
+from slowpath.cli.options import ON_A_MODEL, REPORTING, Model, Output, takes
 
 app = typer.Typer(
     help="Find out why a TensorFlow or LiteRT model is slow, and get back a faster one with proof.",
@@ -25,7 +25,7 @@ app = typer.Typer(
 def _run(verb: str, parameters: dict[str, Any]) -> None:
     from slowpath.cli.invoke import invoke
 
-    flags = dict(parameters)
+    flags = {**parameters.pop("flags"), **parameters}
     paths = flags.pop("paths") if "paths" in flags else [flags.pop("model")]
     raise typer.Exit(invoke(verb, paths, flags))
 
@@ -46,6 +46,7 @@ def _root(
 
 
 @app.command()
+@takes("python", "target", "threads", "train", "ignore", "budget", "repro", *ON_A_MODEL, *REPORTING)
 def check(
     paths: Annotated[
         list[str], typer.Argument(metavar="PATH", help="Models, logs or profiles; - is standard input.")
@@ -54,98 +55,49 @@ def check(
     trace: Annotated[
         str | None, typer.Option(metavar="FILE", help="A profile of this model, taken elsewhere.")
     ] = None,
-    python: flag.Python = None,
-    device: flag.Device = None,
-    target: flag.Target = None,
-    threads: flag.Threads = None,
-    signature: flag.Signature = None,
-    shape: flag.Shape = None,
-    inputs: flag.Inputs = None,
-    train: flag.Train = False,
-    custom_objects: flag.CustomObjects = None,
-    ignore: flag.Ignore = None,
-    budget: flag.Budget = None,
-    runs: flag.Runs = None,
-    trust: flag.Trust = False,
-    repro: flag.Repro = None,
-    force: flag.Force = False,
-    json: flag.Json = False,
-    html: flag.Html = None,
-    exit_zero: flag.ExitZero = False,
-    verbose: flag.Verbose = False,
+    **flags: Any,
 ) -> None:
     """Time a model, and name its hot ops and why they are slow."""
-    if repro and len(paths) > 1:
+    if flags["repro"] and len(paths) > 1:
         raise typer.BadParameter("it takes one model at a time.", param_hint="--repro")
     _run("check", locals())
 
 
 @app.command()
+@takes(
+    "python", "target", "threads", "train", "ignore", "allow", "budget", "tolerance", *ON_A_MODEL, *REPORTING
+)
 def fix(
-    model: flag.Model,
-    output: flag.Output,
+    model: Model,
+    output: Output,
     keep_slower: Annotated[
         bool, typer.Option("--keep-slower", help="Keep verified rewrites that lose here, to time elsewhere.")
     ] = False,
-    python: flag.Python = None,
-    device: flag.Device = None,
-    target: flag.Target = None,
-    threads: flag.Threads = None,
-    signature: flag.Signature = None,
-    shape: flag.Shape = None,
-    inputs: flag.Inputs = None,
-    train: flag.Train = False,
-    custom_objects: flag.CustomObjects = None,
-    ignore: flag.Ignore = None,
-    allow: flag.Allow = None,
-    budget: flag.Budget = None,
-    runs: flag.Runs = None,
-    tolerance: flag.Tolerance = None,
-    trust: flag.Trust = False,
-    force: flag.Force = False,
-    json: flag.Json = False,
-    html: flag.Html = None,
-    exit_zero: flag.ExitZero = False,
-    verbose: flag.Verbose = False,
+    **flags: Any,
 ) -> None:
     """Write a faster model with the same outputs."""
     _run("fix", locals())
 
 
 @app.command()
+@takes("python", "target", "threads", "train", "budget", "tolerance", *ON_A_MODEL, *REPORTING)
 def cast(
-    model: flag.Model,
-    output: flag.Output,
+    model: Model,
+    output: Output,
     dtype: Annotated[
         str, typer.Option(metavar="TYPE", help="float32, mixed_float16 or mixed_bfloat16.")
     ] = "float32",
     cast_io: Annotated[bool, typer.Option("--cast-io", help="Change 16-bit inputs and outputs too.")] = False,
-    python: flag.Python = None,
-    device: flag.Device = None,
-    target: flag.Target = None,
-    threads: flag.Threads = None,
-    signature: flag.Signature = None,
-    shape: flag.Shape = None,
-    inputs: flag.Inputs = None,
-    train: flag.Train = False,
-    custom_objects: flag.CustomObjects = None,
-    budget: flag.Budget = None,
-    runs: flag.Runs = None,
-    tolerance: flag.Tolerance = None,
-    trust: flag.Trust = False,
-    force: flag.Force = False,
-    json: flag.Json = False,
-    html: flag.Html = None,
-    exit_zero: flag.ExitZero = False,
-    verbose: flag.Verbose = False,
+    **flags: Any,
 ) -> None:
     """Save a model as float32 or in mixed precision, without its source."""
     _run("cast", locals())
 
 
 @app.command()
+@takes("target", "threads", "train", "budget", "tolerance", "repro", *ON_A_MODEL, *REPORTING)
 def compare(
-    model: flag.Model,
+    model: Model,
     other: Annotated[
         str | None, typer.Argument(metavar="[OTHER]", help="A second model, of any format, or a second log.")
     ] = None,
@@ -166,32 +118,16 @@ def compare(
         typer.Option(metavar="PERCENT", help="Exit with 1 if the second side is this much slower."),
     ] = None,
     verify: Annotated[bool, typer.Option(help="Compare the outputs too.")] = True,
-    device: flag.Device = None,
-    target: flag.Target = None,
-    threads: flag.Threads = None,
-    signature: flag.Signature = None,
-    shape: flag.Shape = None,
-    inputs: flag.Inputs = None,
-    train: flag.Train = False,
-    custom_objects: flag.CustomObjects = None,
-    budget: flag.Budget = None,
-    runs: flag.Runs = None,
-    tolerance: flag.Tolerance = None,
-    trust: flag.Trust = False,
-    repro: flag.Repro = None,
-    force: flag.Force = False,
-    json: flag.Json = False,
-    html: flag.Html = None,
-    exit_zero: flag.ExitZero = False,
-    verbose: flag.Verbose = False,
+    **flags: Any,
 ) -> None:
     """Race two models, settings or stacks, and blame the gap on ops."""
     _run("compare", locals())
 
 
 @app.command()
+@takes("python", "ignore", "allow", *ON_A_MODEL, *REPORTING)
 def tune(
-    model: flag.Model,
+    model: Model,
     output: Annotated[
         str, typer.Option("-o", "--output", metavar="DIR", help="For the winner, its settings and a loader.")
     ],
@@ -199,67 +135,40 @@ def tune(
         str | None,
         typer.Option(metavar="tensorflow|litert", help="Allow only this one; tensorflow suits TF Serving."),
     ] = None,
-    python: flag.Python = None,
-    device: flag.Device = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="Default: race several.")] = None,
-    signature: flag.Signature = None,
-    shape: flag.Shape = None,
-    inputs: flag.Inputs = None,
-    custom_objects: flag.CustomObjects = None,
-    ignore: flag.Ignore = None,
-    allow: flag.Allow = None,
     budget: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="How long to race. Default: 100.")
     ] = None,
-    runs: flag.Runs = None,
     tolerance: Annotated[
         float | None,
         typer.Option(metavar="X", help="Relative L2 error allowed. With --inputs, it lets int8 race."),
     ] = None,
-    trust: flag.Trust = False,
-    force: flag.Force = False,
-    json: flag.Json = False,
-    html: flag.Html = None,
-    exit_zero: flag.ExitZero = False,
-    verbose: flag.Verbose = False,
+    **flags: Any,
 ) -> None:
     """Race rewrites, settings and runtimes, and write the fastest."""
     _run("tune", locals())
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
+@takes("python", "device", "ignore", "budget", "runs", *REPORTING)
 def run(
     script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python script. Options go before it.")],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARG]...", help="For the script.")] = None,
     steps: Annotated[
         int | None, typer.Option(metavar="N", help="End the script after N steps of any one loop.")
     ] = None,
-    python: flag.Python = None,
-    device: flag.Device = None,
-    ignore: flag.Ignore = None,
-    budget: flag.Budget = None,
-    runs: flag.Runs = None,
-    json: flag.Json = False,
-    html: flag.Html = None,
-    exit_zero: flag.ExitZero = False,
-    verbose: flag.Verbose = False,
+    **flags: Any,
 ) -> None:
     """Run a script unchanged, and report on its Keras and tf.function calls."""
-    flags = {**locals(), "output_to_stderr": json}
-    _run("run", {"paths": [flags.pop("script")], **flags})
+    own = {"paths": [script], "arguments": arguments, "steps": steps, "output_to_stderr": flags["json"]}
+    _run("run", {**own, "flags": flags})
 
 
 @app.command()
-def env(
-    python: flag.Python = None,
-    ignore: flag.Ignore = None,
-    json: flag.Json = False,
-    html: flag.Html = None,
-    exit_zero: flag.ExitZero = False,
-    verbose: flag.Verbose = False,
-) -> None:
+@takes("python", "ignore", *REPORTING)
+def env(**flags: Any) -> None:
     """Show the hardware and runtimes, and settings that do nothing or do harm."""
-    _run("env", {**locals(), "paths": [""]})
+    _run("env", {"paths": [""], "flags": flags})
 
 
 @app.command()
@@ -271,11 +180,12 @@ def explain(rule: Annotated[str | None, typer.Argument(metavar="[RULE]")] = None
 
 
 @app.command()
-def demo(json: flag.Json = False, verbose: flag.Verbose = False) -> None:
+@takes("json", "verbose")
+def demo(**flags: Any) -> None:
     """Build a slow model, check it and fix it."""
     from slowpath.cli.demo import run_demo
 
-    raise typer.Exit(run_demo(json, verbose))
+    raise typer.Exit(run_demo(flags["json"], flags["verbose"]))
 
 
 def main() -> None:

@@ -2,44 +2,60 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from collections.abc import Callable
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 Model = Annotated[str, Argument(metavar="MODEL", help="A SavedModel, GraphDef, .tflite, .keras or .h5.")]
 Output = Annotated[str, Option("-o", "--output", metavar="OUT", help="Where to write the new model.")]
-Repro = Annotated[str | None, Option(metavar="DIR", help="Write a script and a report for a bug tracker.")]
-Force = Annotated[bool, Option("--force", help="Replace the output if it exists.")]
-Python = Annotated[
-    str | None,
-    Option(
-        metavar="INTERPRETER", help="Measure in this environment (Python 3.7 or later); it needs no slowpath."
+# Each one's type, the word for its value, and its help, in the order that --help shows.
+SHARED: dict[str, tuple[Any, str | None, str]] = {
+    "python": (
+        str,
+        "INTERPRETER",
+        "Measure in this environment (Python 3.7 or later); it needs no slowpath.",
     ),
-]
-Device = Annotated[str | None, Option(metavar="cpu|gpu", help="Default: what the runtime picks.")]
-Threads = Annotated[int | None, Option(metavar="N", help="Default: what the runtime picks.")]
-Signature = Annotated[str | None, Option(metavar="NAME", help="Default: serving_default, or the first.")]
-Shape = Annotated[
-    list[str] | None, Option(metavar="[NAME=]8,128", help="The shape of an input. Repeat it for several.")
-]
-Inputs = Annotated[str | None, Option(metavar="FILE", help="Real inputs: .npy, .npz or TFRecord.")]
-Ignore = Annotated[list[str] | None, Option(metavar="RULE", help="Skip a rule.")]
-Allow = Annotated[list[str] | None, Option(metavar="RULE", help="Accept what this rule's rewrite gives up.")]
-Budget = Annotated[float | None, Option(metavar="SECONDS", help="How long to spend measuring. Default: 30.")]
-Runs = Annotated[int | None, Option(metavar="N", help="Time exactly this many calls of each model.")]
-Tolerance = Annotated[
-    float | None,
-    Option(metavar="X", help="Relative L2 error allowed. Default: 1e-4, or 2e-2 for a change of precision."),
-]
-Trust = Annotated[bool, Option("--trust", help="Run a model that writes files or calls Python.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object a line, and nothing else.")]
-Html = Annotated[str | None, Option(metavar="FILE", help="Also write the report as one HTML page.")]
-ExitZero = Annotated[bool, Option("--exit-zero", help="Exit with 0 where bad news would give 1.")]
-Verbose = Annotated[bool, Option("-v", "--verbose", help="Show the runtime's own output.")]
-Train = Annotated[bool, Option("--train", help="Measure a Keras model's training step, in place of a call.")]
-CustomObjects = Annotated[
-    str | None, Option(metavar="FILE.py", help="Defines or imports a Keras model's custom layers and losses.")
-]
-Target = Annotated[
-    str | None, Option(metavar="DEVICE", help="Predict for a GPU, a CPU class, or a file from `env --json`.")
-]
+    "device": (str, "cpu|gpu", "Default: what the runtime picks."),
+    "target": (str, "DEVICE", "Predict for a GPU, a CPU class, or a file from `env --json`."),
+    "threads": (int, "N", "Default: what the runtime picks."),
+    "signature": (str, "NAME", "Default: serving_default, or the first."),
+    "shape": (list[str], "[NAME=]8,128", "The shape of an input. Repeat it for several."),
+    "inputs": (str, "FILE", "Real inputs: .npy, .npz or TFRecord."),
+    "train": (bool, None, "Measure a Keras model's training step, in place of a call."),
+    "custom_objects": (str, "FILE.py", "Defines or imports a Keras model's custom layers and losses."),
+    "ignore": (list[str], "RULE", "Skip a rule."),
+    "allow": (list[str], "RULE", "Accept what this rule's rewrite gives up."),
+    "budget": (float, "SECONDS", "How long to spend measuring. Default: 30."),
+    "runs": (int, "N", "Time exactly this many calls of each model."),
+    "tolerance": (float, "X", "Relative L2 error allowed. Default: 1e-4, or 2e-2 for a change of precision."),
+    "trust": (bool, None, "Run a model that writes files or calls Python."),
+    "repro": (str, "DIR", "Write a script and a report for a bug tracker."),
+    "force": (bool, None, "Replace the output if it exists."),
+    "json": (bool, None, "Print one JSON object a line, and nothing else."),
+    "html": (str, "FILE", "Also write the report as one HTML page."),
+    "exit_zero": (bool, None, "Exit with 0 where bad news would give 1."),
+    "verbose": (bool, None, "Show the runtime's own output."),
+}
+SHORT = {"verbose": ["-v"]}
+ON_A_MODEL = ("device", "signature", "shape", "inputs", "custom_objects", "runs", "trust", "force")
+REPORTING = ("json", "html", "exit_zero", "verbose")
+
+
+def takes(*names: str) -> Callable[[Any], Any]:
+    """Gives a command these shared flags, which arrive in its last parameter, `**flags`."""
+
+    def decorate(command: Any) -> Any:
+        *own, _ = signature(command, eval_str=True).parameters.values()
+        command.__signature__ = Signature([*own, *map(_parameter, sorted(names, key=list(SHARED).index))])
+        return command
+
+    return decorate
+
+
+def _parameter(name: str) -> Parameter:
+    kind, metavar, text = SHARED[name]
+    option = Option(*SHORT.get(name, []), f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+    kind, default = (bool, False) if kind is bool else (kind | None, None)
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])

@@ -42,6 +42,7 @@ class Kind(Enum):
 
 
 HEAVY_KINDS = (Kind.CONV, Kind.DEPTHWISE_CONV, Kind.TRANSPOSED_CONV, Kind.CONV_GRADIENT, Kind.MATMUL)
+ONLY_MOVE_DATA = (Kind.CAST, Kind.MOVE, Kind.GATHER, Kind.SHAPE, Kind.STACK, Kind.CONSTANT, Kind.CONTROL)
 
 
 @dataclass(frozen=True)
@@ -283,6 +284,11 @@ class Graph:
     @property
     def heavy_ops(self) -> list[Op]:
         return [op for op in self.ops if op.is_heavy]
+
+    @property
+    def half_ops(self) -> list[Op]:
+        """Those that compute in 16 bits, and do not only move such data."""
+        return [op for op in self.ops if op.dtype in HALF_TYPES and op.kind not in ONLY_MOVE_DATA]
 
     @property
     def compiled_ops(self) -> list[Op]:

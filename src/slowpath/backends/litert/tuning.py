@@ -16,7 +16,6 @@ from slowpath.backends.switching import (
 from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.model import Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
-from slowpath.graph.precision import half_ops
 from slowpath.graph.view import Graph
 from slowpath.job import Job
 from slowpath.measure.inputs.input_shapes import dynamic_sizes_in
@@ -40,7 +39,7 @@ def convert_from(model: Model, graph: Graph) -> Pass | None:
     """LiteRT has no 16-bit kernels."""
     if not isinstance(model, TensorFlowModel | KerasModel):
         return None
-    return to_litert(graph).after(to_float32()) if half_ops(graph) else to_litert(graph)
+    return to_litert(graph).after(to_float32()) if graph.half_ops else to_litert(graph)
 
 
 def quantizations(loaded: LoadedModel) -> list[Pass]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from slowpath.backends.base import Backend, Speeds
-from slowpath.backends.tensorflow import first_request, machine, profiling, settings, shipping
+from slowpath.backends.tensorflow import machine, profiling, settings, shipping, warm_up
 from slowpath.backends.tensorflow.casts import plan_cast
 from slowpath.backends.tensorflow.forecast import forecast
 from slowpath.backends.tensorflow.keras_setup import opened_job
@@ -58,8 +58,8 @@ TENSORFLOW = Backend(
     shows_shapes_freely=False,
     kernel_set=lambda runner: "xla" if runner.pool.settings.xla else None,
     op_suffix=".pb",
-    first_request=first_request.time_first_request,
-    why_no_warm_up=first_request.why_no_warm_up,
+    first_request=warm_up.time_first_request,
+    why_no_warm_up=warm_up.why_no_warm_up,
     log_matcher=TENSORFLOW_MATCHER,
     repro_side=repro_side,
     export=lambda graph: to_saved_model() if graph.network else None,

@@ -8,12 +8,11 @@ from slowpath.backends.plans import Cast
 from slowpath.backends.tensorflow.mixed_graph import to_mixed_graph
 from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.model import Model
-from slowpath.graph.precision import half_ops
 from slowpath.job import Job
 from slowpath.measure.pool import WorkerPool
 from slowpath.passes.base import PassContext, PassResult
 from slowpath.passes.precision.float32 import all_to_float32, to_float32
-from slowpath.passes.precision.mixed_policy import to_mixed_policy
+from slowpath.passes.precision.keras_policies import to_mixed_policy
 from slowpath.results.errors import CannotRun, Rejected
 from slowpath.results.prediction import Target
 from slowpath.results.wording import count
@@ -53,7 +52,7 @@ def _of_keras(job: Job, pool: WorkerPool, original: KerasModel, dtype: str) -> C
 
     def remark_on(shipped: Model) -> None:
         assert isinstance(shipped, KerasModel)
-        if dtype == "float32" and (left := half_ops(shipped.graph())):
+        if dtype == "float32" and (left := shipped.graph().half_ops):
             job.caveat(f"Its own code names a 16-bit type, which stays in {count(len(left), 'op')}.")
         if shipped is not original:
             _note_what_training_meets(job, pool, original, shipped, dtype)

@@ -10,7 +10,6 @@ from slowpath.backends.plans import Cast
 from slowpath.formats.model import Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.formats.tensorflow.registry import Registry
-from slowpath.graph.precision import half_ops
 from slowpath.graph.view import Op
 from slowpath.job import Job
 from slowpath.measure.loaded import LoadedModel
@@ -27,7 +26,7 @@ from slowpath.results.wording import count, listed
 
 
 def to_mixed_graph(job: Job, pool: WorkerPool, dtype: str, target: Target | None) -> Cast:
-    present = {op.dtype for op in half_ops(job.graph) if op.is_heavy}
+    present = {op.dtype for op in job.graph.half_ops if op.is_heavy}
     source = to_float32().require(job.model, PassContext(pool)).model if present - {dtype} else job.model
     assert isinstance(source, TensorFlowModel)
     ops = [] if present == {dtype} else _choose(job, pool, source, dtype, target)

@@ -18,7 +18,6 @@ from slowpath.backends.tensorflow.gpu import amp_engaged, tf32_engaged
 from slowpath.backends.tensorflow.shipping import SERVING_CAVEAT
 from slowpath.formats.keras.model import KerasModel
 from slowpath.formats.tensorflow.model import TensorFlowModel
-from slowpath.graph.precision import half_ops
 from slowpath.graph.view import HALF_TYPES
 from slowpath.job import Job
 from slowpath.measure.loaded import LoadedModel
@@ -71,7 +70,7 @@ def _quantization(job: Job, pool: WorkerPool) -> Sides:
 
 def _mixed(dtype: str, job: Job, pool: WorkerPool) -> Sides:
     """On is what `cast` would write."""
-    present = {op.dtype for op in half_ops(job.graph)}
+    present = {op.dtype for op in job.graph.half_ops}
     if dtype in present:
         return _retyped(job, pool, to_float32()), Variation(pool)
     if present:
@@ -91,7 +90,7 @@ def _retyped(job: Job, pool: WorkerPool, step: Pass) -> Variation:
 
 
 def _mixed_engaged(dtype: str, on: LoadedModel) -> tuple[Engaged, str]:
-    return engaged_by_flops([op for op in half_ops(on.graph) if op.dtype == dtype], f"in {dtype}", on)
+    return engaged_by_flops([op for op in on.graph.half_ops if op.dtype == dtype], f"in {dtype}", on)
 
 
 def _litert_engaged(on: LoadedModel) -> tuple[Engaged, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from slowpath.formats.keras.config import (
@@ -18,6 +19,11 @@ from slowpath.formats.keras.config import (
     policy_of,
     settings_of,
 )
+from slowpath.formats.keras.model import Edit, KerasModel
+from slowpath.formats.model import GetWorker, Model
+from slowpath.measure.verify.outputs import PRECISION_CHANGE
+from slowpath.passes.base import Pass, by_format
+from slowpath.results.errors import Reason, Refusal
 
 FROM_16_BITS = {
     **dict.fromkeys(["float16", "bfloat16", "half", "mixed_float16", "mixed_bfloat16"], "float32"),
@@ -27,6 +33,28 @@ FROM_64_BITS = {"float64": "float32", "double": "float32", "DT_DOUBLE": "DT_FLOA
 TYPE_KEYS = ("dtype", "type", "serialized", "policy")
 # These see raw data, which can be far outside the range of float16.
 NEVER_MIXED = ("InputLayer", "Normalization", "Rescaling", "Discretization")
+
+
+def to_mixed_policy(policy: str) -> Pass:
+    def write(model: KerasModel, path: Path, get_worker: GetWorker) -> Model:
+        config = mixed(model.config, policy)
+        names = dict.fromkeys(["float32", "float64", "mixed_float16", "mixed_bfloat16"], policy)
+        if retyped(config, FROM_16_BITS) == config and not model.has_unlisted(names):
+            raise Refusal(
+                Reason.USER_CODE,
+                "Each of its layers gives an output, and so stays float32."
+                if members_of(config) or parts_of(config)
+                else "Its own code makes its layers, so the file does not hold their types.",
+            )
+        edit = Edit(config, names, loss_scaling=model.loss_scaling(policy == "mixed_float16"))
+        return model.edited(edit, path, get_worker)
+
+    in_source = (
+        f"Call keras.mixed_precision.set_global_policy('{policy}') before building it, "
+        "and give its last layer dtype='float32'."
+    )
+    name = f"cast-to-{policy.replace('_', '-')}"
+    return Pass(name, PRECISION_CHANGE, by_format({KerasModel: write}), in_source=in_source)
 
 
 def retyped(value: Any, names: Mapping[str, str], is_type: bool = False) -> Any:

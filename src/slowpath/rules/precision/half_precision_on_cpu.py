@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.graph.cost import share_of_flops
-from slowpath.graph.precision import half_ops
 from slowpath.graph.view import Graph
 from slowpath.passes.base import Pass
 from slowpath.passes.precision.float32 import to_float32
@@ -59,11 +58,11 @@ SUPPORT = {  # worst first
 
 
 def propose(graph: Graph) -> list[Pass]:
-    return [to_float32()] if half_ops(graph) else []
+    return [to_float32()] if graph.half_ops else []
 
 
 def detect(evidence: Evidence) -> Diagnosis:
-    ops = half_ops(evidence.graph)
+    ops = evidence.graph.half_ops
     if not ops:
         return Diagnosis()
     trial, dtypes = evidence.trials.get(NAME), sorted({op.dtype or "" for op in ops})
