@@ -123,3 +123,10 @@ def test_a_keras_file_against_its_conversion(tmp_path):
     keras.Sequential([keras.Input((8,)), layers.Dense(8, "relu"), layers.Dense(2)]).save(tmp_path / "m.keras")
     report = slowpath.compare(tmp_path / "m.keras", switch="litert", runs=2)
     assert (report.exit_code, report.outputs.verdict) == (0, "equal")
+
+
+def test_a_cast_with_nothing_to_convert_still_says_where_it_ran(tmp_path):
+    keras.Sequential([keras.Input((4,)), layers.Dense(3)]).save(tmp_path / "m.keras")
+    report = slowpath.cast(tmp_path / "m.keras", output=tmp_path / "out.keras", runs=2)
+    assert report.environment.runtime == "TensorFlow"
+    assert digest(tmp_path / "out.keras") == digest(tmp_path / "m.keras")

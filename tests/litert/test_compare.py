@@ -142,10 +142,8 @@ def test_quantization_of_a_float_file_and_of_a_quantized_one(tmp_path):
 
 
 def test_quantization_with_no_weights_does_not_engage(tmp_path):
-    assert (
-        slowpath.compare(subtraction(tmp_path / "m"), switch="quantization", runs=2).switches[0].engaged
-        == "no"
-    )
+    report = slowpath.compare(subtraction(tmp_path / "m"), switch="quantization", runs=2)
+    assert (report.switches[0].engaged, report.outputs.verdict, report.exit_code) == ("no", "equal", 0)
 
 
 def test_a_switch_and_two_interpreters_make_a_table(slow_tflite):

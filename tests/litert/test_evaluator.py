@@ -9,7 +9,7 @@ from support.timer import speedup, timer
 
 from slowpath.backends.registry import BACKENDS
 from slowpath.engine.evaluator import Evaluator
-from slowpath.engine.policy import CAST, CHECK, CLEANUP, FIX, FIX_FOR_TARGET
+from slowpath.engine.policy import CAST, CHECK, CLEANUP, FIX, FIX_FOR_TARGET, TUNE
 from slowpath.engine.trial import Status
 from slowpath.formats.litert import weights
 from slowpath.job import Job
@@ -81,7 +81,9 @@ def test_no_match_a_refusal_and_a_crash_are_values(attempt):
     assert attempt(written_by("idle", lambda model, path: None), FIX).status is Status.NO_MATCH
     refused = attempt(raising(Refusal(Reason.DYNAMIC, "Its shape is unknown.")), FIX)
     assert (refused.status, refused.reason) == (Status.REFUSED, "Its shape is unknown.")
-    assert attempt(raising(CannotRun("The worker crashed.", "")), FIX).status is Status.CRASHED
+    assert refused.error.reason is Reason.DYNAMIC
+    crashed = attempt(raising(CannotRun("The worker crashed.", "Add -v.")), FIX)
+    assert (crashed.status, crashed.error.next_step) == (Status.CRASHED, "Add -v.")
 
 
 @pytest.mark.parametrize("policy", [FIX, FIX_FOR_TARGET])
@@ -91,3 +93,9 @@ def test_a_tradeoff_needs_its_rule_allowed(attempt, policy):
     refused = attempt(step, policy)
     assert refused.status is Status.NOT_ALLOWED and "--allow slow-quantized-op" in refused.reason
     assert attempt(step, policy, allow=["slow-quantized-op"]).kept.tradeoffs == step.tradeoffs
+
+
+def test_only_a_step_by_step_proof_vouches_for_other_settings(attempt):
+    """A conversion or a quantization that was equal under one setting may be unproven under the next."""
+    assert attempt(COPY, FIX).kept.is_proven
+    assert not attempt(COPY, TUNE).kept.is_proven

@@ -129,3 +129,9 @@ def test_fix_keeps_one_of_the_two_rewrites(compiled, tmp_path):
     assert sum(each.kept for each in graph_rewrites(report)) == 1
     x = noise(5, 24, 24, 32)
     assert relative_error(call(compiled, x), call(tmp_path / "out", x)) < 1e-5
+
+
+def test_mixed_precision_with_no_op_to_narrow_does_not_engage(tmp_path):
+    path = save(lambda x: tf.tanh(x) + 1, spec(4, 8), tmp_path / "m")
+    report = slowpath.compare(path, switch="mixed-float16", runs=2)
+    assert (report.switches[0].engaged, report.outputs.verdict) == ("no", "equal")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -82,8 +83,11 @@ def _cast(evaluator: Evaluator, plan: Cast, destination: Destination | None) -> 
     trial = evaluator.try_pass(original, plan.step, policy)
     if trial.status is Status.REFUSED:
         raise SlowpathError(trial.reason, plan.if_refused)
-    if trial.status is Status.CRASHED:
-        raise CannotRun(trial.reason, plan.if_refused)
+    if trial.error:
+        raise trial.error
+    if trial.status is Status.NO_MATCH and job.graph.network:
+        with suppress(CannotRun):  # it has been loaded once, so the report can say where
+            evaluator.load_original()
     reason = {Status.KEPT: plan.summary, Status.UNVERIFIED: "Its outputs differ."}.get(
         trial.status, trial.reason
     )

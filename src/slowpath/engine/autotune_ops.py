@@ -22,6 +22,7 @@ from slowpath.results.errors import CannotRun, Reason, Refusal
 from slowpath.results.measurements import Outputs
 
 SEEDS = (0, 1, 2)
+FOR_THE_WHOLE = 0.25  # of the budget is kept to verify and time the whole model
 
 
 @dataclass
@@ -45,7 +46,7 @@ class OpAutotuner:
             raise Refusal(Reason.RUNTIME_FAILED, "It cannot be timed, as the model does not run.")
         choices, ordered = [], _slowest_first(subject, matches)
         for number, match in enumerate(ordered, 1):
-            op, is_late = match.op, number > 1 and pool.seconds_left < pool.options.budget / 4
+            op, is_late = match.op, number > 1 and pool.seconds_left < pool.options.budget * FOR_THE_WHOLE
             # Timing the whole model can judge a region that is not timed in isolation.
             can_wait = bool(op.members) and isinstance(subject, LoadedModel)
             is_untimed = as_one_group or (

@@ -70,10 +70,8 @@ class Evaluator:
         tuner = OpAutotuner(base.subject, tolerance, self._timer, policy)
         try:
             made = self._make(base, step, policy, tuner)
-        except Refusal as refusal:
-            trial, made = Trial(Status.REFUSED, refusal.message), None
-        except CannotRun as error:
-            trial, made = self._crashed(error), None
+        except (Refusal, CannotRun) as error:
+            trial, made = self._failed(error), None
         else:
             trial = (
                 self._try_result(base, step, made, policy, pool)
@@ -133,10 +131,8 @@ class Evaluator:
         trial = Trial(Status.CRASHED, "")
         try:
             trial = self._judge(base, new, policy, made)
-        except Refusal as refusal:
-            trial = Trial(Status.REFUSED, refusal.message)
-        except CannotRun as error:
-            trial = self._crashed(error)
+        except (Refusal, CannotRun) as error:
+            trial = self._failed(error)
         finally:
             if not trial.kept or policy.speed is Speed.UNTIMED:
                 new.close()
@@ -155,7 +151,7 @@ class Evaluator:
                 outputs = proofs.completed(reference.subject, new, choices, outputs)
             if why := doubt(policy, new, outputs):
                 return Trial(Status.UNVERIFIED, why, new, outputs)
-            new.is_proven |= reference.is_proven and outputs.verdict == "equal"
+            new.is_proven |= base.is_proven and outputs.verdict == "equal" and not policy.against_original
         elif failure:
             raise failure
         if policy.speed is Speed.UNTIMED:
@@ -182,7 +178,7 @@ class Evaluator:
             shared = reference.loaded.runner.worker if policy.speed is Speed.UNTIMED else None
             new.subject = LoadedModel(Runner(new.recipe.pool, new.model, shared), workload)
         except CannotRun as error:
-            self._crashed(error)
+            self._failed(error)
             return error
         new.model = new.subject.model
         return None
@@ -216,11 +212,13 @@ class Evaluator:
             return None
         return f"{in_words(made.tradeoffs)}. Add --allow {policy.rule} to accept that."
 
-    def _crashed(self, error: CannotRun) -> Trial:
+    def _failed(self, error: Refusal | CannotRun) -> Trial:
         """A candidate's failure is a result. The original's ends the job."""
+        if isinstance(error, Refusal):
+            return Trial(Status.REFUSED, error.message, error=error)
         if self.original.runs and not self.original.loaded.runner.worker.alive:
             raise error
-        return Trial(Status.CRASHED, error.message)
+        return Trial(Status.CRASHED, error.message, error=error)
 
     def tolerance(self, steps: Sequence[Pass]) -> float:
         given = self.job.options.tolerance

@@ -79,7 +79,7 @@ class Lineup:
     def _model_of(self, contender: Contender) -> Model:
         """A pass runs where the original can."""
         model, step, pool = self._job.model, contender.variation.step, contender.pool
-        return step.require(model, PassContext(pool.for_model(model))).model if step else model
+        return step.run_or_keep(model, PassContext(pool.for_model(model))).model if step else model
 
     def _graph_of(self, model: Model) -> Graph:
         is_ambiguous = len(model.signatures) > 1 and self._job.graph.signature not in model.signatures

@@ -35,7 +35,7 @@ class Policy:
     needs_original: bool = True  # False makes the outputs unproven if the original does not run
 
 
-HEAT = TimingBudget(seconds=0.4, at_most=1.0)
+HEAT = TimingBudget(seconds=0.4, at_most=1.0)  # enough to rank; the final settles the close ones
 
 CHECK = Policy(Proof.UNCHECKED, Speed.REPORTED)
 FIX = Policy(Proof.EQUAL, Speed.FASTER)

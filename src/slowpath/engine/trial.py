@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 from slowpath.engine.candidate import Candidate
 from slowpath.engine.policy import Policy, Proof, Speed
+from slowpath.results.errors import CannotRun, Refusal
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.measurements import Outputs, Speedup
 
@@ -32,6 +33,7 @@ class Trial:
     outputs: Outputs | None = None
     speedup: Speedup | None = None
     speedup_at_batch_1: Speedup | None = None
+    error: Refusal | CannotRun | None = None
     name: str = ""  # of the pass
     ops: tuple[str, ...] = ()
     left_alone: Mapping[str, Sequence[str]] = field(default_factory=dict)  # matched ops, by reason

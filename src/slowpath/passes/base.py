@@ -111,12 +111,15 @@ class Pass:
         """Both as one, for a pass that needs what `first` leaves."""
 
         def make(model: Model, context: PassContext) -> PassResult | None:
-            earlier = first.run(model, context) or PassResult(model)
+            earlier = first.run_or_keep(model, context)
             result = self.make(earlier.model, context)
             return result and replace(result, tradeoffs=(*earlier.tradeoffs, *result.tradeoffs))
 
         tolerance = max(self.tolerance, first.tolerance)
         return replace(self, make=make, tolerance=tolerance, earlier=(*first.earlier, first.name))
+
+    def run_or_keep(self, model: Model, context: PassContext) -> PassResult:
+        return self.run(model, context) or PassResult(model)
 
     def require(self, model: Model, context: PassContext) -> PassResult:
         """For a caller that has no use for the model as it is."""

@@ -84,7 +84,7 @@ def _mixed(dtype: str, job: Job, pool: WorkerPool) -> Sides:
 def _retyped(job: Job, pool: WorkerPool, step: Pass) -> Variation:
     """A model that cannot be edited has not crashed: there is just nothing to race it against."""
     try:
-        return Variation(pool, in_memory(step.name, step.require(job.model, PassContext(pool)).model))
+        return Variation(pool, in_memory(step.name, step.run_or_keep(job.model, PassContext(pool)).model))
     except Refusal as refusal:
         raise SlowpathError(refusal.message, "Build both models, and compare the two.") from None
 

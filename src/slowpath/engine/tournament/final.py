@@ -15,8 +15,8 @@ from slowpath.measure.timing.statistics import SAME_WITHIN
 from slowpath.results.errors import SlowpathError
 
 CONTENDS_WITHIN = 1.5  # of the leader's time in the heats
-ROUNDS = 3
-TIE = SAME_WITHIN**0.5
+ROUNDS = 3  # of new processes, so that one lucky start decides nothing
+TIE = SAME_WITHIN**0.5  # two ties in a row still count as the same speed
 
 
 def find_winner(tournament: Tournament, budget: TimingBudget) -> Standing | None:

@@ -19,7 +19,7 @@ from slowpath.results.measurements import Outputs, Speedup
 from slowpath.results.tuning import Entry, RunSettings
 from slowpath.results.tuning import Status as Place
 
-FINALISTS = 3
+FINALISTS = 3  # each holds a process, and lengthens every round of the final
 FOR_THE_FINAL = 0.15  # of the budget
 FOR_STARTING = 10.0  # seconds. Waiting for workers is not charged to the budget, but only up to this
 PLACES = {"winner": 0, "finalist": 1, "dropped": 2, "failed": 3, "skipped": 4}

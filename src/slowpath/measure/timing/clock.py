@@ -17,8 +17,8 @@ Blocks = list[list[float]]
 Sides = Sequence[tuple[Runner, Call]]
 Pair = tuple[int, int]
 
-STEADY_WITHIN = 1.1
-FEWEST_ROUNDS = 5
+STEADY_WITHIN = 1.1  # a smaller fall from one block to the next is noise, and not warming up
+FEWEST_ROUNDS = 5  # so that one disturbed block cannot be the median
 CLOSE_CALL = 1.3  # two processes of one model have been seen to differ by this much
 
 
@@ -38,11 +38,12 @@ Timer = Callable[[Sides, Sequence[Pair], TimingBudget], tuple[list[Timing], list
 
 
 def full_budget(runner: Runner) -> TimingBudget:
+    """A job makes several races, and must load, verify and profile too."""
     seconds = runner.pool.options.budget
     return TimingBudget(seconds / 30, seconds / 8, runs=runner.pool.options.runs, confirms=True)
 
 
-GLANCE = TimingBudget(seconds=0.1, at_most=0.4, block_ms=4.0)
+GLANCE = TimingBudget(seconds=0.1, at_most=0.4, block_ms=4.0)  # for what a full race will judge again
 
 
 def time_one(runner: Runner, call: Call, budget: TimingBudget) -> Timing:

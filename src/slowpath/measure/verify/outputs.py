@@ -12,7 +12,7 @@ from slowpath.graph.view import HALF_TYPES, Array
 from slowpath.results.measurements import Outputs
 from slowpath.results.wording import count, shape_text
 
-EXACT, PRECISION_CHANGE = 1e-4, 2e-2
+EXACT, PRECISION_CHANGE = 1e-4, 2e-2  # above what reordered float32 sums, and 16-bit rounding, add up to
 # An output must move between inputs this many times more than the two models differ, and past rounding.
 SIGNAL_OVER_ERROR, SMALLEST_SIGNAL = 4, 1e-5
 COPIED = Outputs("equal", 0.0, EXACT, "the graph and the weights are copied byte for byte")

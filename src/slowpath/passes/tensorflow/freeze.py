@@ -20,8 +20,8 @@ from slowpath.formats.tensorflow.nodes import set_shape, shape_of, type_name
 from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.formats.tensorflow.scope import Scope, is_control, node_name, scopes_of
 from slowpath.formats.tensorflow.variables import Place, read_only_reads
-from slowpath.graph.view import HALF_TYPES, Graph, Op, Tensor
-from slowpath.measure.verify.outputs import EXACT, PRECISION_CHANGE
+from slowpath.graph.view import Graph, Op, Tensor
+from slowpath.measure.verify.outputs import tolerance_in
 from slowpath.passes.base import Pass, by_format, refused
 from slowpath.results import limits
 from slowpath.results.errors import Reason, Refusal, Rejected
@@ -38,11 +38,9 @@ Saved = tuple[int, tuple[int, ...], Path]  # a variable's type, its shape, and t
 
 def freeze_weights(graph: Graph) -> Pass:
     for_keras = refused("A Keras model keeps its weights in variables: export it as a SavedModel first.")
-    # Constants get folded into each other, which in 16 bits moves the rounding.
-    is_half = any(op.dtype in HALF_TYPES for op in graph.heavy_ops)
     return Pass(
         "freeze-weights",
-        PRECISION_CHANGE if is_half else EXACT,
+        tolerance_in(op.dtype for op in graph.heavy_ops),  # constants get folded into each other
         by_format({KerasModel: for_keras, SavedModel: _write_frozen, Model: lambda *_: None}),
         tuple(op.name for op in with_variable_weights(graph)),
         no_match="The model has no variables that it only reads.",
