@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from slowpath.diagnose.logs.console import diagnose_console
-from slowpath.diagnose.logs.xla import depthwise_under_xla
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph
 from slowpath.results.findings import Finding
@@ -18,6 +17,7 @@ from slowpath.rules.helpers.logged import backend_switches
 from slowpath.rules.litert import flex_ops, outside_xnnpack
 from slowpath.rules.ops import slow_transposed_conv
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
+from slowpath.rules.xla import slow_under_xla
 
 # The rules that need only a profile. The others need the model, or a run on this machine.
 PROFILE_RULES = (
@@ -80,7 +80,7 @@ def _diagnose_run(run: LoggedRun, reading: Reading, rules: list[Rule], graph: Gr
         log=replace(reading, runs=(run,)),
     )
     diagnoses = [rule.diagnose(evidence) for rule in PROFILE_RULES if rule in rules]
-    return [*diagnoses, depthwise_under_xla(evidence), Diagnosis(switches=backend_switches(run))]
+    return [*diagnoses, slow_under_xla.from_capture(evidence), Diagnosis(switches=backend_switches(run))]
 
 
 def _located(diagnoses: list[Diagnosis], line: int | None) -> list[Diagnosis]:

@@ -7,7 +7,9 @@ from slowpath.passes.base import Pass
 from slowpath.passes.conv.depthwise_sums import as_shifted_sums
 from slowpath.passes.tensorflow.leave_xla import leave_xla
 from slowpath.results.findings import FINDING_SHARE, Finding, Switch
+from slowpath.results.logs import exact_percent
 from slowpath.results.wording import count, percent
+from slowpath.rules.helpers.logged import layer_lines, ops_behind, row_names
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "slow-under-xla"
@@ -42,6 +44,7 @@ serve = tf.function(model, jit_compile=False)
 model.compile(optimizer, loss, jit_compile=False)
 ```
 """
+DENSE_TYPES = ("Conv2D", "Conv3D", "MatMul", "BatchMatMul", "Einsum", "XLA convolution", "XLA dot")
 
 
 def _depthwise(ops: list[Op]) -> list[Op]:
@@ -98,6 +101,24 @@ def detect(evidence: Evidence) -> Diagnosis:
     return diagnosis.add(
         Finding(NAME, "measured", tuple(row.name for row in times), message, True, share), False
     )
+
+
+def from_capture(evidence: Evidence) -> Diagnosis:
+    """It has no run without XLA. Depthwise ops do far less work than dense ones, and should take less."""
+    profiled = evidence.profile.ops if evidence.profile else ()
+    rows = [row for row in profiled if row.backend == "xla" and row.type.startswith("DepthwiseConv2d")]
+    share = sum(row.share for row in rows)
+    dense = sum(row.share for row in profiled if row.type.startswith(DENSE_TYPES))
+    if share < FINDING_SHARE or not 0 < dense < share:
+        return Diagnosis()
+    ops = ops_behind(evidence, rows)
+    message = (
+        f"Under XLA, depthwise convolutions take {exact_percent(share)} of the time, and the dense ops "
+        f"{exact_percent(dense)}. On a CPU they often run many times faster without XLA, which was not timed."
+    )
+    message = "\n".join([message, *layer_lines(evidence, ops)])
+    fixable = any(op.compiled_in for op in ops)
+    return Diagnosis([Finding(NAME, "log", row_names(rows), message, fixable, share)])
 
 
 def _switch(evidence: Evidence) -> Switch:
