@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from math import prod
 
-from slowpath.graph.einsum import terms_of
 from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Kind, Op, Tensor
 
@@ -65,13 +64,13 @@ def widths_of(op: Op, shapes: Shapes) -> tuple[int, int] | None:
     if op.kind is not Kind.MATMUL:
         is_transposed = op.kind is Kind.TRANSPOSED_CONV or (op.conv3d and op.conv3d.output_shape)
         return (weights[-1], weights[-2]) if is_transposed else (weights[-2], weights[-1])
-    if "equation" not in op.attributes:
+    if "terms" not in op.attributes:
         return (
             (weights[-1], weights[-2])
             if op.attributes["contracted_axis"] == -1
             else (weights[-2], weights[-1])
         )
-    (left, right), result = terms_of(op)
+    (left, right), result = op.attributes["terms"]
     sizes = _sizes_by_letter(right, weights)
     inner = prod(size for letter, size in sizes.items() if letter in left and letter not in result)
     return inner, prod(size for letter, size in sizes.items() if letter in result and letter not in left)
@@ -96,14 +95,14 @@ def _multiplies(op: Op, data: Sizes, weights: Sizes, output: Sizes) -> float | N
         return prod(output) * taps * (1 if op.kind is Kind.DEPTHWISE_CONV else size["I"])
     if op.conv3d:  # the filter's last axis is the channels of the side that has one position for each window
         return prod(data if op.conv3d.output_shape else output) * prod(weights[:-1])
-    if "equation" in op.attributes:
+    if "terms" in op.attributes:
         return prod(output) * _contracted_size(op, data)
     axis = op.attributes["contracted_axis"]
     return prod(output) * weights[axis] if len(weights) >= 2 else None
 
 
 def _contracted_size(op: Op, left: Sizes) -> int:
-    (term, *_), result = terms_of(op)
+    (term, *_), result = op.attributes["terms"]
     sizes = _sizes_by_letter(term, left)
     return prod(size for letter, size in sizes.items() if letter not in result)
 

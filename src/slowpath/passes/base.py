@@ -84,7 +84,7 @@ class Pass:
     make: Make
     ops: tuple[str, ...] = ()  # the names of the ops or layers that it is about
     tradeoffs: tuple[Tradeoff, ...] = ()  # those that are known before it runs
-    matches: tuple[Match, ...] = ()  # if it goes op by op, and so works on a model that cannot run
+    matches: tuple[Match, ...] | None = None  # if it goes op by op, and so works on a model that cannot run
     no_match: str = "Nothing in the model has the form that it rewrites."
     in_source: str = ""  # the same change in a Keras model's code
     caveat: str = ""  # for whoever ships the result

@@ -80,7 +80,7 @@ def pattern_pass(
 
     names = tuple(dict.fromkeys(each.op.name for each in matches))
     return Pass(
-        name, tolerance, in_turn if everywhere else as_chosen, names, matches=() if everywhere else matches
+        name, tolerance, in_turn if everywhere else as_chosen, names, matches=None if everywhere else matches
     )
 
 

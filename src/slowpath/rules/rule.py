@@ -112,4 +112,5 @@ class Rule:
         """A Keras model is rewritten by its layers, never op by op."""
         if (only := self.rewrites_in or self.runtime) and only.name != runtime:
             return []
-        return [each for each in self.propose(graph) if not (graph.network and each.matches)]
+        steps = self.propose(graph)
+        return [each for each in steps if each.matches is None or (each.matches and not graph.network)]

@@ -16,13 +16,8 @@ from slowpath.traces.xplane import OpEvent
 
 REWRITTEN_TYPE = re.compile(r"^_+(Mkl|Zen)?(Native)?(PadWith)?(Fused(?!BatchNorm))?|WithBias$")
 HEAVY_TYPE = re.compile(r"Conv[23]D|Depthwise|MatMul")
-CALLS = {
-    "StatefulPartitionedCall",
-    "PartitionedCall",
-    "XlaLaunch",
-    "_XlaRun",
-    "_XlaCompile",
-}  # their time is their ops'
+# Their time is their ops'.
+CALLS = {"StatefulPartitionedCall", "PartitionedCall", "XlaLaunch", "_XlaRun", "_XlaCompile"}
 PLUMBING = {*CALLS, "NoOp", "Const", "_Arg", "_Retval", "_Send", "_Recv", "_HostSend", "_HostRecv"}
 FUSED_ON = re.compile(r"BiasAdd|Add(V2)?|Relu6?|Elu|LeakyRelu|Tanh|Sigmoid|FusedBatchNorm\w*")
 LONGEST_FUSION = 6

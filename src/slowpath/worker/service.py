@@ -15,6 +15,9 @@ import numpy as np
 from .keras import library
 from .protocol import load_arrays, save_arrays
 
+if sys.platform != "win32":
+    import resource
+
 COPY_BYTES = 40 * 2**20
 
 
@@ -102,14 +105,16 @@ class Service:
                 best = min(best, time.perf_counter() - start, busiest)
         return 2 * COPY_BYTES / best / 1e9
 
+    def leave_no_core_file(self) -> None:
+        if sys.platform != "win32":
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
     def peak_mb(self) -> float | None:
         if sys.platform == "linux":
             # Not getrusage, whose peak starts from the parent's.
             with open("/proc/self/status") as status:
                 return next((int(row.split()[1]) / 1024 for row in status if row.startswith("VmHWM")), None)
         if sys.platform == "darwin":
-            import resource
-
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         return None
 

@@ -54,7 +54,7 @@ class _Product:
         """The best call, in a worker of its own. A path that was left out of a build may compute nothing."""
         try:
             runner = Runner(pool, self._model)
-            runner.worker.job("crashes", "leave_no_core_file", "preparing for a crash")
+            runner.worker.ask("leave_no_core_file", "preparing for a crash")
             outputs, first_ms = runner.run(self._call)
             ms = min(runner.time(CALLS + min(100, int(TIMED_MS / first_ms))))
         except CannotLoad:

@@ -68,7 +68,8 @@ def describe(op: Op, node: Any) -> None:
     if node.op in SAME_SHAPE:
         attributes["same_shape"] = True
     elif node.op == "Einsum":
-        attributes["equation"] = attribute(node, "equation").decode()
+        operands, _, result = attribute(node, "equation").decode().replace(" ", "").partition("->")
+        attributes["terms"] = operands.split(","), result  # each one's labels, with any ellipsis
     elif op.kind is Kind.MATMUL:
         attributes["contracted_axis"] = (
             -1 if attribute(node, "transpose_b") or attribute(node, "adj_y") else -2

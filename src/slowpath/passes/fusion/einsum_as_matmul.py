@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache, partial, reduce
 from operator import mul
 
-from slowpath.graph.einsum import terms_of
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.sizes import reshaped, sizes_of
 from slowpath.graph.view import Graph, Op, Shape, Tensor
@@ -32,7 +31,7 @@ def as_matrix_products(ops: Iterable[Op]) -> Pass:
 
 
 def forms(op: Op) -> list[Lowering]:
-    terms, result = terms_of(op)
+    terms, result = op.attributes["terms"]
     if len(op.inputs) != 2:
         raise Refusal(Reason.UNSUPPORTED, "It has one operand, so it is no matrix product.")
     left, right = (_labels(term, tensor) for term, tensor in zip(terms, op.inputs, strict=True))

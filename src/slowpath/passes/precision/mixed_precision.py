@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from slowpath.graph.einsum import terms_of
 from slowpath.graph.view import Graph, Kind, Op, Tensor, downstream
 from slowpath.passes.precision.narrow import narrowable
 
@@ -53,8 +52,8 @@ def _passes_errors_on(op: Op) -> bool:
 def _is_outer_product(op: Op) -> bool:
     if op.kind is not Kind.MATMUL or len(op.inputs) != 2:
         return False
-    if "equation" in op.attributes:
-        (left, right), result = terms_of(op)
+    if "terms" in op.attributes:
+        (left, right), result = op.attributes["terms"]
         return not set(left) & set(right) - {*result, "."}
     shape = op.inputs[1].shape
     return bool(shape and len(shape) > 1 and shape[op.attributes["contracted_axis"]] == 1)

@@ -43,8 +43,7 @@ REMEDY = "2-D convolutions can compute the same outputs."
 
 
 def propose(graph: Graph) -> list[Pass]:
-    rewrite = as_2d_convolutions(graph).rewrite
-    return [rewrite] if rewrite.ops else []
+    return [as_2d_convolutions(graph).rewrite]
 
 
 def detect(evidence: Evidence) -> Diagnosis:

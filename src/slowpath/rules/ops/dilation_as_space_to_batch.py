@@ -52,8 +52,7 @@ FLOPS_A_COPY = 15  # what a processor computes in the time that these ops take t
 
 
 def propose(graph: Graph) -> list[Pass]:
-    rewrite = as_dilated_convolutions(graph).rewrite
-    return [rewrite] if rewrite.ops else []
+    return [as_dilated_convolutions(graph).rewrite]
 
 
 def detect(evidence: Evidence) -> Diagnosis:

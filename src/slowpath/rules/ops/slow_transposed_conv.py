@@ -57,8 +57,7 @@ OTHER_HEAVY_TYPE = re.compile(
 
 
 def propose(graph: Graph) -> list[Pass]:
-    rewrite = transposed_conv.as_plain_convolutions(graph)
-    return [rewrite] if rewrite.ops else []
+    return [transposed_conv.as_plain_convolutions(graph)]
 
 
 def detect(evidence: Evidence) -> Diagnosis:

@@ -44,8 +44,7 @@ REMEDY = "One depthwise convolution computes the same outputs."
 
 
 def propose(graph: Graph) -> list[Pass]:
-    rewrite = as_depthwise_convolutions(graph).rewrite
-    return [rewrite] if rewrite.ops else []
+    return [as_depthwise_convolutions(graph).rewrite]
 
 
 def detect(evidence: Evidence) -> Diagnosis:
