@@ -88,12 +88,9 @@ def _cast(evaluator: Evaluator, plan: Cast, destination: Destination | None) -> 
     if trial.status is Status.NO_MATCH and job.graph.network:
         with suppress(CannotRun):  # it has been loaded once, so the report can say where
             evaluator.load_original()
-    reason = {Status.KEPT: plan.summary, Status.UNVERIFIED: "Its outputs differ."}.get(
-        trial.status, trial.reason
-    )
-    report.rewrites = replace(trial, reason=reason).outcomes(
-        "" if plan.is_for_gpu else half_precision_on_cpu.NAME
-    )
+    reasons = {Status.KEPT: plan.summary, Status.UNVERIFIED: "Its outputs differ."}
+    rule = "" if plan.is_for_gpu else half_precision_on_cpu.NAME
+    report.rewrites = replace(trial, reason=reasons.get(trial.status, trial.reason)).outcomes(rule)
     report.outputs, report.speedup = trial.outputs, trial.speedup
     if trial.status is Status.UNVERIFIED:
         return

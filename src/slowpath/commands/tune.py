@@ -90,10 +90,8 @@ def _tune(evaluator: Evaluator, runtime: str | None, destination: Destination) -
 
 
 def _ship(tournament: Tournament, winner: Standing, destination: Destination) -> None:
-    evaluator = tournament.evaluator
-    job = tournament.job
-    report = tournament.job.report
-    result = winner.candidate
+    evaluator, job, result = tournament.evaluator, tournament.job, winner.candidate
+    report = job.report
     winner.place, winner.reason = "winner", ""
     report.speedup, report.outputs, report.rewrites = winner.speedup, winner.outputs, [*result.outcomes]
     if tournament.ran_out_of_time:

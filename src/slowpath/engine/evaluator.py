@@ -73,11 +73,9 @@ class Evaluator:
         except (Refusal, CannotRun) as error:
             trial, made = self._failed(error), None
         else:
-            trial = (
-                self._try_result(base, step, made, policy, pool)
-                if made
-                else Trial(Status.NO_MATCH, step.no_match)
-            )
+            trial = Trial(Status.NO_MATCH, step.no_match)
+        if made:
+            trial = self._try_result(base, step, made, policy, pool)
         ops = tuple(each.op.name for each in made.choices) if made else ()
         return replace(trial, name=step.name, ops=ops or step.ops, left_alone=tuner.left_alone)
 
@@ -87,11 +85,8 @@ class Evaluator:
         return self.judge(base, replace(base, recipe=base.recipe.varied(variation), subject=None), policy)
 
     def _make(self, base: Candidate, step: Pass, policy: Policy, tuner: OpAutotuner) -> PassResult | None:
-        if (
-            isinstance(base.subject, PerOpBenchmark)
-            and not step.matches
-            and policy.outputs is not Proof.UNCHECKED
-        ):
+        needs_a_run = not step.matches and policy.outputs is not Proof.UNCHECKED
+        if needs_a_run and isinstance(base.subject, PerOpBenchmark):
             raise Refusal(Reason.RUNTIME_FAILED, "It cannot be verified, as the model does not run.")
         if policy.outputs is Proof.UNCHECKED and (stand_in := step.to_time(base.model)):
             return PassResult(stand_in)
@@ -156,13 +151,8 @@ class Evaluator:
             raise failure
         if policy.speed is Speed.UNTIMED:
             return Trial(Status.KEPT, "", new, outputs)
-        return self._race(
-            self.original if policy.races_original else base,
-            new,
-            policy,
-            made or PassResult(new.model),
-            outputs,
-        )
+        rival = self.original if policy.races_original else base
+        return self._race(rival, new, policy, made or PassResult(new.model), outputs)
 
     def _load(
         self, reference: Candidate, base: Candidate, new: Candidate, policy: Policy

@@ -44,11 +44,8 @@ def completed(before: Subject, new: Candidate, choices: Sequence[Choice], output
         rest = f"; for the whole model, {outputs.reason}" if new.runs else ""
         reason = f"{count(len(choices), 'rewritten op')} in isolation, {worst.reason}{rest}"
         outputs = replace(worst, reason=reason, top1_agreement=None)
-    return (
-        new.recipe.steps[-1].review(before, new.model, outputs)
-        if isinstance(before, LoadedModel)
-        else outputs
-    )
+    review = new.recipe.steps[-1].review
+    return review(before, new.model, outputs) if isinstance(before, LoadedModel) else outputs
 
 
 def without_original(

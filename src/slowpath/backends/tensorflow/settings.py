@@ -26,11 +26,8 @@ def with_xla(job: Job, base: LoadedModel) -> Variation | None:
 
 def with_frozen_weights(job: Job, base: LoadedModel) -> Variation | None:
     step = freeze_weights(base.graph)
-    return (
-        Variation(base.pool, step, reach=OUT_OF_REACH)
-        if isinstance(base.model, SavedModel) and step.ops
-        else None
-    )
+    can_freeze = isinstance(base.model, SavedModel) and step.ops
+    return Variation(base.pool, step, reach=OUT_OF_REACH) if can_freeze else None
 
 
 def with_onednn_flipped(job: Job, base: LoadedModel) -> Variation | None:

@@ -71,10 +71,8 @@ def _lags(tournament: Tournament, finalists: list[Standing], budget: TimingBudge
     """Each one's time over the fastest's, in processes that no call at another size has warmed."""
     sides = [each.candidate.loaded for each in finalists]
     tournament.evaluator.restart(sides)
-    speeds = [
-        1.0,
-        *(gain.ratio for gain in tournament.evaluator.time(sides, replace(budget, confirms=False))),
-    ]
+    gains = tournament.evaluator.time(sides, replace(budget, confirms=False))
+    speeds = [1.0, *(gain.ratio for gain in gains)]
     return {each: max(speeds) / speed for each, speed in zip(finalists, speeds, strict=True)}
 
 

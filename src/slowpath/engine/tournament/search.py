@@ -123,9 +123,8 @@ def _with_other_threads(tournament: Tournament, base: Standing) -> None:
         best = base
         for threads in steps:
             change, reach = ("threads", count(threads, "thread")), max(OUT_OF_REACH, usable / now)
-            tried = tournament.enter(
-                best, Variation(loaded.pool.variant(threads=threads), change=change, reach=reach)
-            )
+            pool = loaded.pool.variant(threads=threads)
+            tried = tournament.enter(best, Variation(pool, change=change, reach=reach))
             tournament.drop_the_losers()
             if tried is None or tried.ratio <= best.ratio:
                 break
