@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from slowpath.backends.plans import Variation
@@ -42,6 +43,13 @@ class Contender:
     def label(self) -> str:
         return " in ".join(filter(None, (self.name, self.stack)))
 
+    @contextmanager
+    def may_crash(self) -> Iterator[None]:
+        try:
+            yield
+        except (CannotRun, Refusal) as error:
+            self.crash = error if isinstance(error, CannotRun) else CannotRun(str(error), "")
+
 
 class Lineup:
     """Inputs are made for the job's own graph, and translated for each contender."""
@@ -51,14 +59,15 @@ class Lineup:
 
     def start(self) -> None:
         start_spares_for([each.pool for each in self.contenders])
+        models: dict[int, Model] = {}
         runners: dict[int, Runner] = {}
-        for index, each in enumerate(self.contenders):
-            try:
-                model = self._model_of(each)
+        for index, each in enumerate(self.contenders):  # first, while the workers are free to convert
+            with each.may_crash():
+                models[index] = self._model_of(each)
+        for index, model in models.items():
+            with (each := self.contenders[index]).may_crash():
                 each.pool.say(f"Loading {each.label}")
                 runners[index] = Runner(each.pool, model)
-            except (CannotRun, Refusal) as error:
-                each.crash = error if isinstance(error, CannotRun) else CannotRun(str(error), "")
         port_maps = {
             index: self._match(self._job.graph, self._graph_of(runner.model))
             for index, runner in runners.items()
@@ -66,13 +75,9 @@ class Lineup:
         request = self._shared_request(list(port_maps.values()))
         tried: dict[int, tuple[Runner, Workload]] = {}
         for index, ports in port_maps.items():
-            try:
-                tried[index] = (
-                    runners[index],
-                    establish(runners[index], ports.second, _translated(request, ports)),
-                )
-            except CannotRun as error:
-                self.contenders[index].crash = error
+            with self.contenders[index].may_crash():
+                workload = establish(runners[index], ports.second, _translated(request, ports))
+                tried[index] = runners[index], workload
         if tried:
             self._agree_on_one_call(tried, port_maps)
 
@@ -118,11 +123,9 @@ class Lineup:
             workload = replace(
                 own, call=call, positive=lead.positive, caveats=lead.caveats, chosen_batch=None
             )
-            try:
+            with contender.may_crash():
                 runner.select(call)
                 contender.loaded = LoadedModel(runner, workload)
-            except CannotRun as error:
-                contender.crash = error
 
     def drop_the_dead(self, error: CannotRun) -> bool:
         """After a failure in mid-run: whether it was one contender's worker that died."""

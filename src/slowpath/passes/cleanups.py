@@ -34,5 +34,7 @@ FOR_PACKED_FILTERS: dict[str, list[Pattern]] = {
 def cleanups(graph: Graph) -> list[Pass]:
     """Those that match, in the order to try them. A Keras model holds layers, and no ops to edit."""
     table = CLEANUPS | (FOR_PACKED_FILTERS if graph.capabilities.packs_filters else {})
+    if not any(op.operation == "batch_matmul" for op in graph.ops):
+        del table["leaner-products"]  # it would only drop idle reshapes, which gains too little for a race
     passes = (pattern_pass(name, graph, *patterns, everywhere=True) for name, patterns in table.items())
     return [] if graph.network else [each for each in passes if each.ops]
