@@ -6,7 +6,6 @@ import io
 import wave
 
 import numpy as np
-import PIL.Image
 
 from slowpath.formats.tensorflow.decoders import Encoding, Example, Image, Wav
 from slowpath.formats.tensorflow.protos import message
@@ -84,6 +83,8 @@ def _wav(encoding: Wav, random: np.random.Generator) -> bytes:
 
 
 def _png(random: np.random.Generator) -> bytes:
+    import PIL.Image  # slow to import, and few models take images as files
+
     pixels = random.integers(0, random.integers(64, 256), (IMAGE_SIZE, IMAGE_SIZE, 3), np.uint8)
     content = io.BytesIO()
     PIL.Image.fromarray(pixels).save(content, "PNG")
