@@ -25,7 +25,7 @@ hooks = [
     for thing in (model, tf.function(len), iter(data))
     for kind in type(thing).__mro__
     for name, method in vars(kind).items()
-    if getattr(getattr(method, "__code__", None), "co_filename", "").endswith("script_hooks.py")
+    if getattr(getattr(method, "__code__", None), "co_filename", "").endswith("script/hooks.py")
 ]
 assert hooks, "Start this with slowpath run."
 watched_step = model.train_function
