@@ -47,7 +47,7 @@ LOOP = [op("step", "MatMul", Kind.MATMUL, in_loop=True), op("while", "While", Ki
 STEPS = profile(OpTime("step", "MatMul", 0.5, 0.05, 5, 10, 1.0, "memory", "tensorflow", 100))
 
 
-def test_an_op_of_any_type_far_below_the_ceiling():
+def test_an_op_of_any_type_far_below_the_roofline():
     [finding] = inefficient_op.detect(evidence(SORT, sort_at(0.01))).findings
     assert (finding.ops, finding.share, finding.fixable) == (("sort",), 0.8, False)
     assert "NeverSeen" in finding.message
@@ -59,11 +59,12 @@ def test_an_op_of_any_type_far_below_the_ceiling():
         evidence(SORT, sort_at(0.3)),
         evidence(SORT, sort_at(0.01, ms=1, share=0.1)),
         evidence(SORT, sort_at(0.01, ms=0.2), ms=0.25),
+        evidence(SORT, sort_at(0.01, ms=0.8, share=0.5), ms=1.6),
         evidence(SORT, sort_at(0.01), again=sort_at(0.3)),
         evidence(LOOP, profile(), ms=0.5),
         evidence([op("one", "Relu")], profile(), ms=10),
     ],
-    ids=["efficient", "small share", "tiny model", "busy machine", "short loop", "too few for a swarm"],
+    ids=["efficient", "small share", "tiny model", "short call", "busy machine", "short loop", "too few"],
 )
 def test_what_is_not_inefficient(healthy):
     assert inefficient_op.detect(healthy) == Diagnosis()
@@ -100,7 +101,7 @@ def test_loop_steps_are_a_finding_if_compiling_cures_them():
     assert not uncured.findings and not uncured.notes[0].fixable
 
 
-def test_a_swarm_of_tiny_ops():
+def test_many_tiny_ops():
     ops = [op(f"add{index}", "ADD") for index in range(200)]
     rows = [OpTime(each.name, "ADD", 0.01, 0.005, None, 0.8, 0.08, "memory", "builtin") for each in ops]
     [finding] = inefficient_op.detect(evidence(ops, profile(*rows), ms=2, runtime="litert")).findings

@@ -12,8 +12,7 @@ from slowpath.diagnose.running import running
 from slowpath.engine.policy import FIX
 from slowpath.formats.recognise import read_model
 from slowpath.job import Job
-from slowpath.passes.tensorflow import freezing
-from slowpath.passes.tensorflow.freeze import freeze_weights, with_variable_weights
+from slowpath.passes.tensorflow.freeze import ITEM_BYTES, freeze_weights, with_variable_weights
 from slowpath.results.errors import Refusal
 from slowpath.results.options import Options
 
@@ -113,7 +112,7 @@ def test_refusals(frozen, tmp_path, monkeypatch):
     graph = freeze(lambda: tf.nn.relu(v1.placeholder(tf.float32, (2,), "x"), name="y"), tmp_path / "g.pb")
     for path in (counting, graph):
         assert frozen(path) is None
-    monkeypatch.setitem(freezing.ITEM_BYTES, "float32", 2**28)
+    monkeypatch.setitem(ITEM_BYTES, "float32", 2**28)
     with pytest.raises(Refusal, match="2 GB"):
         frozen(save(lambda x: x @ w, spec(2, 4), tmp_path / "large", w=w))
 

@@ -65,7 +65,7 @@ def _slow_ops(speeds: Speeds, profile: Profile, named: set[str], slack: float) -
         and row.ms >= TINY_MS * row.runs
     ]
     share, ms = sum(row.share for row in rows), sum(row.ms for row in rows)
-    if share * slack < LARGE_SHARE or ms < LEAST_MS:
+    if share * slack < LARGE_SHARE or ms < LEAST_MS + speeds.short_call_ms:
         return None
     return Waste(tuple(row.name for row in rows), share, _at_best(rows) / ms, tuple(rows))
 

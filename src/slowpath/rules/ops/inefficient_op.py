@@ -21,7 +21,7 @@ Time that no other rule explains, spent far below what this machine can do:
 
 - ops of any type that together take 30% of the call, at a small fraction of the roofline for their FLOPs and
   bytes;
-- many tiny ops, or of loop steps, that takes half of the call.
+- many tiny ops, or loop steps, that take half of the call.
 
 A suspect is profiled again on one thread and in processor time, so that a busy machine does not make one. A
 model whose call is mostly the fixed cost of calling gets no finding. Drawing random numbers, as dropout does,
@@ -57,7 +57,7 @@ compiled again. `tune` also tries other settings and the other runtime.
 """
 SLACK = 1.5  # of the first profile, which only decides whether to take the second
 WORTH_COMPILING = 1.25
-SURE_SWARM_SHARE = 0.7  # where compiling cannot be tried
+SURE_TINY_OPS_SHARE = 0.7  # where compiling cannot be tried
 
 
 def propose(graph: Graph) -> list[Pass]:
@@ -119,7 +119,7 @@ def detect(evidence: Evidence) -> Diagnosis:
         NAME, "measured", waste.ops, message, fixable, waste.share, rewrite.gives_up if fixable else None
     )
     is_sure = bool(waste.rows) or (
-        not trial and (waste.share >= SURE_SWARM_SHARE or not evidence.backend.has_xla)
+        not trial and (waste.share >= SURE_TINY_OPS_SHARE or not evidence.backend.has_xla)
     )
     return Diagnosis().add(finding, is_cured or is_sure)
 
