@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from pytest import approx
 from support import logs
@@ -183,3 +185,46 @@ def test_another_report_ends_the_table_without_a_header(tmp_path):
 def test_a_cut_name_can_show_the_type_and_not_the_cores(tmp_path):
     report = check_text(tmp_path, table(**{"sm80_xmma_fprop_implicit_gemm_f16f16_f1…": 100}))
     assert (switches(report)["mixed-float16"], report.tensor_core_share, report.findings) == ("yes", 0, [])
+
+
+def blanked(text, *shares):
+    for share in shares:
+        assert share in text
+        text = text.replace(share, "", 1)
+    return text
+
+
+def assert_as_if_printed(report):
+    [run] = report.log.runs
+    assert [(each.name, each.ms * 1e6, each.calls) for each in run.kernels] == list(map(approx, logs.KERNELS))
+    assert [each.share for each in run.kernels] == approx([0.6, 0.25, 0.15])
+    assert report.tensor_core_share == approx(0.6) and "blank" in " ".join(run.remarks)
+
+
+@pytest.mark.parametrize("separator", ["  ", "\t", ",", ";", " | "])
+@pytest.mark.parametrize(("groups", "mark"), [("", "."), (",", "."), (".", ","), (" ", ",")])
+@pytest.mark.parametrize("columns", [{}, {"old": True}, {"grid": True}], ids=str)
+@pytest.mark.parametrize("rows", [[1], [2], [1, 2, 3]], ids=str)
+def test_a_blank_percentage_is_worked_out_from_the_time(tmp_path, separator, groups, mark, columns, rows):
+    lines = logs.nsys_table(separator=separator, groups=groups, mark=mark, **columns).splitlines()
+    for row in rows:
+        lines[row] = re.sub(r'^"?\d+[.,]\d"?', "", lines[row])
+    assert_as_if_printed(check_text(tmp_path, "\n".join(lines)))
+
+
+@pytest.mark.parametrize("first_line", [0, 2])
+@pytest.mark.parametrize("share", ["60.00%", "25.00%"])
+def test_a_blank_percentage_in_nvprof(tmp_path, share, first_line):
+    lines = blanked(logs.nvprof_table(), share).splitlines()
+    assert_as_if_printed(check_text(tmp_path, "\n".join(lines[first_line:])))
+
+
+def test_a_blank_percentage_in_an_excerpt_is_still_of_the_whole_run(tmp_path):
+    report = check_text(tmp_path, blanked(table(2, tf32=40, sgemm=10, eigen=50), "40.0"))
+    assert (report.tensor_core_share, report.log.runs[0].coverage) == approx((0.4, 0.5))
+
+
+def test_a_sum_under_the_table_is_no_kernel(tmp_path):
+    text = logs.nsys_table(separator=",") + ",3000000000,3750,800000.0,1,1,1,Total\n"
+    report = check_text(tmp_path, text)
+    assert len(report.ops) == 3 and "Line 5 was left out" in report.caveats[0]

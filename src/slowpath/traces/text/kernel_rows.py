@@ -31,7 +31,8 @@ UNIT = re.compile(r"\( ?(ns|us|ms|s|nano|micro|milli)(?:ec|econds?|seconds?)? ?\
 UNIT_WORDS = {"nano": "ns", "micro": "us", "milli": "ms"}
 TIME = rf"({NUMBER}(?: \d{{3}}(?:[.,]\d+)?)?) ?(ns|us|ms|s)"
 NVPROF_ROW = re.compile(
-    rf"(?<![\d.,])(?P<share>{NUMBER}) ?%\s+{TIME}\s+(?P<calls>\d[\d.,]*(?:e\+\d\d|(?: \d{{3}})*?))"
+    rf"(?:(?<![\d.,])(?P<share>{NUMBER}) ?%\s+|^(?:GPU\s+activities:\s*)?)"
+    rf"{TIME}\s+(?P<calls>\d[\d.,]*(?:e\+\d\d|(?: \d{{3}})*?))"
     rf"(?:\s+{NUMBER}(?: \d{{3}}(?:[.,]\d+)?)? ?[num]?s){{3,5}}\s+(?P<name>\S.*)"
 )
 UNITS_ROW = re.compile(r"%\s+([num]?s)(?:\s+[num]?s){3}")
@@ -45,7 +46,7 @@ MOST_GROUPS = 6
 class KernelRow:
     name: str
     ms: float
-    share: float
+    share: float | None  # None where the cell is blank
     calls: int
 
 
@@ -86,7 +87,7 @@ class KernelColumns:
     @classmethod
     def of_bare_row(cls, line: str) -> KernelColumns | None:
         """nvprof's rows carry their units. One of nsys's is known by its arithmetic and its kernel's name."""
-        if re.search(NVPROF_CUE, line):
+        if re.search(NVPROF_CUE, line) or ("GPU activities" in line and NVPROF_ROW.match(line.strip())):
             return cls()
         columns = cls(tool="nsys", unit="ns")
         try:
@@ -115,7 +116,9 @@ class KernelColumns:
         if named.get("share") == "%":  # nvprof gives the units in a row of their own
             self.unit = self.unit or named.get("total")
             return None
-        if not FIGURE.fullmatch(named.get("share", "").replace(" %", "%")):
+        total = named.get("total", "")
+        is_blank = named.get("share") == "" and (is_number(total) or re.fullmatch(TIME, total))
+        if not (is_blank or FIGURE.fullmatch(named.get("share", "").replace(" %", "%"))):
             if sum(map(is_number, cells)) >= 4:
                 raise Unreadable("its share of the time is not a number")
             return None
@@ -126,8 +129,8 @@ class KernelColumns:
             raise Unreadable(
                 "its cells do not fit the header, as when a cell is empty or a number's commas are unquoted"
             )
-        with_unit = re.fullmatch(TIME, named["total"])
-        total, unit = with_unit.groups() if with_unit else (named["total"], self.unit)
+        with_unit = re.fullmatch(TIME, total)
+        total, unit = with_unit.groups() if with_unit else (total, self.unit)
         return self._row(named["share"], total, unit, named["calls"], named["name"])
 
     def _spaced_row(self, body: str) -> KernelRow | None:
@@ -140,8 +143,8 @@ class KernelColumns:
             raise Unreadable("it ends before the kernel's name")
         figures = words[: count - 3 * self.roles.count("grid")]
         columns = sum(role not in ("grid", "category", "name") for role in self.roles)
-        total, calls = figures[1:3] if len(figures) == columns else _regrouped(figures)
-        return self._row(words[0], total, self.unit, calls, " ".join(name))
+        share, total, calls = _first_cells(figures, columns)
+        return self._row(share, total, self.unit, calls, " ".join(name))
 
     def _row(self, share: str, total: str, unit: str | None, calls: str, name: str) -> KernelRow:
         if unit not in MS_PER:
@@ -151,7 +154,7 @@ class KernelColumns:
             unit == "ns" and self.tool == "nsys" and any(map(float.is_integer, readings(total).values()))
         )
         ms = (whole_number(total) if is_whole else number(total, mark)) * MS_PER[unit]
-        return KernelRow(name, ms, percentage(share), whole_number(calls))
+        return KernelRow(name, ms, percentage(share) if share else None, whole_number(calls))
 
 
 def unit_in(text: str) -> str | None:
@@ -164,14 +167,30 @@ def _row_with_units(body: str) -> KernelRow | None:
         if re.search(rf"%\s+{TIME}\s+\d", body):
             raise Unreadable("it is cut off, or its cells are not those of a kernel table")
         return None
-    ms = number(found[2], decimal_mark(found["share"])) * MS_PER[found[3]]
+    share = found["share"]
+    # A time that carries its unit is too small to be grouped, so it shows its own mark.
+    ms = number(found[2], decimal_mark(share or found[2])) * MS_PER[found[3]]
     name = " ".join(found["name"].split())
-    return KernelRow(name, ms, percentage(found["share"]), whole_number(found["calls"]))
+    return KernelRow(name, ms, percentage(share) if share else None, whole_number(found["calls"]))
 
 
-def _regrouped(figures: list[str]) -> tuple[str, str]:
+def _first_cells(figures: list[str], columns: int) -> tuple[str, str, str]:
+    """The share, total and calls. Among spaces, a blank share shows only in the arithmetic of the rest."""
+    share = figures[0]
+    if len(figures) == columns and not (len(share) <= 3 and share.isdecimal()):  # no group of thousands
+        return share, figures[1], figures[2]
+    fits = {(share, *each) for each in _regrouped(figures[1:], decimal_mark(share))}
+    fits = fits or {("", *each) for mark in ".," for each in _regrouped(figures, mark)}
+    if len(figures) == columns and [each[0] for each in fits] != [""]:
+        return share, figures[1], figures[2]
+    if len(fits) != 1:
+        raise Unreadable("its numbers do not fit the header's columns in exactly one way")
+    return fits.pop()
+
+
+def _regrouped(figures: list[str], mark: str | None) -> set[tuple[str, str]]:
     """With thousands grouped by spaces, the cells end where total = instances x average comes out right."""
-    mark, words, fits = decimal_mark(figures[0]), figures[1 : 1 + 3 * MOST_GROUPS], set()
+    words, fits = figures[: 3 * MOST_GROUPS], set()
     for first, second, third in combinations(range(1, len(words) + 1), 3):
         cells = [" ".join(part) for part in (words[:first], words[first:second], words[second:third])]
         if not all(re.fullmatch(r"[^ ]+|[1-9]\d{0,2}( \d{3})+([.,]\d+)?", cell) for cell in cells):
@@ -182,6 +201,4 @@ def _regrouped(figures: list[str]) -> tuple[str, str]:
             continue
         if total and abs(total - calls * mean) <= total * 0.002 + (calls if mean >= 100 else 0):
             fits.add((cells[0], cells[1]))
-    if len(fits) != 1:
-        raise Unreadable("its numbers do not fit the header's columns in exactly one way")
-    return fits.pop()
+    return fits

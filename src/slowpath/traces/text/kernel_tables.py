@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass, field, replace
 
 from slowpath.results.logs import Kernel, LoggedRun
+from slowpath.results.wording import count
 from slowpath.traces.kernels import classify, kernel_run
 from slowpath.traces.text.cues import Cue
 from slowpath.traces.text.kernel_rows import NSYS_NAMES, NVPROF_CUE, KernelColumns, KernelRow, unit_in
@@ -27,8 +29,11 @@ OTHER_TABLE = re.compile(
 API_CALL = re.compile(r"cu(?:da)?[A-Z]\w*$")
 PATIENCE = 40  # lines between two rows: a terminal wraps a long name over many
 MOST_SHARE = 1.02
+ROUNDING = 0.0005  # half of a share's last digit
 WITH_API_CALLS = "its table's shares count the host's API calls too: use --report cuda_gpu_kern_sum"
 NO_HEADER = "The table has no header, so its times are taken to be in nanoseconds, as nsys prints them."
+WORKED_OUT = "The percentage is blank in {}, and was worked out from the total times."
+NO_SHARES = "The table's percentages are blank, so its rows are taken to be the whole run."
 
 
 @dataclass
@@ -38,6 +43,11 @@ class _Table:
     remarks: tuple[str, ...]
     kernels: list[Kernel] = field(default_factory=list)
     share: float = 0.0
+    blank: list[tuple[int, KernelRow]] = field(default_factory=list)  # rows with no share, by line
+
+    @property
+    def size(self) -> int:
+        return len(self.kernels) + len(self.blank)
 
 
 class KernelTableReader(LineReader):
@@ -50,10 +60,26 @@ class KernelTableReader(LineReader):
         self._idle = 0
 
     def runs(self) -> list[LoggedRun]:
-        tables = [table for table in self._tables if table.kernels]
-        return [
-            replace(kernel_run(each.tool, each.kernels, each.line), remarks=each.remarks) for each in tables
-        ]
+        return [self._run(table) for table in self._tables if table.size]
+
+    def _run(self, table: _Table) -> LoggedRun:
+        """A blank share is worked out from the row's time, at the rate of the rows that have both."""
+        timed_ms, left = sum(kernel.ms for kernel in table.kernels), max(0.0, 1 - table.share)
+        rate = table.share / timed_ms if table.share and timed_ms else 0.0
+        # Rounding leaves that rate unsure, the more so the smaller the printed shares are.
+        least_rate = (table.share - ROUNDING * len(table.kernels)) / (timed_ms or 1)
+        rows = []
+        for line, row in table.blank:
+            if row.ms * least_rate > left + MOST_SHARE - 1:  # such as a sum under the table
+                self._problems.add(line, "it has no share, and its time would take the table past 100%")
+            else:
+                rows.append(row)
+        rate = min(rate or math.inf, left / (sum(row.ms for row in rows) or 1))
+        kernels = [*table.kernels, *(_kernel(row, row.ms * rate) for row in rows)]
+        remarks = table.remarks
+        if rows:
+            remarks += (WORKED_OUT.format(count(len(rows), "row")) if table.share else NO_SHARES,)
+        return replace(kernel_run(table.tool, kernels, table.line), remarks=remarks)
 
     def _is_in_table(self) -> bool:
         return self._columns is not None
@@ -78,7 +104,7 @@ class KernelTableReader(LineReader):
         if self._idle > PATIENCE:
             self._columns = None
         if row := columns.row(line):
-            self._add(row)
+            self._add(number, row)
             self._columns, self._idle = columns, 0
         elif OTHER_TABLE.search(line):
             self._columns = None
@@ -102,18 +128,24 @@ class KernelTableReader(LineReader):
         self._columns, self._idle = None, 0
         self._problems.hint = f"The table at line {number} lists no kernels."
         if columns.tool == "nsys" or (columns.tool and not self._aside):
-            if self._tables and not self._tables[-1].kernels:
+            if self._tables and not self._tables[-1].size:
                 self._tables.pop()
             is_bare = columns.tool == "nsys" and not columns.roles
             self._tables.append(_Table(number, columns.tool, (NO_HEADER,) * is_bare))
             self._columns = columns
 
-    def _add(self, row: KernelRow) -> None:
+    def _add(self, number: int, row: KernelRow) -> None:
         table = self._tables[-1]
-        if API_CALL.match(row.name) or len(table.kernels) >= MOST_ROWS:
+        if API_CALL.match(row.name) or table.size >= MOST_ROWS:
             return
-        # Each row's share can be rounded up by half of its last digit.
-        if table.share + row.share > MOST_SHARE + 0.0005 * min(len(table.kernels), 100):
+        if row.share is None:
+            table.blank.append((number, row))
+            return
+        if table.share + row.share > MOST_SHARE + ROUNDING * min(len(table.kernels), 100):
             raise Unreadable("it takes the table past 100%, so it is a repeat or lacks a header of its own")
         table.share += row.share
-        table.kernels.append(Kernel(row.name, *classify(row.name), row.ms, row.share, row.calls))
+        table.kernels.append(_kernel(row, row.share))
+
+
+def _kernel(row: KernelRow, share: float) -> Kernel:
+    return Kernel(row.name, *classify(row.name), row.ms, share, row.calls)
