@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
+TYPE_CHECKING = False  # not typing's: while that loads, the command cannot catch Ctrl-C yet
 if TYPE_CHECKING:
+    from typing import Any
+
     from slowpath.commands.cast import cast
     from slowpath.commands.check import check
     from slowpath.commands.compare.command import compare

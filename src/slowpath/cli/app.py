@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
 import slowpath
+from slowpath.cli.last_resort import failing_in_json, without_tracebacks
 from slowpath.cli.options import ON_A_MODEL, REPORTING, Model, Output, takes
+from slowpath.cli.signals import leave_by_exception, leaving_at_once
+from slowpath.processes.memory import load_blas_within_limit
 
 app = typer.Typer(
     help="Find out why a TensorFlow or LiteRT model is slow, and get back a faster one with proof.",
@@ -22,11 +26,20 @@ app = typer.Typer(
 )
 
 
-def _run(verb: str, parameters: dict[str, Any]) -> None:
-    from slowpath.cli.invoke import invoke
+@contextmanager
+def _importing() -> Iterator[None]:
+    with leaving_at_once():
+        load_blas_within_limit()
+        yield
 
+
+def _run(verb: str, parameters: dict[str, Any]) -> None:
     flags = {**parameters.pop("flags"), **parameters}
     paths = flags.pop("paths") if "paths" in flags else [flags.pop("model")]
+    with failing_in_json(verb, paths if flags.get("json") else ()), _importing():
+        from slowpath.cli.invoke import invoke
+
+        getattr(slowpath, verb)
     raise typer.Exit(invoke(verb, paths, flags))
 
 
@@ -143,6 +156,9 @@ def tune(
         float | None,
         typer.Option(metavar="X", help="Relative L2 error allowed. With --inputs, it lets int8 race."),
     ] = None,
+    portable: Annotated[
+        bool, typer.Option("--portable", help="Trade away no older runtime and no resizing.")
+    ] = False,
     **flags: Any,
 ) -> None:
     """Race rewrites, settings and runtimes, and write the fastest."""
@@ -174,7 +190,8 @@ def env(**flags: Any) -> None:
 @app.command()
 def explain(rule: Annotated[str | None, typer.Argument(metavar="[RULE]")] = None) -> None:
     """Show a rule's page, or list the rules."""
-    from slowpath.cli.explain import run_explain
+    with _importing():
+        from slowpath.cli.explain import run_explain
 
     raise typer.Exit(run_explain(rule))
 
@@ -183,16 +200,15 @@ def explain(rule: Annotated[str | None, typer.Argument(metavar="[RULE]")] = None
 @takes("json", "verbose")
 def demo(**flags: Any) -> None:
     """Build a slow model, check it and fix it."""
-    from slowpath.cli.demo import run_demo
+    with _importing():
+        from slowpath.cli.demo import run_demo
 
     raise typer.Exit(run_demo(flags["json"], flags["verbose"]))
 
 
 def main() -> None:
-    # Leave by an exception, as Ctrl-C does, so that workers and working files are cleaned up.
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
-            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    leave_by_exception()
     warnings.simplefilter("ignore", FutureWarning)  # what libraries tell programmers is noise to a user
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    app(prog_name="slowpath")
+    with without_tracebacks():
+        app(prog_name="slowpath")

@@ -16,7 +16,9 @@ from rich.text import Text
 
 import slowpath
 from slowpath.cli.page import Page
+from slowpath.cli.signals import is_interrupt
 from slowpath.cli.summary import each_model, print_summary
+from slowpath.processes.memory import is_out_of_memory, or_raise_the_limit
 from slowpath.report.pieces import one_line
 from slowpath.report.terminal import print_failure, print_report
 from slowpath.results.errors import Failure, SlowpathError
@@ -95,17 +97,17 @@ def _call(verb: str, path: str, arguments: dict[str, Any]) -> Report:
         report: Report = getattr(slowpath, verb)(*([] if verb == "env" else [path]), **arguments)
     except SlowpathError as error:
         return error.report or Report(verb, path, error=error.failure)
-    except MemoryError:
-        return Report(
-            verb, path, error=Failure("slowpath ran out of memory.", "Give a smaller --shape, or free some.")
-        )
     except Exception as error:
+        if is_interrupt(error):
+            raise
+        if isinstance(error, MemoryError) or is_out_of_memory(str(error)):
+            next_step = or_raise_the_limit("Give a smaller --shape, or free some.")
+            return Report(verb, path, error=Failure("slowpath ran out of memory.", next_step))
         if arguments.get("verbose"):
             traceback.print_exc()
         message = f"slowpath failed unexpectedly on {path} ({type(error).__name__}: {error})."
-        return Report(
-            verb, path, error=Failure(message, "If the model is sound, report this with the output of -v.")
-        )
+        next_step = or_raise_the_limit("If the model is sound, report this with the output of -v.")
+        return Report(verb, path, error=Failure(message, next_step))
     return report
 
 

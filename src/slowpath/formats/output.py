@@ -119,6 +119,12 @@ def link_or_copy(source: Path, link: Path) -> None:
         copy_contents(source, link)
 
 
+def size_of(path: Path) -> int:
+    if path.is_dir():
+        return sum(size_of(item) for item in path.iterdir() if item.exists())
+    return path.stat().st_size
+
+
 def copy_contents(source: Path, target: Path, within: tuple[Path, ...] = ()) -> None:
     """Follows links, and leaves modes behind: a read-only input must not give a read-only output."""
     if source.is_dir():

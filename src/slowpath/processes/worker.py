@@ -17,13 +17,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
+from slowpath.processes.memory import is_out_of_memory, or_raise_the_limit
 from slowpath.processes.scratch import no_room
 from slowpath.results.errors import Rejected, SlowpathError, WorkerDied
 from slowpath.results.wording import printable
 from slowpath.worker import main, protocol
 
 START_UP_SECONDS = 45.0
-OUT_OF_MEMORY = re.compile(r"MemoryError|ResourceExhaustedError|bad_alloc|[Oo]ut of memory")
 DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|File too large")
 USE_LESS_MEMORY = "Give a smaller --shape, or free some memory."
 
@@ -104,12 +104,12 @@ class Worker:
         except Rejected as error:
             raise SlowpathError(
                 f"{interpreter} cannot import {package}: {error.cause}.",
-                f"Install {package} there, or give --python an interpreter that has it.",
+                or_raise_the_limit(f"Install {package} there, or give --python an interpreter that has it."),
             ) from None
         except WorkerDied as error:
-            raise SlowpathError(
-                error.message, f"Check that {interpreter} is Python 3.7 or later, with NumPy and {package}."
-            ) from None
+            check = f"Check that {interpreter} is Python 3.7 or later, with NumPy and {package}."
+            next_step = "Free some memory." if USE_LESS_MEMORY in error.next_step else check
+            raise SlowpathError(error.message, or_raise_the_limit(next_step)) from None
 
     def ask(self, do: str, doing: str, /, **arguments: Any) -> Any:
         """Make one request. `doing` words it for an error message, as in 'loading the model'."""
@@ -150,9 +150,9 @@ class Worker:
             return reply["result"]
         if full := DISK_FULL.search(reply["error"]):  # no fault of the model's
             raise no_room(full.group())
-        if OUT_OF_MEMORY.search(f"{reply['kind']} {reply['error']}"):
+        if is_out_of_memory(f"{reply['kind']} {reply['error']}"):
             self.close()
-            raise WorkerDied(f"The worker ran out of memory while {doing}.", USE_LESS_MEMORY)
+            raise _out_of_memory(doing)
         cause, advice = _essence(reply["error"]) or reply["kind"], "Add -v to see its whole output."
         raise Rejected(f"The runtime failed while {doing}: {cause}.", advice, cause, reply["kind"])
 
@@ -162,8 +162,8 @@ class Worker:
         self.close()
         self._log_reader.join(timeout=1)
         code = self._process.returncode
-        if OUT_OF_MEMORY.search(" ".join(self._last_words)):
-            return WorkerDied(f"The worker ran out of memory while {doing}.", USE_LESS_MEMORY)
+        if is_out_of_memory(" ".join(self._last_words)):
+            return _out_of_memory(doing)
         if code in (-9, 128 + 9):
             return WorkerDied(
                 f"The worker was killed while {doing}, most likely for running out of memory.",
@@ -171,10 +171,8 @@ class Worker:
             )
         how = (signal.strsignal(-code) or f"signal {-code}") if code < 0 else f"exit status {code}"
         said = f": {_essence(self._last_words[-1])}" if code > 0 and self._last_words else ""
-        return WorkerDied(
-            f"The worker crashed while {doing} ({how}{said}).",
-            "Add -v to see the runtime's last output, or try another version of it with --python.",
-        )
+        next_step = "Add -v to see the runtime's last output, or try another version of it with --python."
+        return WorkerDied(f"The worker crashed while {doing} ({how}{said}).", or_raise_the_limit(next_step))
 
     def _read_replies(self, pipe: IO[bytes]) -> None:
         with pipe, contextlib.suppress(ValueError):  # a reply cut off by a crash
@@ -191,6 +189,10 @@ class Worker:
                     self._last_words.append(text)
                 if self.settings.verbose:
                     print(printable(text.expandtabs()), file=sys.stderr)
+
+
+def _out_of_memory(doing: str) -> WorkerDied:
+    return WorkerDied(f"The worker ran out of memory while {doing}.", or_raise_the_limit(USE_LESS_MEMORY))
 
 
 def end_group(process: subprocess.Popen[bytes]) -> None:
