@@ -101,7 +101,10 @@ def run(path, x, xnnpack=True):
 def rewrite_all(path, target, form=0):
     """Rewrite every transposed convolution, faster or not. Returns what that gave up."""
     model = read_model(path)
-    ways = {op: forms(op) for op in model.graph().of_kind(Kind.TRANSPOSED_CONV)}
+    ways = {
+        op: forms(op, model.graph().capabilities.resizable)
+        for op in model.graph().of_kind(Kind.TRANSPOSED_CONV)
+    }
     assert ways
     return model.write_replaced({op: each[form % len(each)] for op, each in ways.items()}, target)
 

@@ -11,16 +11,27 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from slowpath.formats.litert.flatbuffer import TYPE_CODES, op_type
-from slowpath.formats.litert.versions import FIRST_RELEASES, op_version
+from slowpath.formats.litert.versions import op_version
 from slowpath.graph.mutable import Recipe, Value
 from slowpath.graph.operations import operation_of
 from slowpath.graph.view import Array, Capabilities
 
-# Only the ops whose releases are known can be added, so that the file always declares the one it needs.
-OP_TYPES = {operation_of(name): name for name in FIRST_RELEASES}
+_EMITTED = """
+    ADD BATCH_MATMUL CAST CONCATENATION CONV_2D CONV_3D CONV_3D_TRANSPOSE DEPTHWISE_CONV_2D DEQUANTIZE DIV
+    EXPAND_DIMS FULLY_CONNECTED GATHER LEAKY_RELU MAXIMUM MINIMUM MUL PACK PAD PRELU QUANTIZE RELU RELU6
+    RELU_N1_TO_1 RESHAPE SHAPE SLICE SQUARE SQUEEZE STRIDED_SLICE SUB TRANSPOSE TRANSPOSE_CONV
+"""
+OP_TYPES = {operation_of(name): name for name in _EMITTED.split()}
 OPTIONS = {name.upper(): kind for name, kind in vars(schema).items() if name.endswith("OptionsT")}
 CAPABILITIES = Capabilities(
-    OP_TYPES, "OHWI", "IHWO", fuses=True, dilates_freely=True, uneven_strides=True, packs_filters=True
+    OP_TYPES,
+    "OHWI",
+    "IHWO",
+    fuses=True,
+    dilates_freely=True,
+    uneven_strides=True,
+    packs_filters=True,
+    resizable=True,
 )
 
 
@@ -56,6 +67,7 @@ def emit(model: Any, recipe: Recipe, output: Value, index: int) -> Any:
         channels = inputs[1].shape[3] or 0
         settings["depth_multiplier"] = channels // (inputs[0].shape[3] or channels)
     implied = {"PACK": {"values_count": len(inputs)}, "SHAPE": {"out_type": TYPE_CODES["int32"]}}
+    implied["CAST"] = {"in_data_type": TYPE_CODES[inputs[0].dtype], "out_data_type": TYPE_CODES[output.dtype]}
     settings |= implied.get(name, {})
     options, version = with_options(kind and kind(), settings), op_version(name, recipe, output)
     return new_operator(model, name, version, options, [each.ref for each in inputs], [index])

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from slowpath.formats.litert import flatbuffer, profiled, reader, versions, weights
+from slowpath.formats.litert import flatbuffer, profiled, reader, releases, state, versions, weights
 from slowpath.formats.litert.isolate import isolate
 from slowpath.formats.litert.transaction import LiteRTTransaction
 from slowpath.formats.model import Model, OpModel
-from slowpath.graph.mutable import Lowering, MutableGraph
+from slowpath.graph.mutable import Lowering, MutableGraph, Recipe, Value
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
 from slowpath.processes.worker import Worker
@@ -41,8 +42,17 @@ class LiteRTModel(Model):
         return reader.read_graph(self._tree, signature, self.entries[signature])
 
     @property
-    def keeps_state(self) -> bool:
+    def reloads_to_reset(self) -> bool:
         return True  # variable tensors, resources and custom ops all may, and a new interpreter is cheap
+
+    @cached_property
+    def has_state(self) -> bool:
+        return state.has_state(self._tree)
+
+    @property
+    def needed_release(self) -> tuple[int, ...]:
+        """The oldest TensorFlow Lite that runs the file."""
+        return max(releases.needed_release(self._tree), releases.EARLIEST)
 
     def source(self, spare_path: Path) -> dict[str, Any]:
         def describe(name: str, entry: reader.Entry) -> dict[str, Any]:
@@ -58,24 +68,26 @@ class LiteRTModel(Model):
         transaction = LiteRTTransaction(tree, self._tree, self.ops)
         change(transaction)
         transaction.commit()
-        tradeoffs = self._write_in_its_place(tree, path)
+        self._write_in_its_place(tree, path)
         if not transaction.dequantizes_weights:
-            return tradeoffs
-        return (Tradeoff("size", _growth(self.path.stat().st_size, path.stat().st_size)), *tradeoffs)
+            return ()
+        return (Tradeoff("size", _growth(self.path.stat().st_size, path.stat().st_size)),)
 
-    def write_calibrated(
-        self, signature: str, inputs: list[str], worker: Worker, path: Path
-    ) -> tuple[Tradeoff, ...]:
+    def write_calibrated(self, signature: str, inputs: list[str], worker: Worker, path: Path) -> None:
         bare = path.with_suffix(".calibrated")
         request = {"source": self.source(bare), "signature": signature, "inputs": inputs, "target": str(bare)}
         worker.job("litert.quantizer", "quantize", "quantizing the model", **request)
-        return self._write_in_its_place(flatbuffer.parse(bare), path)
+        tree = flatbuffer.parse(bare)
+        for op in LiteRTModel(bare).ops:  # the calibrator has a table of its own, which lags behind
+            if any(each.dtype == "int8" and not each.is_constant for each in op.inputs):
+                code, recipe = tree.operatorCodes[op.stored.opcodeIndex], Recipe.like(op)
+                code.version = max(code.version, versions.op_version(op.type, recipe, Value.like(op.output)))
+        self._write_in_its_place(tree, path)
 
-    def _write_in_its_place(self, tree: Any, path: Path) -> tuple[Tradeoff, ...]:
+    def _write_in_its_place(self, tree: Any, path: Path) -> None:
         """With the release that it now needs, and with this file's attachments."""
-        tradeoffs = versions.declare_release(tree, versions.needed_release(self._tree))
+        releases.declare_release(tree, releases.needed_release(self._tree))
         flatbuffer.write(tree, path, attachments_from=self.path)
-        return tradeoffs
 
     def isolate(self, op: Op, shapes: Shapes, path: Path, lowering: Lowering | None = None) -> OpModel:
         tree, fixed = isolate(self._tree, op, shapes, lowering)
@@ -84,6 +96,17 @@ class LiteRTModel(Model):
 
     def in_float(self, path: Path) -> Model:
         return self.edited_copy(weights.dequantize, path)
+
+    def with_recurrence_mended(self, path: Path) -> LiteRTModel:
+        """For a file fresh from the converter, whose fused recurrent ops go on from the last call's state.
+
+        State that the source did keep is in resource variables, and stays.
+        """
+        tree = flatbuffer.parse(self.path, self._mapped)
+        if not any([state.start_from_zeros(tree), state.unclip_cells(tree)]):
+            return self
+        self._write_in_its_place(tree, path)
+        return LiteRTModel(path)
 
     def edited_copy(self, edit: Callable[[Any], object], path: Path) -> LiteRTModel:
         tree = flatbuffer.parse(self.path, self._mapped)

@@ -6,8 +6,10 @@ import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from slowpath.formats.litert import emitter
@@ -16,6 +18,7 @@ from slowpath.formats.litert.reader import outputs_of
 from slowpath.formats.litert.versions import op_version
 from slowpath.graph.mutable import MutableGraph, Recipe, Value
 from slowpath.graph.operations import PURE, operation_of
+from slowpath.graph.resizing import settled_sizes, upstream
 from slowpath.graph.view import Array, Kind, Op, Tensor
 from slowpath.results.errors import Reason, Refusal
 
@@ -38,6 +41,8 @@ class LiteRTTransaction(MutableGraph):
         self._tree, self._codes, self._places = tree, source.operatorCodes, places or {}
         self._has_flex = any(op_type(code).startswith("Flex") for code in self._codes)
         self._edits: dict[int, _SubgraphEdit] = {}
+        self._guards: dict[Op, tuple[_SubgraphEdit, int]] = {}  # the result of each, by the op that it is for
+        self._held: dict[Op, Tensor] = {}  # for the guards that another op may make needless
         self.dequantizes_weights = False
 
     def retire(self, op: Op) -> None:
@@ -45,6 +50,7 @@ class LiteRTTransaction(MutableGraph):
         if number not in self._edits:
             self._edits[number] = _SubgraphEdit(self._tree, number)
         self._edit, self._name = self._edits[number], op.output.name.split(";")[0]
+        self._retired = op
         self._edit.retire(index, [self._place(each)[1] for each in op.members])
 
     def redirect(self, tensor: Tensor, value: Value) -> None:
@@ -56,6 +62,34 @@ class LiteRTTransaction(MutableGraph):
             else:
                 value = self.emit("add", [value, self.constant(0, value.dtype)])
             self._edit.merge(index, value.ref)
+
+    def can_resize(self, tensor: Tensor) -> bool:
+        return tensor not in self._settled
+
+    @cached_property
+    def _settled(self) -> set[Tensor]:
+        """An isolated op gets the form that it would have in its model."""
+        return settled_sizes(upstream(self.ops) if self._places else self.ops)
+
+    def hold_sizes(self, x: Value, free: int = 0) -> None:
+        """A slice from the last position on has one element only at these sizes, and PACK insists on one.
+
+        Nothing reads the result. XNNPACK does not take PACK, so it cannot drop it, and is not held up.
+        """
+        op, rank = self._retired, len(x.shape)
+        bounds: dict[int, tuple[int, int | None, int]] = {
+            axis: (size - 1, None, 1) if size and axis != free else (0, 1, 2)
+            for axis, size in enumerate(x.shape)
+        }
+        if op in self._guards or all(end for _, end, _ in bounds.values()):
+            return
+        corner = self.window(x, bounds, (1,) * rank)
+        if x.dtype == "float32":  # the int8 calibrator would give PACK the range of one value, and crash
+            corner = self.emit("cast", [corner], like=Value(corner.shape, "int32"))
+        single = self.constant(np.zeros((1,) * rank), corner.dtype, corner.quantization)
+        self._guards[op] = self._edit, self.emit("pack", [corner, single], (2, *corner.shape)).ref
+        if isinstance(x.origin, Tensor) and not free and None not in x.shape[1:]:
+            self._held[op] = x.origin
 
     def is_pinned(self, op: Op) -> bool:
         def is_awkward(tensor: Tensor) -> bool:
@@ -74,6 +108,11 @@ class LiteRTTransaction(MutableGraph):
     def commit(self) -> None:
         tree, freed = self._tree, set()
         pins = {PINS_THE_TENSORS} if self._edits else set()
+        settled = settled_sizes(self.ops, self._held) if self._held else ()
+        needed = {tensor: op for op, tensor in self._held.items() if tensor not in settled}
+        needless = set(self._held) - set(needed.values())
+        for op, (edit, result) in self._guards.items():
+            edit.kept.update(() if op in needless else [result])
         for edit in self._edits.values():
             freed |= edit.commit()
             pins |= set() if edit.keeps_places else {PINS_THE_OPS}
@@ -118,9 +157,9 @@ class LiteRTTransaction(MutableGraph):
         if op.is_heavy and op.inputs[1].quantization and not recipe.inputs[1].quantization:
             self.dequantizes_weights = True
         # Only what the copy changes counts: converters declare some ops lower than the tables do.
-        original = Recipe(op.operation, [*map(Value.like, op.inputs)], op.options)
-        needed, version = op_version(op.type, recipe, outputs[0]), self._codes[op.stored.opcodeIndex].version
-        if needed > op_version(op.type, original, Value.like(op.output)):
+        changed = replace(recipe, options={**op.options, **recipe.options})
+        needed, version = op_version(op.type, changed, outputs[0]), self._codes[op.stored.opcodeIndex].version
+        if needed > op_version(op.type, Recipe.like(op), Value.like(op.output)):
             version = max(version, needed)
         copied, given = copy.copy(op.stored), iter(recipe.inputs)
         copied.opcodeIndex = emitter.code_index(self._tree, op.type, version)
@@ -149,6 +188,7 @@ class _SubgraphEdit:
         self._renamed: dict[int, int] = {}
         self._suspects: set[int] = set()  # the tensors that may have lost their last reader
         self._droppable: set[Any] = set()  # the operators that may go, whatever their type
+        self.kept: set[int] = set()  # new tensors that stay although nothing reads them
 
     def retire(self, index: int, members: Sequence[int]) -> None:
         self._slots[index] = self._slot = list[Any]()
@@ -203,7 +243,7 @@ class _SubgraphEdit:
             )
 
     def _without_dead(self, operators: Sequence[Any]) -> list[Any]:
-        readers = Counter([*(index for op in operators for index in op.inputs), *self._outputs])
+        readers = Counter([*(index for op in operators for index in op.inputs), *self._outputs, *self.kept])
         kept = []
         for op in reversed(operators):
             is_unread = all(index in self._suspects and not readers[index] for index in op.outputs)
