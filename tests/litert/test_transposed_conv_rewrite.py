@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.command import noise, relative_error
 from support.litert import integers, op_types, rewrite_all, run, transposed_conv, upsampler
+from support.patterns import Net
 
 from slowpath.formats.litert import flatbuffer
 from slowpath.formats.litert.model_builder import ModelBuilder
@@ -50,7 +51,15 @@ def test_equals_the_untouched_op(tmp_path_factory, layer, free, form):
 
 
 def test_a_free_batch_leaves_no_shape_arithmetic_behind(tmp_path):
-    original = upsampler(tmp_path / "a.tflite", (None, 8, 8, 4), (3, 4, 4, 4), (2, 2))
+    net, one = Net(None, 256), schema.StridedSliceOptionsT(shrinkAxisMask=1)
+    x = net.add("RESHAPE", net.x, integers(-1, 8, 8, 4), shape=(None, 8, 8, 4))
+    sizes = net.add("SHAPE", x, shape=(4,), dtype="int32", options=schema.ShapeOptionsT(2))
+    batch = net.add("STRIDED_SLICE", sizes, *map(integers, (0, 1, 1)), shape=(1,), dtype="int32", options=one)
+    items = [batch, *(np.array(size, np.int32) for size in (16, 16, 3))]
+    sizes = net.add("PACK", *items, shape=(4,), dtype="int32", options=schema.PackOptionsT(4))
+    inputs = [sizes, net.constant(noise(3, 4, 4, 4)), x]
+    up = net.convolution("TRANSPOSE_CONV", inputs, net.tensor("up", (None, 16, 16, 3)), (2, 2))
+    original = net.save(tmp_path, up)
     rewrite_all(original, tmp_path / "b.tflite")
     assert not {"SHAPE", "MUL", "ADD"} & set(op_types(tmp_path / "b.tflite"))
     assert read_model(tmp_path / "b.tflite").graph().outputs["up"].shape == (None, 16, 16, 3)

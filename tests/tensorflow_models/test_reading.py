@@ -39,7 +39,7 @@ def test_a_static_check_does_not_import_tensorflow(half_model):
 
 
 def test_without_tensorflow_the_message_says_what_to_install(half_model):
-    script = "import sys; sys.modules['tensorflow'] = None; import slowpath.__main__"
+    script = "import sys; sys.modules['tensorflow'] = None; from slowpath.__main__ import main; main()"
     done = subprocess.run([sys.executable, "-c", script, "check", half_model], capture_output=True, text=True)
     assert done.returncode == 2
     assert "slowpath[tensorflow]" in done.stderr
@@ -112,10 +112,10 @@ def test_tfrecords_feed_features_by_name_or_whole_records(half_model, tmp_path, 
             example.features.feature["x"].float_list.value.extend(row)
             records.append(example.SerializeToString())
             writer.write(records[-1])
-    [feeds] = read_inputs(tmp_path / "data", read_model(half_model).graph())
+    [feeds] = read_inputs(tmp_path / "data", read_model(half_model).graph()).calls
     np.testing.assert_array_equal(feeds["x"], rows, strict=True)
     parser = save(tf.strings.length, spec(None, dtype="string"), tmp_path / "m")
-    assert read_inputs(tmp_path / "data", read_model(parser).graph())[0]["x"].tolist() == records
+    assert read_inputs(tmp_path / "data", read_model(parser).graph()).calls[0]["x"].tolist() == records
 
 
 def test_a_signature_with_heavy_ops_of_its_own_is_pointed_out(tmp_path):

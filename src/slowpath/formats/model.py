@@ -90,8 +90,18 @@ class Model(ABC):
 
     @property
     @abstractmethod
-    def keeps_state(self) -> bool:
+    def has_state(self) -> bool:
         """Whether one call can change the answer to the next."""
+
+    @property
+    def reloads_to_reset(self) -> bool:
+        """Whether it is loaded again to answer as at first, if its worker cannot restore it."""
+        return self.has_state
+
+    @property
+    def needed_release(self) -> tuple[int, ...]:
+        """The first release of its runtime that runs it, in a format that tells."""
+        return ()
 
     @property
     def side_effects(self) -> list[str]:
@@ -149,9 +159,7 @@ class Model(ABC):
     def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> tuple[Tradeoff, ...]:
         return self.edit(path, lambda graph: graph.replace_all(lowerings))
 
-    def write_calibrated(
-        self, signature: str, inputs: list[str], worker: Worker, path: Path
-    ) -> tuple[Tradeoff, ...]:
+    def write_calibrated(self, signature: str, inputs: list[str], worker: Worker, path: Path) -> None:
         """Write it in int8, with the ranges that the runtime sees on the inputs in these .npz files."""
         raise Refusal(Reason.FORMAT, f"A {self.format} model cannot be quantized.")
 

@@ -112,20 +112,36 @@ def selection_of(op: Op, rank: int, units: Collection[int] = ()) -> Selection | 
     return found
 
 
-def rearranged(graph: MutableGraph, x: Value, axes: Axes, wanted: Axes) -> Value:
-    """`x`, whose axes are `axes`, with the `wanted` ones. Those that go have size 1."""
+def hold_axes(graph: MutableGraph, x: Value, axes: Axes) -> None:
+    """Leaves one size to the caller: a dynamic one, or else the batch."""
+    graph.hold_sizes(x, x.shape.index(None) if None in x.shape else _batch_axis(axes))
+
+
+def _batch_axis(axes: Axes) -> int:
+    """A batch of 1 loses its name in a reshape. -1 if there is none."""
+    return axes.index("N") if "N" in axes else 0 if axes[0] is None else -1
+
+
+def rearranged(graph: MutableGraph, x: Value, axes: Axes, wanted: Axes, holds: bool = False) -> Value:
+    """`x`, whose axes are `axes`, with the `wanted` ones. Those that go have size 1.
+
+    Where callers can resize, the result follows them. With `holds` it takes only another batch, by a reshape.
+    """
     kept = [name for name in axes if name and name in wanted]
     order = [kept.index(name) for name in wanted if name in kept]
     if order != sorted(order):
         if sorted(map(str, axes)) == sorted(map(str, wanted)) and len(set(axes)) == len(axes):
             return graph.transpose(x, [axes.index(name) for name in wanted])
-        x = graph.transpose(rearranged(graph, x, axes, tuple(kept)), order)
+        x = graph.transpose(rearranged(graph, x, axes, tuple(kept), holds), order)
         axes = tuple(kept[at] for at in order)
     if axes == wanted:
         return x
     shape = tuple(x.shape[axes.index(name)] if name in kept else 1 for name in wanted)
-    if shape.count(None) <= 1:
+    if shape.count(None) <= 1 and not graph.capabilities.resizable:
         return x if shape == x.shape else graph.reshape(x, shape)
+    if shape.count(None) <= 1 and holds:
+        has_free_batch = None not in shape and _batch_axis(wanted) == 0
+        return graph.reshape_batch(x, *shape) if has_free_batch else graph.reshape(x, shape)
     if gone := [at for at, name in enumerate(axes) if name not in kept]:
         x = graph.emit(
             "squeeze",

@@ -32,8 +32,18 @@ def _table_size(op: Op, indices: Tensor) -> int | None:
 
 def outputs_fed_by_inputs(graph: Graph) -> set[str]:
     """The outputs whose values, and not just shapes, depend on the inputs."""
-    reached = set(downstream(graph.inputs.values(), lambda op, _: op.kind is not Kind.SHAPE))
+    reached = _fed_by_inputs(graph)
     return {name for name, tensor in graph.outputs.items() if tensor in reached}
+
+
+def multiplies_activations(graph: Graph) -> bool:
+    """Whether both sides of a matrix product come from the inputs, as in attention."""
+    fed = _fed_by_inputs(graph)
+    return any(len(op.inputs) > 1 and fed.issuperset(op.inputs[:2]) for op in graph.of_kind(Kind.MATMUL))
+
+
+def _fed_by_inputs(graph: Graph) -> set[Tensor]:
+    return set(downstream(graph.inputs.values(), lambda op, _: op.kind is not Kind.SHAPE))
 
 
 def is_classifier(graph: Graph) -> bool:

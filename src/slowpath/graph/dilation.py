@@ -16,6 +16,7 @@ from slowpath.graph.chains import (
     lead_of,
     tail_of,
 )
+from slowpath.graph.resizing import counts_on_sizes
 from slowpath.graph.symbolic import Arithmetic
 from slowpath.graph.view import Array, Capabilities, Convolution, Op, Pair, region
 
@@ -42,6 +43,7 @@ class Dilation:
     rates: Pair
     pads: list[Pair] | None
     crops: list[Pair] | None
+    counts_on_sizes: bool
 
 
 def dilation_from(op: Op, can: Capabilities) -> tuple[Op, Dilation] | None:
@@ -71,7 +73,10 @@ def dilation_from(op: Op, can: Capabilities) -> tuple[Op, Dilation] | None:
     stages[-1] = replace(stages[-1], steps=tail.steps + after.steps)
     members = [*before.ops, *arithmetic.ops, spread, *lead.ops, *inner, gather, *after.ops]
     along = (rates.get("H", 1), rates.get("W", 1))
-    found = Dilation(stages, (spread, gather), arithmetic.ops, before, along, pads, _amounts(crops, names))
+    amounts = pads, _amounts(crops, names)
+    found = Dilation(
+        stages, (spread, gather), arithmetic.ops, before, along, *amounts, counts_on_sizes(members)
+    )
     return region(members, named_after=op), found
 
 

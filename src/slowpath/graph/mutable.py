@@ -64,6 +64,10 @@ class Recipe:
     inputs: Sequence[Value]
     options: Mapping[str, Any] = field(default_factory=dict)
 
+    @classmethod
+    def like(cls, op: Op) -> Recipe:
+        return cls(op.operation, [*map(Value.like, op.inputs)], op.options)
+
 
 class MutableGraph(ABC):
     """One edit of a model. The view stays as it was, and what the edit leaves unread is dropped at the end.
@@ -116,6 +120,16 @@ class MutableGraph(ABC):
         while self.pending:
             self.replace(*self.pending.popitem())
 
+    def can_resize(self, tensor: Tensor) -> bool:
+        """Whether a caller can change the sizes past the first that the file declares as fixed."""
+        return False
+
+    def hold_sizes(self, x: Value, free: int = 0) -> None:  # noqa: B027
+        """For a lowering that counts on the fixed sizes of `x`, but for that of the axis `free`.
+
+        Where callers can resize a model, other sizes then give an error, and never another answer.
+        """
+
     def read(self, tensor: Tensor, shape: Shape | None = None) -> Value:
         """A tensor of the retired op's function. Give `shape` if more is known of it than the file says."""
         return replace(self._existing(tensor).with_shape(shape), origin=tensor)
@@ -165,7 +179,10 @@ class MutableGraph(ABC):
         return self.emit("reshape", [x, sizes], shape)
 
     def reshape_batch(self, x: Value, *shape: int | None) -> Value:
-        """The first size is left to the runtime even if it is fixed, as callers resize such batches too."""
+        """The first size is left to the runtime even if it is fixed, as callers resize such batches too.
+
+        It would also swallow a change in the other sizes, so those have to be held.
+        """
         return x if x.shape == shape else self.reshape(x, shape, self.sizes([-1, *filter(None, shape[1:])]))
 
     def transpose(self, x: Value, order: Sequence[int]) -> Value:
@@ -218,7 +235,8 @@ class MutableGraph(ABC):
 
     def item_of(self, vector: Value, position: int) -> Value:
         """A vector of one item."""
-        return self.emit("slice", [vector, self.integers([position]), self.integers([1])], (1,))
+        # Unlike a slice, LiteRT works this out as it allocates, so that no tensor becomes dynamic.
+        return self.window(vector, {0: (position, position + 1, 1)}, (1,))
 
     def arithmetic(self, operation: str, left: Value, right: Value | Sequence[int]) -> Value:
         """add, sub, mul, div or sub_to_zero (never negative), on vectors."""

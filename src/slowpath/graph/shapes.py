@@ -12,12 +12,17 @@ DEFAULT_BATCH = 32
 DEFAULT_SIZE = 128
 
 
-def transposed_output_shape(op: Op) -> Shape:
-    """A transposed convolution's output shape, with None where it is decided at run time."""
+def transposed_output_shape(op: Op, resizable: bool = False) -> Shape:
+    """A transposed convolution's output shape, with None where it is decided at run time.
+
+    In a `resizable` model that is so for every height or width that the graph computes, whatever it declares.
+    """
     conv, rank = op.conv or op.conv3d, 4 if op.conv else 5
     assert conv is not None and conv.output_shape is not None
     declared = op.outputs[0].shape or ()
     declared = declared if len(declared) == rank else (None,) * rank
+    if resizable:
+        declared = (declared[0], *[None] * (rank - 2), declared[-1])
     requested = _known_items(conv.output_shape)
     if requested is None or len(requested) != rank:
         return declared

@@ -256,6 +256,7 @@ class Capabilities:
     dilates_freely: bool = False  # a dilated convolution, depthwise too, runs at the rate of a plain one
     uneven_strides: bool = False  # a depthwise convolution may have two different strides
     packs_filters: bool = False  # its convolutions are XNNPACK's, whose costs the passes can estimate
+    resizable: bool = False  # a caller may change even the sizes that the file declares as fixed
 
 
 @dataclass(eq=False, repr=False)

@@ -31,6 +31,7 @@ class LiveModel(KerasModel):
         self.keras = int(facts["keras"]) if "keras" in facts else None
         self.has_labels: bool = facts["has_labels"]
         self.samples: list[dict[str, Array]] = [load_arrays(f"{stem}{at}") for at in range(facts["samples"])]
+        self.rows: int | None = facts["rows"]
         self._edit: Edit | None = None
         inputs = {
             name: (dtype, None if shape is None else tuple(shape))

@@ -108,8 +108,8 @@ class KerasModel(Model):
         return replace(self.traced.graph(), network=network)
 
     @property
-    def keeps_state(self) -> bool:
-        return False  # the worker puts it back before each call that is compared
+    def has_state(self) -> bool:
+        return bool(self.traced and not self.use.is_training and self.traced.has_state)
 
     @property
     @abstractmethod

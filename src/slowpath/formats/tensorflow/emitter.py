@@ -12,17 +12,17 @@ from slowpath.graph.view import Capabilities
 
 # The name of each op's output, and then the attributes that hold its inputs' types.
 SIGNATURES = {
-    **dict.fromkeys(["AddV2", "Sub", "Mul", "Div", "Maximum", "Minimum"], "z T"),
+    **dict.fromkeys(["AddV2", "Sub", "Mul", "Div", "Maximum", "Minimum", "MulNoNan"], "z T"),
     **dict.fromkeys(["Relu", "Relu6", "LeakyRelu"], "activations T"),
     **dict.fromkeys(["Conv2D", "DepthwiseConv2dNative", "BiasAdd", "BatchMatMulV2"], "output T"),
     **dict.fromkeys(["Identity", "Squeeze", "Pack", "ConcatV2", "Shape"], "output T"),
     **dict.fromkeys(["Slice", "StridedSlice"], "output T Index"),
+    **dict.fromkeys(["Abs", "Exp", "Log", "Neg", "Square", "Tanh"], "y T"),
     "ExpandDims": "output T Tdim",
     "GatherV2": "output Tparams Tindices Taxis",
     "MatMul": "product T",
     "Pad": "output T Tpaddings",
     "Reshape": "output T Tshape",
-    "Square": "y T",
     "Sum": "output T Tidx",
     "Transpose": "y T Tperm",
 }

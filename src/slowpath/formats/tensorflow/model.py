@@ -65,8 +65,14 @@ class TensorFlowModel(Model):
             raise damaged("whole graph", self.path) from None
 
     @cached_property
-    def keeps_state(self) -> bool:
-        return any(op.type.startswith(STATE_CHANGES) for name in self.entries for op in self.graph(name).ops)
+    def has_state(self) -> bool:
+        return bool(self.state_changes)
+
+    @cached_property
+    def state_changes(self) -> set[str]:
+        """The types of the ops that make them."""
+        ops = (op for name in self.entries for op in self.graph(name).ops)
+        return {op.type for op in ops if op.type.startswith(STATE_CHANGES)}
 
     def run_on_loading(self) -> list[str]:
         return []

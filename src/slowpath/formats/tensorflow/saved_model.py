@@ -105,6 +105,8 @@ class SavedModel(TensorFlowModel):
             "path": str(path),
             "tags": list(self.meta_graph.meta_info_def.tags),
             "has_objects": self.meta_graph.HasField("object_graph_def"),
+            "state_is_in_variables": self.has_state
+            and all("Variable" in each for each in self.state_changes),
             "signatures": self._described_entries(),
         }
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from slowpath.graph.chains import Step, fusable_tail
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
-from slowpath.graph.sizes import Size, reshaped, sizes_of
+from slowpath.graph.sizes import reshaped, resizable_sizes_of
 from slowpath.graph.view import Capabilities, Conv3D, Graph, Op, region
 from slowpath.passes.conv import conv3d_transposed
-from slowpath.passes.conv.convolving import ConvAttributes, Matches, refuse_16_bits
+from slowpath.passes.conv.convolving import ConvAttributes, Matches, hold_channels, refuse_16_bits
 from slowpath.passes.conv.frames import Depth, Filter, convolve_along_depth, convolve_frames
 from slowpath.passes.conv.fusing import apply_steps
 from slowpath.passes.conv.weights import arranged, per_channel
@@ -52,7 +52,7 @@ def forms(can: Capabilities, found: Layer) -> list[Lowering]:
     if (conv.data.shape or (None,))[-1] not in (None, sizes[4 if conv.output_shape else 3]):
         raise Refusal(Reason.UNSUPPORTED, "It is grouped.")
     if conv.output_shape:
-        return conv3d_transposed.forms(found.op, conv, found.steps)
+        return conv3d_transposed.forms(can, found.op, conv, found.steps)
     can_sum = sizes[0] > 1 and not conv.activation and not _is_along_depth(conv)
     return [partial(_lower, found, is_summed) for is_summed in (False, True)[: 1 + can_sum]]
 
@@ -65,28 +65,30 @@ def _lower(found: Layer, is_summed: bool, graph: MutableGraph) -> Value:
     conv, sizes = found.conv, found.conv.filter.fixed_shape
     assert sizes is not None
     x = graph.read(conv.data, (*(conv.data.shape or (None,) * 5)[:4], sizes[3]))
-    batch, frames, *plane, _ = sizes_of(graph, x)
-    depth = _depth(graph, conv, sizes[0], frames)
+    hold_channels(graph, conv.data, x)
+    can_resize = graph.can_resize(conv.data)
+    lengths = batch, frames, rows, columns, _ = resizable_sizes_of(graph, x, (1, 2, 3) * can_resize)
+    depth = _depth(conv, sizes[0], frames.known)
     bias = per_channel(graph, [conv.bias], sizes[4]) if conv.bias else None
     kernel = Filter(sizes, partial(arranged, graph, conv.filter), bias)
     (_, down, across), (_, *rates) = conv.strides, conv.dilations
     how = ConvAttributes((down, across), (rates[0], rates[1]), conv.padding, conv.activation)
     if _is_along_depth(conv):
-        y = convolve_along_depth(graph, x, kernel, depth, how, found.op)
+        how = replace(how, strides=(depth.stride, 1), dilations=(depth.dilation, 1))
+        y = convolve_along_depth(graph, x, lengths, kernel, how, found.op)
     else:
-        y = convolve_frames(graph, x, kernel, depth, how, [(0, 0)] * 2, found.op, is_summed)
+        y = convolve_frames(graph, x, lengths, kernel, depth, how, [(0, 0)] * 2, found.op, is_summed)
     y = apply_steps(graph, y, [found.steps], sizes[4])
-    rows, columns = (
-        (size - (1 if conv.padding == "SAME" else (taps - 1) * rate + 1)) // stride + 1
-        for size, taps, stride, rate in zip(plane, sizes[1:3], how.strides, rates, strict=True)
-    )
-    return reshaped(graph, y, [batch, depth.outputs(frames), rows, columns, sizes[4]])
+    if not _is_along_depth(conv):
+        _, rows, columns, _ = resizable_sizes_of(graph, y, (1, 2) * can_resize)
+    return reshaped(graph, y, [batch, depth.outputs(frames), rows, columns, sizes[4]], inferred=1)
 
 
-def _depth(graph: MutableGraph, conv: Conv3D, taps: int, frames: Size) -> Depth:
+def _depth(conv: Conv3D, taps: int, frames: int | None) -> Depth:
     stride, rate = conv.strides[0], conv.dilations[0]
     reach = (taps - 1) * rate if conv.padding == "SAME" else 0
-    total = Size(graph, reach)
-    if reach and stride > 1:
-        total = ((frames - 1) // stride * stride + (reach + 1)).beyond(frames)
-    return Depth(taps, stride, rate, (total // 2, total - total // 2))
+    total = reach if frames is None else max(reach - (frames - 1) % stride, 0)
+    shifts = (
+        tuple(reach // 2 - max(reach - spare, 0) // 2 for spare in range(stride)) if frames is None else ()
+    )
+    return Depth(taps, stride, rate, (total // 2, total - total // 2), shifts)

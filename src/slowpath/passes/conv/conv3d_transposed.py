@@ -13,8 +13,8 @@ import numpy as np
 from slowpath.graph.chains import Step
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.shapes import transposed_output_shape
-from slowpath.graph.sizes import Size, items_of, reshaped, sizes_of
-from slowpath.graph.view import Conv3D, Op, Pair, Shape
+from slowpath.graph.sizes import Size, items_of, reshaped, resizable_sizes_of
+from slowpath.graph.view import Capabilities, Conv3D, Op, Pair, Shape
 from slowpath.passes.conv.convolving import ConvAttributes
 from slowpath.passes.conv.frames import Depth, Filter, convolve_frames
 from slowpath.passes.conv.fusing import apply_steps
@@ -38,14 +38,14 @@ class Along:
         return self.axis.full_padding(padding)
 
 
-def forms(op: Op, conv: Conv3D, steps: list[Step]) -> list[Lowering]:
+def forms(can: Capabilities, op: Op, conv: Conv3D, steps: list[Step]) -> list[Lowering]:
     assert conv.output_shape is not None and conv.filter.fixed_shape is not None
-    wanted = transposed_output_shape(op)
+    wanted = transposed_output_shape(op, can.resizable)
     if conv.output_shape.dtype != "int32" and None in wanted[1:4]:
         raise Refusal(Reason.DYNAMIC, "Its output shape is dynamic, and not int32.")
     if wanted[4] not in (None, conv.filter.fixed_shape[3]):
         raise Refusal(Reason.UNSUPPORTED, "It is grouped.")
-    plan = tuple(_along(conv, at, wanted) for at in range(3))
+    plan = tuple(_along(conv, at, wanted, can) for at in range(3))
     shifted = tuple(
         replace(each, axis=each.axis.shifted()) if _gains_by_shift(each) else each for each in plan
     )
@@ -57,12 +57,12 @@ def _gains_by_shift(along: Along) -> bool:
     return size is not None and along.axis.shifted().multiplies(size) < along.axis.multiplies(size)
 
 
-def _along(conv: Conv3D, at: int, wanted: Shape) -> Along:
+def _along(conv: Conv3D, at: int, wanted: Shape, can: Capabilities) -> Along:
     stride, rate, outputs = conv.strides[at], conv.dilations[at], wanted[1 + at]
     span = ((conv.filter.fixed_shape or ())[at] - 1) * rate + 1
     declared = conv.data.shape[1 + at] if conv.data.shape else None
     if outputs is None:
-        return Along(Axis(span, stride, pad=0), rate, declared, None)
+        return Along(Axis(span, stride, pad=0), rate, None if can.resizable else declared, None)
     inputs = (outputs - (1 if conv.padding == "SAME" else span)) // stride + 1
     if inputs < 1 or declared not in (None, inputs):
         raise Refusal(
@@ -94,7 +94,8 @@ def _lower(op: Op, conv: Conv3D, steps: list[Step], plan: tuple[Along, ...], gra
     *_, channels, inputs = conv.filter.fixed_shape or ()
     batch = transposed_output_shape(op)[0] or (conv.data.shape or (None,))[0]
     x = graph.read(conv.data, (batch, *(each.inputs for each in plan), inputs))
-    sizes, pads = sizes_of(graph, x), [each.pads(conv.padding) for each in plan]
+    graph.hold_sizes(x)
+    sizes, pads = resizable_sizes_of(graph, x), [each.pads(conv.padding) for each in plan]
     phases = prod(each.axis.phases for each in plan)
     kernel = Filter(
         (*(each.axis.taps for each in plan), inputs, phases * channels),
@@ -103,9 +104,9 @@ def _lower(op: Op, conv: Conv3D, steps: list[Step], plan: tuple[Along, ...], gra
         ),
         per_channel(graph, [conv.bias] * phases, channels) if conv.bias else None,
     )
-    depth = Depth(plan[0].axis.taps, 1, 1, (Size(graph, pads[0][0]), Size(graph, pads[0][1])))
+    depth = Depth(plan[0].axis.taps, 1, 1, pads[0])
     y = convolve_frames(
-        graph, x, kernel, depth, ConvAttributes(activation=conv.activation), pads[1:], op, False
+        graph, x, sizes, kernel, depth, ConvAttributes(activation=conv.activation), pads[1:], op, False
     )
     y = apply_steps(graph, y, [steps] * phases, channels)
     positions = [

@@ -62,7 +62,9 @@ def lower(conv: Conv, plan: Plan, graph: MutableGraph) -> Value:
             "batch_matmul", [graph.constant(matrix, "float32"), y], (batch, len(matrix), y.shape[2])
         )
 
-    y = _gathered(graph, plan, graph.read(conv.x))
+    x = graph.read(conv.x)
+    graph.hold_sizes(x)
+    y = _gathered(graph, plan, x)
     y = graph.reshape_batch(mixed(of_inputs, y) if outputs > 1 else y, batch, products, tiles, plan.depth)
     weights = _weights(plan, conv.kernel, of_taps if outputs > 1 else None)
     if plan.weights_first:

@@ -10,7 +10,8 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
-from slowpath.graph.view import HALF_TYPES, Convolution, Graph, Op, Pair, Quantization
+from slowpath.graph.resizing import has_the_callers_channels
+from slowpath.graph.view import HALF_TYPES, Convolution, Graph, Op, Pair, Quantization, Tensor
 from slowpath.passes.pattern import checked, pattern_pass
 from slowpath.results.errors import Reason, Refusal
 
@@ -66,6 +67,12 @@ def convolve(
     operation = "depthwise_conv_2d" if how.depthwise else "conv_2d"
     y = graph.emit(operation, inputs, shape, Value.like(like.output), **options)
     return graph.emit("bias_add", [y, bias]) if bias and not can.fuses else y
+
+
+def hold_channels(graph: MutableGraph, data: Tensor, x: Value) -> None:
+    """A plain convolution takes a multiple of its channels for groups, where the op it replaces fails."""
+    if graph.capabilities.resizable and has_the_callers_channels(data):
+        graph.hold_sizes(x.with_shape((*[None] * (len(x.shape) - 1), x.shape[-1])))
 
 
 def _zero_bias(graph: MutableGraph, x: Value, kernel: Value, channels: int) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from slowpath.graph.axes import NHWC, rearranged
+from slowpath.graph.axes import NHWC, hold_axes, rearranged
 from slowpath.graph.dilation import Dilation, Stage, dilation_from
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.view import Capabilities, Graph, Kind, Pair
@@ -69,14 +69,17 @@ def _same_padding(stage: Stage, rates: Pair) -> list[Pair]:
 
 def _lower(found: Dilation, pads: list[list[Pair]], crops: list[Pair], graph: MutableGraph) -> Value:
     source, axes = found.before.source, found.before.axes
-    x = rearranged(graph, graph.read(source, source.shape or (None,) * len(axes)), axes, NHWC)
+    x = graph.read(source, source.shape or (None,) * len(axes))
+    if found.counts_on_sizes:
+        hold_axes(graph, x, axes)
+    x = rearranged(graph, x, axes, NHWC, found.counts_on_sizes)
     for stage, amounts in zip(found.stages, pads, strict=True):
         x = _dilated(graph, x, stage, found.rates, amounts)
     if crops != NOTHING:
         sizes = (size and size - sum(crop) for size, crop in zip(x.shape[1:3], crops, strict=True))
         bounds = {axis: (front, -back or None, 1) for axis, (front, back) in enumerate(crops, 1)}
         x = graph.window(x, bounds, (x.shape[0], *sizes, x.shape[3]))
-    return rearranged(graph, x, NHWC, axes)
+    return rearranged(graph, x, NHWC, axes, found.counts_on_sizes)
 
 
 def _dilated(graph: MutableGraph, x: Value, stage: Stage, rates: Pair, pads: list[Pair]) -> Value:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 from slowpath.graph.mutable import MutableGraph, Value
-from slowpath.graph.sizes import Size, reshaped, sizes_of
+from slowpath.graph.sizes import Size, by_remainder, reshaped
 from slowpath.graph.view import Op, Pair
 from slowpath.passes.conv.convolving import ConvAttributes, convolve
 from slowpath.passes.conv.weights import Arrange, ArrayOps
@@ -16,17 +16,19 @@ from slowpath.passes.conv.weights import Arrange, ArrayOps
 
 @dataclass(frozen=True)
 class Depth:
-    """How the filter moves along the depth, over `pads` frames of zeros at the two ends."""
+    """How the filter moves along the depth, over `pads` frames of zeros at the two ends.
+
+    It starts `shifts[(frames - 1) % stride]` frames late, as SAME padding has it when there is a stride.
+    """
 
     taps: int
     stride: int
     dilation: int
-    pads: tuple[Size, Size]
+    pads: Pair
+    shifts: tuple[int, ...] = ()
 
     def outputs(self, frames: Size) -> Size:
-        return (
-            frames + (self.pads[0] + self.pads[1] - ((self.taps - 1) * self.dilation + 1))
-        ) // self.stride + 1
+        return (frames + (sum(self.pads) - (self.taps - 1) * self.dilation - 1)) // self.stride + 1
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Filter:
 def convolve_frames(
     graph: MutableGraph,
     x: Value,
+    sizes: Sequence[Size],
     kernel: Filter,
     depth: Depth,
     how: ConvAttributes,
@@ -50,11 +53,10 @@ def convolve_frames(
 ) -> Value:
     """NDHWC into (N*D)HWC. The frames under the taps go side by side as channels, or are convolved apart."""
     taps, height, width, inputs, outputs = kernel.shape
-    batch, frames, rows, columns, _ = sizes_of(graph, x)
+    batch, frames, rows, columns, _ = sizes
     count = batch * depth.outputs(frames)
-    views = (
-        [x] if (taps, depth.stride) == (1, 1) and _is_unpadded(depth) else _under_each_tap(graph, x, depth)
-    )
+    is_plain = (taps, depth.stride, depth.pads) == (1, 1, (0, 0))
+    views = [x] if is_plain else _under_each_tap(graph, x, sizes, depth)
 
     def convolved(view: Value, chosen: Sequence[int], bias: Value | None) -> Value:
         def arrange(ops: ArrayOps, weights: Any) -> Any:
@@ -67,10 +69,13 @@ def convolve_frames(
             )
 
         images = graph.pad(
-            reshaped(graph, view, [count, rows, columns, len(chosen) * inputs]), [(0, 0), *pads, (0, 0)]
+            reshaped(graph, view, [count, rows, columns, len(chosen) * inputs], inferred=0),
+            [(0, 0), *pads, (0, 0)],
         )
         return convolve(graph, images, kernel.arranged(arrange), bias, how, like)
 
+    if not is_summed and depth.stride > 1 and taps > 1:
+        views = [reshaped(graph, view, [count * rows * columns, inputs]) for view in views]
     if not is_summed:
         return convolved(graph.concat(views, len(views[0].shape) - 1), range(taps), kernel.bias)
     terms = [convolved(view, [tap], None if tap else kernel.bias) for tap, view in enumerate(views)]
@@ -78,7 +83,7 @@ def convolve_frames(
 
 
 def convolve_along_depth(
-    graph: MutableGraph, x: Value, kernel: Filter, depth: Depth, how: ConvAttributes, like: Op
+    graph: MutableGraph, x: Value, sizes: Sequence[Size], kernel: Filter, how: ConvAttributes, like: Op
 ) -> Value:
     """For a filter of one pixel that skips none: the depth is the height, and each frame one row."""
     taps, _, _, inputs, outputs = kernel.shape
@@ -87,53 +92,27 @@ def convolve_along_depth(
         order = ["HWIO".index(letter) for letter in graph.capabilities.filter_layout]
         return ops.transpose(ops.reshape(weights, (taps, 1, inputs, outputs)), order)
 
-    rows = _padded_rows(graph, x, depth.pads)
-    how = replace(how, strides=(depth.stride, 1), dilations=(depth.dilation, 1), padding="VALID")
-    return convolve(graph, rows, kernel.arranged(arrange), kernel.bias, how, like)
+    batch, frames, rows, columns, _ = sizes
+    x = reshaped(graph, x, [batch, frames, rows * columns, inputs], inferred=2)
+    return convolve(graph, x, kernel.arranged(arrange), kernel.bias, how, like)
 
 
-def _is_unpadded(depth: Depth) -> bool:
-    return all(pad.known == 0 for pad in depth.pads)
+def _under_each_tap(graph: MutableGraph, x: Value, sizes: Sequence[Size], depth: Depth) -> list[Value]:
+    """Each frame is one row: in four dimensions, which every release of LiteRT can pad."""
+    (batch, frames, rows, columns, channels), stride = sizes, depth.stride
+    if stride == 1:
+        x = reshaped(graph, x, [batch, frames, rows * columns, channels], inferred=2)
+    else:  # XNNPACK slices only with a step of 1, and LiteRT's own kernel copies one last axis at a time
+        x = reshaped(graph, x, [batch, frames, 1, rows * columns * channels], inferred=3)
+    looked_up = by_remainder(graph, x, 1, stride)
+    x = graph.pad(x, [(0, 0), depth.pads, (0, 0), (0, 0)])
+    shape, reach = (
+        (x.shape[0], depth.outputs(frames).declared, *x.shape[2:]),
+        (depth.taps - 1) * depth.dilation,
+    )
 
+    def under(offset: int) -> Value:
+        begin = looked_up([offset + shift for shift in depth.shifts]) if any(depth.shifts) else offset
+        return graph.window(x, {1: (begin, offset - reach or None, stride)}, shape)
 
-def _padded_rows(graph: MutableGraph, x: Value, pads: tuple[Size, Size]) -> Value:
-    """Each frame as one row: in four dimensions, which every release of LiteRT can pad."""
-    batch, frames, rows, columns, channels = sizes_of(graph, x)
-    x = reshaped(graph, x, [batch, frames, rows * columns, channels])
-    front, back = pads
-    if front.known is not None and back.known is not None:
-        return graph.pad(x, [(0, 0), (front.known, back.known), (0, 0), (0, 0)])
-    amounts = graph.emit("pack", [graph.sizes([0, each.item, 0, 0]) for each in pads], (4, 2), axis=1)
-    return graph.emit("pad", [x, amounts], x.shape)
-
-
-def _under_each_tap(graph: MutableGraph, x: Value, depth: Depth) -> list[Value]:
-    frames, stride = sizes_of(graph, x)[1], depth.stride
-    count, offsets = depth.outputs(frames).known, [tap * depth.dilation for tap in range(depth.taps)]
-    if stride > 1 and count is not None and None not in x.shape[1:]:
-        return _under_each_strided_tap(graph, x, depth, count, offsets)
-    rows = _padded_rows(graph, x, depth.pads)
-    shape = (rows.shape[0], count, *rows.shape[2:])
-
-    def end(offset: int) -> int | None:
-        return offset - offsets[-1] or None if count is None else offset + (count - 1) * stride + 1
-
-    return [graph.window(rows, {1: (offset, end(offset), stride)}, shape) for offset in offsets]
-
-
-def _under_each_strided_tap(
-    graph: MutableGraph, x: Value, depth: Depth, count: int, offsets: list[int]
-) -> list[Value]:
-    """XNNPACK slices only with a step of 1, so each `stride` frames become one row, to take a part of."""
-    stride, (front, back) = depth.stride, depth.pads
-    padded = (x.shape[1] or 0) + (front.known or 0) + (back.known or 0)
-    rows = _padded_rows(graph, x, (front, back + -padded % stride))
-    batch, frames, pixels, channels = rows.shape
-    assert frames and pixels
-    rows = graph.reshape(rows, (batch, frames // stride, stride * pixels, channels))
-
-    def under(group: int, place: int) -> Value:
-        bounds = {1: (group, group + count, 1), 2: (place * pixels, (place + 1) * pixels, 1)}
-        return graph.window(rows, bounds, (batch, count, pixels, channels))
-
-    return [under(*divmod(offset, stride)) for offset in offsets]
+    return [under(tap * depth.dilation) for tap in range(depth.taps)]

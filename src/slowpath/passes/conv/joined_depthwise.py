@@ -6,11 +6,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
 
-from slowpath.graph.axes import NHWC, Axes, rearranged
+from slowpath.graph.axes import NHWC, Axes, hold_axes, rearranged
 from slowpath.graph.branches import Branch, Branches, with_channels
 from slowpath.graph.chains import Step, filter_sizes, fusable_tail
 from slowpath.graph.moves import axis_of
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
+from slowpath.graph.resizing import counts_on_sizes
 from slowpath.graph.view import Capabilities, Graph, Op, region
 from slowpath.passes.conv.convolving import (
     LANES,
@@ -135,23 +136,28 @@ def _lower(found: Split, how: ConvAttributes, graph: MutableGraph) -> Value:
     convs = [branch.conv.conv for branch in found.branches if branch.conv.conv]
     taps, multiplier = (found.size["H"], found.size["W"]), found.size["O"]
     pads = added(first.lead.pads.values(), convs[0].explicit_padding or [(0, 0)] * 2)
-    x, how = padded_for(graph, _channels_read(graph, found), pads, taps, how)
+    holds = counts_on_sizes(op for branch in found.branches for op in branch.ops)
+    x, how = padded_for(graph, _channels_read(graph, found, holds), pads, taps, how)
     biases = [conv.bias for conv in convs if conv.bias]
     bias = per_channel(graph, biases, multiplier) if biases else None
     y = convolve(graph, x, depthwise_filter(graph, convs), bias, how, first.conv)
     y = apply_steps(graph, y, [branch.tail.steps for branch in found.branches], multiplier)
     y = apply_steps(graph, y, [found.after], count * multiplier)
-    return rearranged(graph, y, NHWC, found.axes)
+    return rearranged(graph, y, NHWC, found.axes, holds)
 
 
-def _channels_read(graph: MutableGraph, found: Split) -> Value:
+def _channels_read(graph: MutableGraph, found: Split, holds: bool) -> Value:
     """One channel for each branch, in the branches' order, as NHWC."""
     pick, channels = found.branches[0].pick, [branch.pick.channel for branch in found.branches]
     axis, declared = pick.axes.index("C"), pick.source.shape or (None,) * len(pick.axes)
     shape = (*declared[:axis], len(channels), *declared[axis + 1 :])
     x = graph.read(pick.source, (*declared[:axis], pick.count, *declared[axis + 1 :]))
+    if holds:
+        hold_axes(graph, x, pick.axes)
+    # Slices pass over any channels that a caller adds.
+    may_have_more = graph.capabilities.resizable and not holds and "slice" in pick.op.operation
     if channels != [*range(channels[0], channels[0] + len(channels))]:
         x = graph.take(x, channels, axis)
-    elif len(channels) != pick.count:
+    elif len(channels) != pick.count or may_have_more:
         x = graph.window(x, {axis: (channels[0], channels[-1] + 1, 1)}, shape)
-    return rearranged(graph, x, pick.axes, NHWC)
+    return rearranged(graph, x, pick.axes, NHWC, holds)

@@ -88,7 +88,9 @@ def _lower(conv: Conv, rows: Widening, columns: Widening, is_column: bool, graph
         shifted[output, :, :, output * columns.axis.stride :][:, :, :width] = kernel
     wide = shifted.reshape(-1, height, columns.taps, columns.inputs * channels)
 
-    x = graph.reshape_batch(graph.read(conv.x), batch, rows.axis.inputs, columns.axis.inputs, channels)
+    x = graph.read(conv.x)
+    graph.hold_sizes(x)
+    x = graph.reshape_batch(x, batch, rows.axis.inputs, columns.axis.inputs, channels)
     x = graph.pad(x, [(0, 0), rows.padding, columns.padding, (0, 0)])
     tall, long = x.shape[1] or 0, (x.shape[2] or 0) // columns.inputs
     x = graph.reshape_batch(x, batch, tall, long, columns.inputs * channels)

@@ -66,6 +66,16 @@ class Axis:
         needed = (self.positions(outputs) - 1) * self.step + self.taps
         return -self.first, max(0, needed - inputs + self.first)
 
+    def lasting_padding(self, inputs: int, outputs: int) -> Pair:
+        """The same, with enough for any other number of inputs, each of which adds `stride` outputs."""
+        needed = -(-(outputs + self.skip) // self.stride) - 1 + self.taps
+        return -self.first, max(0, needed - inputs + self.first)
+
+    def surplus(self, inputs: int, outputs: int, others: int) -> int:
+        """With that padding and `others` inputs, how many outputs are computed past the last."""
+        positions = (others + sum(self.lasting_padding(inputs, outputs)) - self.taps) // self.step + 1
+        return positions * self.phases - self.skip - outputs - (others - inputs) * self.stride
+
 
 def phase_filter(ops: ArrayOps, kernel: Any, layout: str, wanted: str, rows: Axis, columns: Axis) -> Any:
     """The plain convolution's filter, with its output channels ordered (row phase, column phase, channel)."""

@@ -7,9 +7,10 @@ from functools import partial
 
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.shapes import transposed_output_shape
+from slowpath.graph.sizes import by_remainder, reshaped, resizable_sizes_of
 from slowpath.graph.view import Convolution, Graph, Kind, Op, Pair, Shape
 from slowpath.passes.base import Pass
-from slowpath.passes.conv.convolving import LANES, ConvAttributes, convolve, refuse_16_bits
+from slowpath.passes.conv.convolving import LANES, ConvAttributes, convolve, hold_channels, refuse_16_bits
 from slowpath.passes.conv.phases import Axis, phase_filter
 from slowpath.passes.conv.weights import arranged
 from slowpath.passes.pattern import each_op, pattern_pass
@@ -17,6 +18,7 @@ from slowpath.results.errors import Reason, Refusal
 
 LANE_WIDTHS = (LANES, 2 * LANES, 4 * LANES)  # from AVX2 to AVX-512. Fewer channels leave lanes idle.
 WORTH_A_CROP = 0.88  # of the multiplications
+TO_THE_END = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,14 @@ class Plan:
 
 def as_plain_convolutions(graph: Graph) -> Pass:
     return pattern_pass(
-        "transposed-conv-as-conv", Graph.of(graph.of_kind(Kind.TRANSPOSED_CONV)), each_op(forms)
+        "transposed-conv-as-conv",
+        Graph.of(graph.of_kind(Kind.TRANSPOSED_CONV)),
+        each_op(partial(forms, resizable=graph.capabilities.resizable)),
     )
 
 
-def forms(op: Op) -> list[Lowering]:
-    plan = _plan(op)
+def forms(op: Op, resizable: bool = False) -> list[Lowering]:
+    plan = _plan(op, resizable)
     along = "rows" if transposed_output_shape(op)[2] == 1 else "columns"
     width = plan.rows.phases * plan.columns.phases * plan.channels[1]
     steps = sorted({max(1, lanes // width) for lanes in (1, *LANE_WIDTHS)})
@@ -56,7 +60,7 @@ def _with_fewer_zeros(plan: Plan) -> Plan:
     return replace(plan, rows=rows, columns=columns)
 
 
-def _plan(op: Op) -> Plan:
+def _plan(op: Op, resizable: bool) -> Plan:
     conv = op.conv
     assert conv is not None and conv.output_shape is not None
     if conv.channels_first:
@@ -70,7 +74,7 @@ def _plan(op: Op) -> Plan:
     if conv.filter.fixed_shape is None or len(conv.filter.fixed_shape) != 4:
         raise Refusal(Reason.DYNAMIC, "The shape of its filter is only known at run time.")
     size = dict(zip(conv.filter_layout, conv.filter.fixed_shape, strict=True))
-    batch, height, width, channels = transposed_output_shape(op)
+    batch, height, width, channels = transposed_output_shape(op, resizable)
     if channels not in (None, size["O"]):
         raise Refusal(Reason.UNSUPPORTED, "It is grouped.")
     kernel, both_channels = (size["H"], size["W"]), (size["I"], size["O"])
@@ -109,6 +113,8 @@ def _lower(op: Op, plan: Plan, graph: MutableGraph) -> Value:
     conv, rows, columns = op.conv, plan.rows, plan.columns
     assert conv is not None
     x = graph.read(conv.data, (plan.batch, *(plan.inputs or (None, None)), plan.channels[0]))
+    hold_channels(graph, conv.data, x)
+    follows = plan.inputs is not None and graph.can_resize(conv.data)
     repeats, channels = rows.phases * columns.phases, plan.channels[1]
     wanted = graph.capabilities.filter_layout
     arrange = partial(phase_filter, layout=conv.filter_layout, wanted=wanted, rows=rows, columns=columns)
@@ -117,11 +123,13 @@ def _lower(op: Op, plan: Plan, graph: MutableGraph) -> Value:
         bias = arranged(graph, conv.bias, lambda ops, x: ops.take(x, [*range(channels)] * repeats), repeats)
     if plan.inputs and plan.outputs:
         along = zip((rows, columns), plan.inputs, plan.outputs, strict=True)
-        amounts = [axis.padding(*sizes) for axis, *sizes in along]
+        amounts = [(axis.lasting_padding if follows else axis.padding)(*sizes) for axis, *sizes in along]
     else:
         amounts = [axis.full_padding(conv.padding) for axis in (rows, columns)]
     how = ConvAttributes((rows.step, columns.step), activation=conv.activation)
     y = convolve(graph, graph.pad(x, [(0, 0), *amounts, (0, 0)]), kernel, bias, how, op)
+    if follows:
+        return _to_resizable_size(plan, graph, x, y)
     return _to_fixed_size(plan, graph, y) if plan.outputs else _to_dynamic_size(plan, graph, conv, x, y)
 
 
@@ -129,14 +137,38 @@ def _to_fixed_size(plan: Plan, graph: MutableGraph, y: Value) -> Value:
     rows, columns, channels, (_, height, width, _) = plan.rows, plan.columns, plan.channels[1], y.shape
     assert plan.outputs and height and width
     if rows.phases > 1 and width > 1:
-        y = graph.reshape(
-            y, (plan.batch and plan.batch * height, width, rows.phases, columns.phases * channels)
-        )
+        split = (width, rows.phases, columns.phases * channels)
+        y = graph.reshape(y, (plan.batch and plan.batch * height, *split), graph.sizes([-1, *split]))
         y = graph.transpose(y, (0, 2, 1, 3))
     laid_out = (plan.batch, height * rows.phases, width * columns.phases, channels)
     if y.shape != laid_out or rows.phases > 1:
-        y = graph.reshape(y, laid_out)
+        y = graph.reshape(y, laid_out, graph.sizes([-1, *filter(None, laid_out[1:])]))
     return graph.trim(y, (plan.batch, *plan.outputs, channels), [0, rows.skip, columns.skip, 0])
+
+
+def _to_resizable_size(plan: Plan, graph: MutableGraph, x: Value, y: Value) -> Value:
+    """When `x` is resized, XNNPACK passes over the op's stored output shape, and keeps its padding."""
+    assert plan.inputs and plan.outputs
+    rows, columns, channels = plan.rows, plan.columns, plan.channels[1]
+    # A single column needs no transpose, so it has to stay one: the reshape fails if it does not.
+    is_column = rows.phases > 1 and x.shape[2] == y.shape[2] == 1
+    batch, height, width, _ = resizable_sizes_of(graph, y, (1,) if is_column else (1, 2))
+    if rows.phases > 1 and not is_column:
+        y = reshaped(graph, y, [batch * height, width, rows.phases, columns.phases * channels], inferred=0)
+        y = graph.transpose(y, (0, 2, 1, 3))
+    if rows.phases * columns.phases > 1:
+        y = reshaped(graph, y, [batch, height * rows.phases, width * columns.phases, channels])
+
+    bounds: dict[int, tuple[int, int | Value | None, int]] = {}
+    for at, axis in enumerate((rows, columns), 1):
+        sizes = plan.inputs[at - 1], plan.outputs[at - 1]
+        spare = [axis.surplus(*sizes, others=1 + remainder) for remainder in range(axis.step)]
+        if axis.step > 1:
+            end = by_remainder(graph, x, at, axis.step)([-each or TO_THE_END for each in spare])
+            bounds[at] = (axis.skip, end, 1)
+        elif axis.skip or spare[0]:
+            bounds[at] = (axis.skip, -spare[0] or None, 1)
+    return graph.window(y, bounds, (plan.batch, *plan.outputs, channels)) if bounds else y
 
 
 def _to_dynamic_size(plan: Plan, graph: MutableGraph, conv: Convolution, x: Value, y: Value) -> Value:

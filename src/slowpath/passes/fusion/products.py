@@ -37,7 +37,18 @@ def drop_idle_reshape(view: Graph, op: Op) -> Lowering | None:
     x, shape = op.inputs[0], op.inputs[0].shape or ()
     if len(op.inputs) < 2 or op.output.is_output or shape.count(None) != 1:
         return None
-    return (lambda graph: graph.read(x)) if op.inputs[1].integers == [size or -1 for size in shape] else None
+    if op.inputs[1].integers != [size or -1 for size in shape]:
+        return None
+    # A second reader of a dense layer's output would hide those patterns too. Its input has the same rows.
+    dense = x.made_by("fully_connected")
+    held = dense.inputs[0] if dense and dense.options.get("keep_num_dims") else x
+
+    def lower(graph: MutableGraph) -> Value:
+        if graph.capabilities.resizable:
+            graph.hold_sizes(graph.read(held), shape.index(None))
+        return graph.read(x)
+
+    return lower
 
 
 @pattern("mul", "div")

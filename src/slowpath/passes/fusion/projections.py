@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from slowpath.graph.mutable import Lowering, Value
+from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.view import Graph, Op, Tensor
 from slowpath.passes.fusion.products import weights_of
 from slowpath.passes.pattern import pattern
@@ -19,10 +19,17 @@ def dense_without_flattening(view: Graph, op: Op) -> Lowering | None:
     x, shape, (units, depth) = flatten.inputs[0], op.output.shape, stored[0].shape
     if not x.shape or not shape or x.shape[-1] != depth or shape != (*x.shape[:-1], units):
         return None
-    if shape.count(None) != 1 and not _has_leading_sizes_of(op.inputs[1], x):
+    follows_x = _has_leading_sizes_of(op.inputs[1], x)
+    if shape.count(None) != 1 and not follows_x:
         return None
     inputs, output = [x, *dense.inputs[1:]], Value.like(op.output)
-    return lambda graph: graph.copy(dense, [*map(graph.read, inputs)], [output], keep_num_dims=True)[0]
+
+    def lower(graph: MutableGraph) -> Value:
+        if not follows_x:
+            graph.hold_sizes(graph.read(x), shape.index(None))
+        return graph.copy(dense, [*map(graph.read, inputs)], [output], keep_num_dims=True)[0]
+
+    return lower
 
 
 def _has_leading_sizes_of(sizes: Tensor, x: Tensor) -> bool:
