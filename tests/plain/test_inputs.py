@@ -51,21 +51,21 @@ def test_an_unnamed_shape_goes_to_every_input_that_it_fits():
     [
         ((None, 3), (5, 3), [(5, 3)]),
         ((None, 3), (3,), [(1, 3)]),
-        ((2, 3), (5, 3), [(2, 3)] * 2),
+        ((2, 3), (5, 3), [(2, 3)] * 3),
         ((1, 3), (2, 1, 3), [(1, 3)] * 2),
     ],
 )
 def test_an_array_is_split_into_the_calls_that_it_holds(tmp_path, declared, stored, calls):
     np.save(tmp_path / "x.npy", np.ones(stored))
-    feeds = read_inputs(tmp_path / "x.npy", taking(x=("float32", declared)))
-    assert [each["x"].shape for each in feeds] == calls
+    given = read_inputs(tmp_path / "x.npy", taking(x=("float32", declared)))
+    assert [each["x"].shape for each in given.calls] == calls
 
 
 def test_real_values_are_quantized_for_a_quantized_input(tmp_path):
     graph = taking(x=("int8", (3,)))
     graph.inputs["x"].quantization = Quantization((0.5,), (-1,))
     np.save(tmp_path / "x.npy", [0.0, 1.0, 999.0])
-    assert read_inputs(tmp_path / "x.npy", graph)[0]["x"].tolist() == [-1, 1, 127]
+    assert read_inputs(tmp_path / "x.npy", graph).calls[0]["x"].tolist() == [-1, 1, 127]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from math import prod
 
@@ -47,7 +48,7 @@ def _values(name: str, tensor: Tensor, shape: Sizes, random: np.random.Generator
     if tensor.quantization and not is_float(dtype):
         levels = np.iinfo(dtype)
         return np.asarray(random.integers(levels.min, levels.max, shape, endpoint=True), dtype)
-    if ("mask" in name.lower() and shape) or dtype == "bool":
+    if (names_a_mask(name) and shape) or dtype == "bool":
         return _mask(shape, random).astype(dtype)
     if bound := index_bound(tensor):
         exact = 2 ** (np.finfo(dtype).nmant + 1) if is_float(dtype) else np.iinfo(dtype).max
@@ -59,6 +60,11 @@ def _values(name: str, tensor: Tensor, shape: Sizes, random: np.random.Generator
     if positive:
         return np.asarray(random.uniform(0.05, 1, shape), dtype)
     return np.asarray(random.standard_normal(shape, dtype=np.float32), dtype)
+
+
+def names_a_mask(name: str) -> bool:
+    """As attention_mask and padMask2 do, and masked_image does not."""
+    return bool(re.search("masks?(?![a-z])", name, re.IGNORECASE))
 
 
 def _mask(shape: Sizes, random: np.random.Generator) -> Array:

@@ -29,7 +29,8 @@ class Request:
     """What the user said about the inputs, checked before anything runs."""
 
     shapes: dict[str, Sizes] = field(default_factory=dict)
-    samples: list[Arrays] = field(default_factory=list)
+    samples: list[Arrays] = field(default_factory=list)  # in the order to use them
+    rows: int | None = None  # in all of the user's data, if that is known
 
     @property
     def given_shapes(self) -> dict[str, Sizes]:
@@ -41,7 +42,8 @@ class Request:
             return cls(shapes=input_shapes.requested_shapes(graph, options.shape))
         if options.shape is not None:
             raise SlowpathError("--inputs already sets the shapes.", "Give either --inputs or --shape.")
-        return cls(samples=read_inputs(Path(options.inputs), graph))
+        given = read_inputs(Path(options.inputs), graph)
+        return cls(samples=given.calls, rows=given.rows)
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,11 @@ class Workload:
     positive: bool = False
     chosen_batch: int | None = None
     caveats: tuple[str, ...] = ()
+    given_rows: int | None = None
 
     @property
     def shapes(self) -> dict[str, Sizes]:
-        return {name: array.shape for name, array in self.call.feeds.items()}
+        return self.call.shapes
 
     def generated(self, shapes: Mapping[str, Sizes], seed: int) -> Call:
         return Call(self.graph.signature, generate(self.graph, shapes, seed, self.positive))
@@ -79,12 +82,11 @@ class Workload:
 def establish(runner: Runner, graph: Graph, request: Request) -> Workload:
     if request.samples:
         call = Call(graph.signature, request.samples[0])
-        return Workload(
-            graph, call, _explained(runner, call, "Check the data that it was given.")[1], request.samples
-        )
+        first_ms = _explained(runner, call, "Check the data that it was given.")[1]
+        return Workload(graph, call, first_ms, request.samples, given_rows=request.rows)
 
     call, outputs, first_ms = _first_that_runs(runner, graph, request.shapes)
-    shapes = {name: array.shape for name, array in call.feeds.items()}
+    shapes = call.shapes
     positive, caveats = False, []
     if not _is_finite(outputs):  # as when the model takes a logarithm of its input
         retry = Call(graph.signature, generate(graph, shapes, 0, positive=True))
@@ -169,9 +171,7 @@ def _fit_batch(
     limit_ms = runner.pool.options.budget * 1e3 / CALLS_IN_BUDGET
     ms = first_ms if first_ms <= limit_ms and batch == DEFAULT_BATCH else runner.time(1)[0]
     while (wanted := _power_of_two(batch * limit_ms / ms)) != batch:
-        shapes = input_shapes.resized(
-            graph, {name: array.shape for name, array in call.feeds.items()}, wanted
-        )
+        shapes = input_shapes.resized(graph, call.shapes, wanted)
         other = Call(graph.signature, generate(graph, shapes, 0, positive))
         try:
             runner.run(other)
