@@ -17,6 +17,7 @@ from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph
 from slowpath.job import Job
 from slowpath.measure.pool import open_pool, patience_for
+from slowpath.measure.timing.contention import BUSY, UsageMeter, busy_caveat
 from slowpath.processes.interpreters import choose_interpreter
 from slowpath.processes.scratch import scratch_folder
 from slowpath.processes.watched import WatchedScript
@@ -68,14 +69,19 @@ def run(
     elif settled.device == "gpu":
         with open_pool(settled, BACKENDS, TENSORFLOW.name) as pool:
             pool.spare_worker()  # refuses, before the script starts, if there is none
+    meter = UsageMeter()
     process = WatchedScript(settings, [name, *arguments], steps or 0, output_to_stderr)
     try:
-        seen = _script_run(process.wait_for_script())
+        told = process.wait_for_script()
+        busy = busy_caveat([meter.read([told.pop("counters")])]) if "counters" in told else None
+        seen = _script_run(told)
         report = Report("run", name)
         if seen.model and not seen.status:
             report = _check_model(process, seen.model, settled, report)
     finally:
         process.close()
+    if busy and not any(each.startswith(BUSY) for each in report.caveats):
+        report.caveats.append(busy)
     report.script, environment = seen, report.environment
     environment.slowpath, environment.format = version("slowpath"), "script"
     environment.interpreter = interpreter

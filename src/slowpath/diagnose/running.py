@@ -11,6 +11,7 @@ from slowpath.diagnose.findings import diagnose, static_evidence
 from slowpath.engine.evaluator import Evaluator
 from slowpath.job import Job
 from slowpath.measure.pool import WorkerPool, open_pool
+from slowpath.measure.timing.contention import busy_caveat
 from slowpath.processes.scratch import no_room
 from slowpath.results.errors import CannotRun
 from slowpath.results.wording import release_of
@@ -25,6 +26,7 @@ def pool_for(job: Job) -> Iterator[WorkerPool]:
             pool = opened.variant(keras=job.model.keras)
             with _reporting_failure(job, pool):
                 yield pool
+        job.caveat(busy_caveat(pool.usages))
     except OSError as error:
         raise no_room(error.strerror or error) from None
 

@@ -12,8 +12,9 @@ from typing import Any, Callable
 
 import numpy as np
 
+from .counters import process_counters
 from .keras import library
-from .protocol import load_arrays, save_arrays
+from .protocol import load_arrays, load_calls, save_arrays, save_calls
 
 if sys.platform != "win32":
     import resource
@@ -44,12 +45,10 @@ class Service:
         self._calls.pop(slot, None)
         self._models.pop(slot, None)
 
-    def call(self, slot: str, signature: str, inputs: str, outputs: str | None, for_proof: bool) -> float:
+    def call(self, slot: str, signature: str, inputs: str, outputs: str | None) -> float:
         """Call once and return the milliseconds. Later `time` requests repeat this call."""
         self._calls.pop(slot, None)
-        model = self._models[slot]
-        bind = getattr(model, "bind_for_proof", model.bind) if for_proof else model.bind
-        call = bind(signature, load_arrays(inputs))
+        call = self._models[slot].bind(signature, load_arrays(inputs))
         start = time.perf_counter()
         results = call()
         elapsed = time.perf_counter() - start
@@ -57,6 +56,18 @@ class Service:
         if outputs:
             save_arrays(outputs, results)
         return elapsed * 1e3
+
+    def restore(self, slot: str) -> bool:
+        """Put the model's state back as it was. False if that takes loading it again."""
+        restore = getattr(self._models[slot], "restore", None)
+        return restore is not None and restore() is not False
+
+    def replay(self, slot: str, signature: str, path: str, shapes: list[Any]) -> list[Any]:
+        """Make the calls in `path` one after another, and put their outputs there. Returns their shapes."""
+        self._calls.pop(slot, None)
+        model = self._models[slot]
+        bind = getattr(model, "bind_for_proof", model.bind)
+        return save_calls(path, [bind(signature, feeds)() for feeds in load_calls(path, shapes)])
 
     def time(self, slot: str, calls: int) -> list[float]:
         call, times = self._calls[slot], []
@@ -77,6 +88,9 @@ class Service:
         for _ in range(calls):
             self._calls[slot]()
         return (time.process_time() - start) * 1e3 / calls
+
+    def counters(self) -> dict[str, Any]:
+        return process_counters()
 
     def trace(self, slot: str, calls: int, folder: str) -> Any:
         return self._models[slot].trace(self._calls[slot], calls, folder)

@@ -11,6 +11,7 @@ from statistics import median
 
 from slowpath.measure.runner import Call, Runner
 from slowpath.measure.timing import statistics
+from slowpath.measure.timing.contention import UsageMeter
 from slowpath.results.measurements import Speedup, Timing
 
 Blocks = list[list[float]]
@@ -67,13 +68,24 @@ def is_close_call(speedup: Speedup) -> bool:
 
 def _collect(sides: Sides, budget: TimingBudget, is_clear: Callable[[list[Blocks]], bool]) -> list[Blocks]:
     sizes = [_warm_up(runner, call, budget) for runner, call in sides]
+    runners = [runner for runner, _ in sides]
+    meter = UsageMeter(runner.counters() for runner in runners)
+    blocks = _rounds(runners, sizes, budget, is_clear)
+    in_calls = sum(sum(block) for side in blocks for block in side) / 1e3
+    runners[0].pool.usages.append(meter.read([runner.counters() for runner in runners], in_calls))
+    return blocks
+
+
+def _rounds(
+    sides: Sequence[Runner], sizes: list[int], budget: TimingBudget, is_clear: Callable[[list[Blocks]], bool]
+) -> list[Blocks]:
     blocks: list[Blocks] = [[] for _ in sides]
     order, shuffler = list(range(len(sides))), random.Random()
 
     def one_round(calls: Sequence[int]) -> None:
         shuffler.shuffle(order)
         for side in order:
-            blocks[side].append(sides[side][0].time(calls[side]))
+            blocks[side].append(sides[side].time(calls[side]))
 
     if budget.runs:
         rounds = min(budget.runs, 20)

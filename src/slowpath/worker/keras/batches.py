@@ -8,10 +8,11 @@ from typing import Any, Mapping
 import numpy as np
 import tensorflow as tf
 
+from ..selection import by_need
 from .facts import input_shape_of
 from .library import dtype_name, symbolic_inputs
 
-MOST_BATCHES = 3
+FEWEST_BATCHES, MOST_BATCHES, MOST_BYTES = 3, 256, 2**27
 
 
 def is_stream(x: Any) -> bool:
@@ -19,17 +20,26 @@ def is_stream(x: Any) -> bool:
     return isinstance(x, tf.data.Dataset) or hasattr(x, "__next__") or hasattr(x, "on_epoch_end")
 
 
-def first_batches(x: Any, y: Any, rows: int) -> list[tuple[Any, Any]]:
-    """Pairs of inputs and labels. A stream keeps its own batch size."""
-    if not is_stream(x):
-        x, y = _as_arrays(x), _as_arrays(y)
-        total = len(tf.nest.flatten(x)[0])
-        starts = range(0, max(1, total - rows + 1), rows)[:MOST_BATCHES]
-        return [(_rows(x, slice(at, at + rows)), _rows(y, slice(at, at + rows))) for at in starts]
+def some_batches(x: Any, y: Any, rows: int) -> tuple[list[tuple[Any, Any]], int | None]:
+    """Pairs of inputs and labels, in the order to use them, and the rows that there are in all."""
+    if is_stream(x):
+        return _first_batches(x), None
+    x, y = _as_arrays(x), _as_arrays(y)
+    total = len(tf.nest.flatten(x)[0])
+    size = sum(each.nbytes for each in tf.nest.flatten(_rows(x, slice(rows))))
+    most = min(max(MOST_BYTES // max(size, 1), FEWEST_BATCHES), MOST_BATCHES)
+    in_memory = [each for each in tf.nest.flatten(x) if isinstance(each, np.ndarray)]
+    batches = dict.fromkeys(at // rows for at in by_need(in_memory, total, 4 * most * rows))
+    starts = [min(at * rows, max(total - rows, 0)) for at in batches][:most]
+    return [(_rows(x, slice(at, at + rows)), _rows(y, slice(at, at + rows))) for at in starts], total
+
+
+def _first_batches(x: Any) -> list[tuple[Any, Any]]:
+    """A stream keeps its own batch size. It may be endless, and reading it uses it up."""
     is_indexed = hasattr(x, "on_epoch_end")
     items = (x[at] for at in range(len(x))) if is_indexed else iter(x)
     pairs = []
-    for item in itertools.islice(items, MOST_BATCHES):
+    for item in itertools.islice(items, FEWEST_BATCHES):
         parts = (*item, None) if isinstance(item, tuple) else (item, None)
         pairs.append((_rows(parts[0], slice(None)), _rows(parts[1], slice(None))))
     if not pairs:

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from ..protocol import save_arrays
 from . import copies
-from .batches import Layout, first_batches
+from .batches import Layout, some_batches
 from .configs import config_of
 from .facts import describe_model
 from .files import load_file
@@ -35,6 +35,7 @@ class Held:
     constants: dict[int, Any] = field(default_factory=dict)
     uncompiled: str | None = None
     copies_exactly: bool = False
+    rows: int | None = None  # in all of the data, unless it is a stream
 
     @property
     def has_data(self) -> bool:
@@ -133,9 +134,9 @@ def _hold_model(keras: Any, model: Any, x: Any, y: Any, rows: int) -> Held:
         if layout is None:
             raise ValueError("the model does not declare its inputs")
         return Held(model, layout)
-    batches = first_batches(x, y, layout.specs[0].shape[0] or rows if layout else rows)
+    batches, total = some_batches(x, y, layout.specs[0].shape[0] or rows if layout else rows)
     layout = layout or Layout.like(batches[0][0], keras.backend.floatx())
-    one = Held(model, layout, [layout.named(each) for each, _ in batches], batches[0][1])
+    one = Held(model, layout, [layout.named(each) for each, _ in batches], batches[0][1], rows=total)
     if not model.built and has_call(model):
         model(one.example())
     return one
@@ -190,6 +191,7 @@ def describe(name: str, samples: str) -> dict[str, Any]:
             for s in one.layout.specs
         },
         "samples": len(one.samples),
+        "rows": one.rows,
         "has_labels": one.labels is not None or not facts.get("has_call", True),
     }
 

@@ -51,6 +51,7 @@ class Step:
     """What predict() or fit() does for one batch, without their bookkeeping."""
 
     loader = "Keras"
+    restore = staticmethod(restore)  # to the state that the model came in
 
     def __init__(self, source: dict[str, Any]) -> None:
         restore()
@@ -132,12 +133,12 @@ class Step:
         return self._bound(self.function, feeds)
 
     def bind_for_proof(self, signature: str, feeds: dict[str, Any]) -> Call:
-        """From the state that the model came in, so that a training step is always the first."""
-        restore()
+        """A training step is always the first, and has no dropout."""
         if self._for_proof is None:
             with without_randomness(self.held.target):
                 self._for_proof = self._trace(self.specs)
         if self._train:
+            restore()
             self.held.target.reset_metrics()
         return self._bound(self._for_proof, feeds)
 

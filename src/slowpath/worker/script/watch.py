@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Tuple
 
+from ..counters import process_counters
+
 Site = Tuple[str, int]
 WORKER = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 LIBRARIES = (WORKER, sysconfig.get_paths()["stdlib"], "<")
@@ -100,11 +102,12 @@ class Watch:
 
     def finish(self, status: int) -> dict[str, Any]:
         self.is_over, seconds = True, time.perf_counter() - (self.since or time.perf_counter())
-        first = self.first
+        first, counters = self.first, process_counters()
         return {
             "status": status,
             "was_stopped": self.was_stopped,
             "seconds": seconds,
+            "counters": counters,
             "model": first and {**_place(first.site), "is_training": first.is_training},
             "predicts": [_predicts(site, each) for site, each in self.predicts.items()],
             "functions": [_traces(each) for each in self.functions.values()],

@@ -8,8 +8,12 @@ from typing import Any
 import tensorflow as tf
 
 
-def convert(source: dict[str, Any], signature: str, target: str, quantize: bool) -> None:
-    if source["tags"] is None:
+def convert(source: dict[str, Any], signature: str, target: str, quantize: bool, reload: bool) -> None:
+    """With `reload`, the variables are restored by tf.saved_model.load, and not by a session."""
+    if reload:
+        loaded = tf.saved_model.load(source["path"], source["tags"])
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([loaded.signatures[signature]], loaded)
+    elif source["tags"] is None:
         layout = source["signatures"][signature]
         inputs = [spec["tensor"].partition(":")[0] for spec in layout["inputs"].values()]
         outputs = [edge[:-2] if edge.endswith(":0") else edge for edge in layout["outputs"].values()]

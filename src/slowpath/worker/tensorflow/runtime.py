@@ -131,6 +131,12 @@ class Eager(Loaded):
     def __init__(self, runtime: Runtime, source: dict[str, Any]) -> None:
         super().__init__(runtime, source)
         self._root = tf.saved_model.load(source["path"], tags=source["tags"])
+        self._saved = _saved_values(self._root) if source.get("state_is_in_variables") else []
+
+    def restore(self) -> bool:
+        for variable, value in self._saved:
+            variable.assign(value)
+        return bool(self._saved)
 
     def bind(self, signature: str, feeds: dict[str, Any]) -> Call:
         function = self._root.signatures[signature]
@@ -220,6 +226,15 @@ class InSession(Loaded):
         metadata = v1.RunMetadata()
         self._run(options=v1.RunOptions(trace_level=v1.RunOptions.SOFTWARE_TRACE), run_metadata=metadata)
         return [node for device in metadata.step_stats.dev_stats for node in device.node_stats]
+
+
+def _saved_values(root: Any) -> list[tuple[Any, Any]]:
+    """Empty if a signature holds anything else, such as a table. The values share memory until assigned."""
+    functions = list(root.signatures.values())
+    variables = {id(each.handle): each for function in functions for each in function.variables}
+    held = [each for function in functions for each in function.captured_inputs if each.dtype == tf.resource]
+    is_all = all(id(each) in variables for each in held)
+    return [(each, each.read_value()) for each in variables.values()] if is_all else []
 
 
 def _graph_def(source: dict[str, Any]) -> Any:
