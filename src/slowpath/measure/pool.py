@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from slowpath.formats.model import Model
+from slowpath.measure.timing.contention import Usage
 from slowpath.processes.interpreters import choose_interpreter
 from slowpath.processes.scratch import scratch_folder
 from slowpath.processes.worker import Settings, Worker
@@ -33,6 +34,7 @@ class _Shared:
     numbers: Iterator[int] = field(default_factory=itertools.count)
     workers: list[Worker] = field(default_factory=list)
     spares: dict[Settings, list[Worker]] = field(default_factory=dict)
+    usages: list[Usage] = field(default_factory=list)
 
 
 def patience_for(options: Options) -> float:
@@ -97,6 +99,11 @@ class WorkerPool:
     def host(self) -> Worker | None:
         host = self._shared.host
         return host if host and host.settings.runtime == self.settings.runtime else None
+
+    @property
+    def usages(self) -> list[Usage]:
+        """One for each of the job's timings so far."""
+        return self._shared.usages
 
     @property
     def seconds_left(self) -> float:

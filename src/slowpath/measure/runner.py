@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from slowpath.formats.model import Model
+from slowpath.graph.shapes import Sizes
 from slowpath.graph.view import Array
 from slowpath.measure.pool import WorkerPool
 from slowpath.processes.worker import Worker
 from slowpath.results.errors import CannotLoad, CannotRun, Rejected
 from slowpath.results.wording import listed
-from slowpath.worker.protocol import load_arrays, save_arrays
+from slowpath.worker.protocol import load_arrays, load_calls, save_arrays, save_calls
 
 Arrays = dict[str, Array]
 
@@ -21,6 +23,10 @@ Arrays = dict[str, Array]
 class Call:
     signature: str
     feeds: Arrays
+
+    @property
+    def shapes(self) -> dict[str, Sizes]:
+        return {name: array.shape for name, array in self.feeds.items()}
 
 
 def opened(pool: WorkerPool, model: Model) -> Model:
@@ -63,9 +69,8 @@ class Runner:
 
     def reset(self) -> None:
         """Back to the state that the model was saved in."""
-        if self._exact:
-            self._exact.reset()
-        if self.model.keeps_state and not self._is_fresh:
+        is_restored = self.worker.ask("restore", "resetting the model", slot=self._slot)
+        if self.model.reloads_to_reset and not (is_restored or self._is_fresh):
             self.load()
 
     def restart(self) -> None:
@@ -82,25 +87,36 @@ class Runner:
         elif self.worker.alive:
             self.worker.ask("unload", "unloading a model", slot=self._slot)
 
-    def run(self, call: Call, for_proof: bool = False) -> tuple[Arrays, float]:
-        """The outputs, and the milliseconds that this one call took.
-
-        For a proof, a Keras model starts from the state that it came in, and trains without dropout.
-        """
-        if for_proof and self.worker.facts.get("tf32") and not (self.pool.settings.tf32 or self.pool.host):
-            # TF32 alone would move the outputs by more than an exact rewrite may.
-            exact = self.pool.variant(tf32=False)
-            self._exact = self._exact or Runner(exact, self.model, shared=exact.spare_worker())
-            return self._exact.run(call, for_proof)
+    def run(self, call: Call) -> tuple[Arrays, float]:
+        """The outputs, and the milliseconds that this one call took."""
         outputs = self.pool.new_path("outputs.npz")
         self._current, self._is_fresh = None, False
         save_arrays(self._inputs, call.feeds)
         request = {"signature": call.signature, "inputs": self._inputs, "outputs": str(outputs)}
-        ms = self.worker.ask("call", "calling the model", slot=self._slot, for_proof=for_proof, **request)
-        self._current = None if for_proof else call
+        ms = self.worker.ask("call", "calling the model", slot=self._slot, **request)
+        self._current = call
         arrays = load_arrays(str(outputs))
         outputs.unlink()
         return arrays, ms
+
+    def replay(self, calls: Sequence[Call], goes_on: bool = False) -> list[Arrays]:
+        """For a proof: calls of one signature in turn, from the model's saved state unless it `goes_on`."""
+        if self.worker.facts.get("tf32") and not (self.pool.settings.tf32 or self.pool.host):
+            # TF32 alone would move the outputs by more than an exact rewrite may.
+            exact = self.pool.variant(tf32=False)
+            self._exact = self._exact or Runner(exact, self.model, shared=exact.spare_worker())
+            return self._exact.replay(calls, goes_on)
+        if not goes_on:
+            self.reset()
+        path = self.pool.new_path("calls.npz")
+        self._current, self._is_fresh = None, False
+        request = {"signature": calls[0].signature, "path": str(path)}
+        try:
+            shapes = save_calls(str(path), [each.feeds for each in calls])
+            shapes = self.worker.ask("replay", "calling the model", slot=self._slot, shapes=shapes, **request)
+            return load_calls(str(path), shapes)
+        finally:
+            path.unlink(missing_ok=True)
 
     def select(self, call: Call) -> None:
         """Make `call` the one that is timed, traced and inspected."""
@@ -112,6 +128,9 @@ class Runner:
 
     def processor_ms(self, calls: int) -> float:
         return float(self.worker.ask("processor_ms", "timing the model", slot=self._slot, calls=calls))
+
+    def counters(self) -> dict[str, Any]:
+        return dict(self.worker.ask("counters", "timing the model"))
 
     def trace(self, calls: int) -> Any:
         folder = str(self.pool.new_path("trace"))

@@ -9,6 +9,9 @@ from typing import Literal
 from slowpath.results.measurements import Effect, Engaged, Outputs, Speedup
 
 Basis = Literal["measured", "predicted", "log"]
+TradeoffKind = Literal[
+    "runtime-version", "gpu-delegate", "resizing", "checks", "state", "precision", "size", "files"
+]
 FINDING_SHARE = 0.10  # a cause worth less of the run than this is a note
 NOTE_SHARE = 0.01  # and one worth less than this is within the profiler's noise
 
@@ -57,7 +60,7 @@ class RewriteOutcome:
 class Tradeoff:
     """What a result gives up. `message` ends the words 'it is faster, but'."""
 
-    kind: Literal["runtime-version", "resizing", "checks", "precision", "size"]
+    kind: TradeoffKind
     message: str
 
 

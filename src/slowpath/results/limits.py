@@ -48,7 +48,7 @@ NODES = Limit(1_000_000, "has {} nodes")
 INLINED_NODES = Limit(NODES.most, "has at least {} nodes once its calls are inlined")
 TENSORS = Limit(4 * NODES.most, "has {} tensors")
 NESTING = Limit(100, "nests calls, loops or layers at least {} deep")
-GIVEN_INPUTS = Limit(4 * GB, "holds {} of arrays", "Give a few batches: at most 8 are used.", in_bytes=True)
+GIVEN_INPUTS = Limit(4 * GB, "holds {} of arrays", "Give a part of it, with its extremes.", in_bytes=True)
 GENERATED_VALUES = Limit(2**29, "is too large to generate: it has {} values", "Give a smaller --shape.")
 GENERATED_STRINGS = Limit(2**20, "is too large to generate: it has {} strings", "Give a smaller --shape.")
 

@@ -73,6 +73,15 @@ class Outputs:
     tolerance: float
     reason: str
     top1_agreement: float | None = None
+    lossy: bool = False  # an `equal` that is only within the tolerance
+    caveats: tuple[str, ...] = ()  # where it does not hold
+    ran: bool = True  # False for a `different` that gave no outputs at all
+
+    @property
+    def in_a_word(self) -> str:
+        if not self.ran:
+            return "missing"
+        return "within tolerance" if self.lossy and self.verdict == "equal" else self.verdict
 
 
 @dataclass(frozen=True)

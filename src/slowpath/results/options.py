@@ -31,6 +31,7 @@ class Options:
     budget: float = 30.0
     runs: int | None = None
     tolerance: float | None = None
+    portable: bool = False  # for `tune`
     trust: bool = False
     force: bool = False
     verbose: bool = False

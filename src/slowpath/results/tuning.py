@@ -41,9 +41,18 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Gain:
+    """What one pass or setting of the winner's gained in the heats, over the candidate without it."""
+
+    name: str
+    ratio: float
+
+
+@dataclass(frozen=True)
 class Tuning:
     """`ranking` has the winner first. `files` are what was written, and `loader` is the text of load.py."""
 
     ranking: tuple[Entry, ...]
     files: tuple[str, ...]
     loader: str
+    gains: tuple[Gain, ...] = ()  # the largest first

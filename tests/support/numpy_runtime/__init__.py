@@ -17,7 +17,7 @@ from slowpath.results.errors import Reason, Refusal
 
 class Matrix(Model):
     format, runtime, suffix = "matrix", "numpy", ".npy"
-    signatures, keeps_state = ("default",), False
+    signatures, has_state = ("default",), False
 
     def _read_graph(self, signature):
         x, y = ((None, size) for size in np.load(self.path).shape)
@@ -39,7 +39,7 @@ def convert_from(model, graph, error=0.0):
 
 
 def loader(loaded, settings):
-    return ["import numpy as np"], [
+    return [], [
         "matrix = np.load(path)",
         *PREDICT,
         "    return {'y': inputs['x'] @ matrix}",

@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
 from slowpath.graph.view import HALF_TYPES, Array
+from slowpath.measure.verify.slices import Limits, slice_fault
 from slowpath.results.measurements import Outputs
 from slowpath.results.wording import count, shape_text
 
 EXACT, PRECISION_CHANGE = 1e-4, 2e-2  # above what reordered float32 sums, and 16-bit rounding, add up to
 # An output must move between inputs this many times more than the two models differ, and past rounding.
 SIGNAL_OVER_ERROR, SMALLEST_SIGNAL = 4, 1e-5
+COMPARED = 4  # inputs whose outputs are each held against the others; the rest only against the first
 COPIED = Outputs("equal", 0.0, EXACT, "the graph and the weights are copied byte for byte")
+
+
+Calls = Sequence[Mapping[str, Array]]  # the outputs of each
+
+
+class Rounding(Enum):
+    """The result's, beside the original's."""
+
+    SAME = auto()
+    COARSER = auto()  # or both are coarse
+    OTHER = auto()  # the original's may be the coarser
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,12 @@ class Expectation:
     is_classifier: bool = False
     types_may_change: bool = False
     is_loss: bool = False
+    rounding: Rounding = Rounding.SAME
+    coverage: str = ""  # in place of a count of `inputs`, as in "on 40 of 50 given rows"
+
+    @property
+    def is_rough(self) -> bool:
+        return self.rounding is not Rounding.SAME
 
 
 def tolerance_in(dtypes: Iterable[str | None]) -> float:
@@ -37,9 +58,9 @@ def tolerance_in(dtypes: Iterable[str | None]) -> float:
 
 
 def compare_outputs(
-    expected: Sequence[Mapping[str, Array]], actual: Sequence[Mapping[str, Array]], terms: Expectation
+    expected: Calls, actual: Calls, terms: Expectation, bounds: Callable[[], Sequence[Calls]] = tuple
 ) -> Outputs:
-    """One mapping for each input, in the same order on both sides."""
+    """In the same order on both sides. `bounds` show how far rounding alone may move a slice."""
     for old, new in zip(expected, actual, strict=True):
         if mismatch := _layout_mismatch(old, new, terms.types_may_change):
             return Outputs("different", None, terms.tolerance, mismatch)
@@ -52,37 +73,86 @@ def compare_outputs(
         for name in expected[0]
     }
     worst = max(errors.values(), default=0.0)
-    on = f"on {count(len(expected), terms.inputs + ' input')}"
+    on = f"on {terms.coverage or count(len(expected), terms.inputs + ' input')}"
     top1 = _top1_agreement(expected, actual) if terms.is_classifier else None
     if worst > terms.tolerance:
         name = max(errors, key=lambda each: errors[each])
         reason = f"output {name} is off by {worst:.1e} {on}, past the tolerance of {terms.tolerance:g}"
         return Outputs("different", worst, terms.tolerance, reason, top1)
+    for name in (name for name, error in errors.items() if error):
+        if words := slices_off(name, expected, actual, terms, bounds):
+            return Outputs("different", worst, terms.tolerance, f"{words} {on}", top1)
     if doubt := _doubt(expected, actual, errors, terms):
         return Outputs("unproven", worst, terms.tolerance, f"{doubt} {on}")
     agreement = "" if top1 is None else f", top-1 agreement {top1:.1%}"
     closeness = f"within {worst:.1e}" if worst else "identical"
+    closeness = f"off by {worst:.1e} ({terms.tolerance:g} allowed)" if worst > EXACT else closeness
     closeness = f"the first step's loss is {closeness}" if terms.is_loss else closeness
-    return Outputs("equal", worst, terms.tolerance, f"{closeness} {on}{agreement}", top1)
+    return Outputs("equal", worst, terms.tolerance, f"{closeness} {on}{agreement}", top1, worst > EXACT)
 
 
 def distance(old: Array, new: Array, zero_point: int | None = None) -> float:
     """Relative L2 error for amounts. For labels, where near is not right, the share that differ."""
-    if not old.size:
-        return 0.0
-    is_amount = (
-        old.dtype.kind in "fc"
-        or (old.dtype.kind in "iu" and old.dtype.itemsize <= 2)
-        or zero_point is not None
-    )
-    if not is_amount:
-        return float(np.mean(old != new))
-    wide = np.result_type(old.dtype, np.float64)
-    finite = np.isfinite(old)
-    reference = old[finite].astype(wide) - (zero_point or 0)
-    gap = float(np.linalg.norm(new[finite].astype(wide) - (zero_point or 0) - reference))
-    size = float(np.linalg.norm(reference))
+    gap, size = gap_and_size(old, new, zero_point)
     return gap / size if size else float(gap > 0)
+
+
+def gap_and_size(old: Array, new: Array, zero_point: int | None = None) -> tuple[float, float]:
+    """The two parts of `distance`, over the values that are finite in `old`."""
+    if not is_amount(old, zero_point):
+        return float(np.count_nonzero(old != new)), old.size
+    wide = np.result_type(old.dtype, np.float64)
+    if not (finite := np.isfinite(old)).all():
+        old, new = old[finite], new[finite]
+    reference = old.astype(wide).ravel() - (zero_point or 0)
+    with np.errstate(all="ignore"):
+        gap = np.linalg.norm(new.astype(wide).ravel() - (zero_point or 0) - reference)
+        return float(gap), float(np.linalg.norm(reference))
+
+
+def is_amount(values: Array, zero_point: int | None = None) -> bool:
+    is_small_integer = values.dtype.kind in "iu" and values.dtype.itemsize <= 2
+    return values.dtype.kind in "fc" or is_small_integer or zero_point is not None
+
+
+def slices_off(
+    name: str,
+    expected: Calls,
+    actual: Calls,
+    terms: Expectation,
+    bounds: Callable[[], Sequence[Calls]],
+    usual: Array | None = None,
+) -> str | None:
+    """The words for a slice of this output that is wrong. Calls of one shape are judged together."""
+    zero_point, first = terms.zero_points.get(name), expected[0][name]
+    if first.dtype.kind == "c" or not is_amount(first, zero_point):
+        return None
+
+    def stacked(side: Calls, calls: Sequence[int]) -> Array:
+        """With zeros where the original is not finite."""
+        old = np.stack([expected[at][name] for at in calls])
+        values = np.stack([side[at][name] for at in calls]).astype(np.float64) - (zero_point or 0)
+        return values if (finite := np.isfinite(old)).all() else np.where(finite, values, 0)
+
+    def leeway(old: Array, calls: Sequence[int]) -> list[Array]:
+        steady = [each for each in bounds() if all(each[at][name].shape == old.shape[1:] for at in calls)]
+        return [
+            np.nan_to_num(stacked(each, calls) - old, nan=1e30, posinf=1e30, neginf=1e30) for each in steady
+        ]
+
+    by_shape: dict[tuple[int, ...], list[int]] = {}
+    for at, outputs in enumerate(expected):
+        by_shape.setdefault(outputs[name].shape, []).append(at)
+    for calls in by_shape.values():
+        old = stacked(expected, calls)
+        limits = Limits(terms.tolerance, terms.is_rough, first.dtype.kind != "f", partial(leeway, old, calls))
+        if usual is not None and usual.shape == old.shape[1:]:
+            limits = replace(
+                limits, usual=np.nan_to_num(usual[None], posinf=0, neginf=0) - float(zero_point or 0)
+            )
+        if old.size and (words := slice_fault(old, stacked(actual, calls), limits)):
+            return f"output {name}{words}"
+    return None
 
 
 def _layout_mismatch(
@@ -128,7 +198,8 @@ def _doubt(
 
 def _signal(arrays: Sequence[Array], zero_point: int | None) -> float:
     """How far the output moves from one input to another."""
-    pairs = [(first, second) for first, second in combinations(arrays, 2) if first.shape == second.shape]
+    pairs = [(one, other) for one, other in combinations(arrays[:COMPARED], 2) if one.shape == other.shape]
+    pairs += [(arrays[0], other) for other in arrays[COMPARED:] if other.shape == arrays[0].shape]
     if not pairs:
         rows = [
             array for array in arrays if array.ndim and len(array) and array.shape[1:] == arrays[0].shape[1:]

@@ -3,32 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from slowpath.formats.model import Model
-from slowpath.graph.dataflow import is_classifier, outputs_fed_by_inputs
 from slowpath.graph.view import Graph, Tensor, is_float
-from slowpath.measure.inputs import input_shapes
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.inputs.workload import Request, Workload, establish
-from slowpath.measure.runner import Arrays, Call, Runner
-from slowpath.measure.verify.outputs import Expectation, compare_outputs
+from slowpath.measure.runner import Call, Runner
+from slowpath.measure.verify.answers import record
+from slowpath.measure.verify.outputs import Rounding
+from slowpath.measure.verify.recording import Rival
 from slowpath.results.errors import CannotRun, Rejected, WorkerDied
 from slowpath.results.measurements import Outputs
 
 SEVERITY = {"equal": 0, "unproven": 1, "different": 2}
 SHAPES_OF_ANY_RANK = ((4, 8), (4,), (), (1, 32, 32, 3))
-
-
-@dataclass(frozen=True)
-class Answers:
-    """The original's outputs for one signature, from a fresh instance."""
-
-    graph: Graph
-    calls: list[Call]
-    outputs: list[Arrays]
-    inputs: str
 
 
 class Reference:
@@ -39,7 +29,7 @@ class Reference:
 
     def __init__(self, runner: Runner, workload: Workload, ports: PortMap | None = None) -> None:
         self._runner = runner
-        self._answers = [_answer(runner, workload, ports)]
+        self.signatures = [record(runner, workload, ports)]
         self.skipped: dict[str, str] = {}
         self._uncalled: dict[str, str] = {}
         for name in [] if ports else runner.model.signatures:
@@ -50,7 +40,7 @@ class Reference:
         failures = []
         for way in _ways_to_call(self._runner, graph, main):
             try:
-                self._answers.append(_answer(self._runner, way()))
+                self.signatures.append(record(self._runner, way()))
                 return
             except WorkerDied:
                 raise
@@ -58,35 +48,41 @@ class Reference:
                 failures.append(error.message)
         self.skipped[graph.signature] = self._uncalled[graph.signature] = failures[0]
 
-    def check(self, candidate: Runner, tolerance: float, types_may_change: bool = False) -> Outputs:
+    def check(
+        self,
+        candidate: Runner,
+        tolerance: float,
+        types_may_change: bool = False,
+        rounding: Rounding | None = None,
+    ) -> Outputs:
         original = self._runner.model
         mismatch = interface_mismatch(original, candidate.model, types_may_change)
         if mismatch := mismatch or candidate.model.lost_from(original):
             return Outputs("different", None, tolerance, mismatch)
         if candidate.loader != self._runner.loader:
-            return Outputs("different", None, tolerance, f"{self._runner.loader} no longer loads it")
+            return Outputs(
+                "different", None, tolerance, f"{self._runner.loader} no longer loads it", ran=False
+            )
         try:
             main, *others = (
-                self._judge(
-                    each,
-                    _replay(candidate, each.calls),
-                    replace(
-                        expectation(each.graph, tolerance, each.inputs), types_may_change=types_may_change
-                    ),
+                each.judge(
+                    Rival(
+                        candidate, replace(each.terms(tolerance, rounding), types_may_change=types_may_change)
+                    )
                 )
-                for each in self._answers
+                for each in self.signatures
             )
         except CannotRun as error:
             if not self._runner.worker.alive:
                 raise
-            return Outputs(
-                "different", None, tolerance, f"the rewritten model does not run. {error.message.rstrip('.')}"
-            )
-        for answers, verdict in zip(self._answers[1:], others, strict=True):
+            return not_running(error, tolerance)
+        for answers, verdict in zip(self.signatures[1:], others, strict=True):
             if verdict.verdict == "different":
                 return replace(verdict, reason=f"in signature {answers.graph.signature}, {verdict.reason}")
             if verdict.verdict == "unproven":
                 self.skipped[answers.graph.signature] = verdict.reason + "."
+            caveats = (f"In signature {answers.graph.signature}: {each}" for each in verdict.caveats)
+            main = replace(main, lossy=main.lossy or verdict.lossy, caveats=(*main.caveats, *caveats))
         for name, why in self._uncalled.items():
             if main.verdict == "equal" and _outline(original.graph(name)) != _outline(
                 candidate.model.graph(name)
@@ -95,50 +91,26 @@ class Reference:
                 return replace(main, verdict="unproven", reason=reason)
         return main
 
-    def replay_on(self, runner: Runner) -> None:
-        """Make every call of the proof, for a model that reports by failing."""
-        for answers in self._answers:
-            _replay(runner, answers.calls)
+    def replay_on(self, runner: Runner, with_edge_cases: bool) -> None:
+        """Make the calls of the proof, for a model that reports by failing."""
+        for answers in self.signatures:
+            cases = [case for case, _ in answers.edge_cases.recorded] if with_edge_cases else []
+            runner.replay([*answers.ordinary.calls, *(each.call for each in cases)])
 
-    def check_matched(self, other: Runner, ports: PortMap, tolerance: float) -> Outputs:
-        [answers] = self._answers
-        try:
-            actual = _replay(other, [ports.for_second(call) for call in answers.calls])
-        except Rejected as error:
-            return Outputs(
-                "different", None, tolerance, f"only the first takes every input. {error.message.rstrip('.')}"
-            )
-        terms = expectation(answers.graph, tolerance, answers.inputs)
-        terms = replace(terms, types_may_change=True, zero_points={})
-        return self._judge(answers, list(map(ports.from_second, actual)), terms, ports.from_first)
-
-    def _judge(
-        self,
-        answers: Answers,
-        actual: list[Arrays],
-        terms: Expectation,
-        read: Callable[[Arrays], Arrays] = dict,
+    def check_matched(
+        self, other: Runner, ports: PortMap, tolerance: float, rounding: Rounding | None = None
     ) -> Outputs:
-        """`read` turns the original's outputs into the form that `actual` has."""
-        expected, tolerance = list(map(read, answers.outputs)), terms.tolerance
-        verdict = compare_outputs(expected, actual, terms)
-        if verdict.verdict == "different" and verdict.error is not None:
-            again = compare_outputs(expected, list(map(read, _replay(self._runner, answers.calls))), terms)
-            if again.verdict == "different":
-                return Outputs(
-                    "unproven", verdict.error, tolerance, "the original answers one input in different ways"
-                )
-        return verdict
+        terms = replace(self.signatures[0].terms(tolerance, rounding), types_may_change=True, zero_points={})
+        try:
+            return self.signatures[0].judge(Rival(other, terms, ports))
+        except Rejected as error:
+            reason = f"only the first takes every input. {error.message.rstrip('.')}"
+            return Outputs("different", None, tolerance, reason, ran=False)
 
 
-def expectation(graph: Graph, tolerance: float, inputs: str) -> Expectation:
-    quantized = {
-        name: each.quantization.zero_point for name, each in graph.outputs.items() if each.quantization
-    }
-    amounts = {name for name, each in graph.outputs.items() if is_float(each.dtype) or name in quantized}
-    must_vary = frozenset(amounts & outputs_fed_by_inputs(graph))
-    is_training = bool(graph.network and graph.network.is_training)
-    return Expectation(tolerance, inputs, must_vary, quantized, is_classifier(graph), is_loss=is_training)
+def not_running(error: CannotRun, tolerance: float, verb: str = "run") -> Outputs:
+    reason = f"the result does not {verb}. {error.message.rstrip('.')}"
+    return Outputs("different", None, tolerance, reason, ran=False)
 
 
 def worst_of(verdicts: list[Outputs]) -> Outputs:
@@ -177,39 +149,3 @@ def _ways_to_call(runner: Runner, graph: Graph, main: Workload) -> Iterator[Call
     if unranked := [name for name, each in graph.inputs.items() if each.shape is None]:
         for shape in SHAPES_OF_ANY_RANK:
             yield partial(establish, runner, graph, Request(shapes=dict.fromkeys(unranked, shape)))
-
-
-def _replay(runner: Runner, calls: list[Call]) -> list[Arrays]:
-    runner.reset()
-    return [runner.run(call, for_proof=True)[0] for call in calls]
-
-
-def _answer(runner: Runner, workload: Workload, ports: PortMap | None = None) -> Answers:
-    """Keeps the first group of further inputs that the original accepts."""
-    for further, inputs in _further_inputs(workload):
-        calls = [workload.call, *further]
-        if ports and not all(map(ports.accepts, further)):
-            continue
-        try:
-            return Answers(workload.graph, calls, _replay(runner, calls), inputs)
-        except Rejected:
-            continue
-    inputs = "given" if workload.given else "generated"
-    return Answers(workload.graph, [workload.call], _replay(runner, [workload.call]), inputs)
-
-
-def _further_inputs(workload: Workload) -> Iterator[tuple[list[Call], str]]:
-    graph, shapes = workload.graph, workload.shapes
-    batch, size = input_shapes.dynamic_sizes_in(graph, shapes)
-    if len(workload.given) > 1:
-        yield [Call(graph.signature, feeds) for feeds in workload.given[1:]], "given"
-    if workload.given and batch and batch > 1:
-        half = batch // 2
-        yield [workload.rows(slice(0, half)), workload.rows(slice(half, 2 * half))], "given"
-    other_batch = 2 if batch == 3 else 3
-    inputs = "given and generated" if workload.given else "generated"
-    # Odd sizes catch the most, but a network that halves its input several times may refuse them.
-    for scale in [0.6, 0.5, 2, 1] if size else [1]:
-        others = input_shapes.resized(graph, shapes, other_batch, scale)
-        yield [workload.generated(others, seed) for seed in (1, 2)], inputs
-    yield [workload.generated(shapes, seed) for seed in (1, 2)], inputs
