@@ -92,6 +92,7 @@ class Pass:
     review: Review = lambda before, model, outputs: outputs
     converts: bool = False  # to another format, where names may differ
     retypes_io: bool = False  # the types of inputs and outputs may change
+    widens: str = ""  # if it computes more finely than the original: what changed, as in 'it is in float32'
     earlier: tuple[str, ...] = ()  # the names of the passes that it runs first
 
     @property
@@ -116,7 +117,8 @@ class Pass:
             return result and replace(result, tradeoffs=(*earlier.tradeoffs, *result.tradeoffs))
 
         tolerance = max(self.tolerance, first.tolerance)
-        return replace(self, make=make, tolerance=tolerance, earlier=(*first.earlier, first.name))
+        earlier, widens = (*first.earlier, first.name), self.widens or first.widens
+        return replace(self, make=make, tolerance=tolerance, earlier=earlier, widens=widens)
 
     def run_or_keep(self, model: Model, context: PassContext) -> PassResult:
         return self.run(model, context) or PassResult(model)
@@ -127,6 +129,11 @@ class Pass:
         if result is None:
             raise Refusal(Reason.UNSUPPORTED, self.no_match)
         return result
+
+
+def computes_in(dtype: str) -> tuple[Tradeoff, ...]:
+    """The trade of a pass that narrows."""
+    return (Tradeoff("precision", f"it computes in {dtype}"),)
 
 
 def in_memory(name: str, made: Model) -> Pass:

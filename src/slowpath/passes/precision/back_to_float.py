@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 
@@ -57,9 +58,10 @@ def back_to_float(ops: Sequence[Op]) -> list[Pass]:
 
         # No int16 kernel comes near float, and to time each alone would use up the budget.
         is_settled = all(data_of(op).dtype == "int16" for op in ops)
-        return pattern_pass(
+        step = pattern_pass(
             name, Graph.of(ops), each_op(forms), tolerance=PRECISION_CHANGE, as_one_group=is_settled
         )
+        return replace(step, widens="some quantized ops compute in float32")
 
     rivals = [rewrite("back-to-float", keeps_rounding=False)]
     if any(data_of(op).dtype in EIGHT_BITS for op in ops):

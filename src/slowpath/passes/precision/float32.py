@@ -32,6 +32,7 @@ def to_float32(keep_io: bool = True, keras_types: Mapping[str, str] = FROM_16_BI
         make,
         no_match="The model has no 16-bit floats to convert.",
         retypes_io=not keep_io,
+        widens="it computes in float32",
         in_source="Call keras.mixed_precision.set_global_policy('float32') before building it.",
     )
 

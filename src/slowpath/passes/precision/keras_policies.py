@@ -22,7 +22,7 @@ from slowpath.formats.keras.config import (
 from slowpath.formats.keras.model import Edit, KerasModel
 from slowpath.formats.model import GetWorker, Model
 from slowpath.measure.verify.outputs import PRECISION_CHANGE
-from slowpath.passes.base import Pass, by_format
+from slowpath.passes.base import Pass, by_format, computes_in
 from slowpath.results.errors import Reason, Refusal
 
 FROM_16_BITS = {
@@ -54,7 +54,8 @@ def to_mixed_policy(policy: str) -> Pass:
         "and give its last layer dtype='float32'."
     )
     name = f"cast-to-{policy.replace('_', '-')}"
-    return Pass(name, PRECISION_CHANGE, by_format({KerasModel: write}), in_source=in_source)
+    tradeoffs = computes_in(policy.removeprefix("mixed_"))
+    return Pass(name, PRECISION_CHANGE, by_format({KerasModel: write}), (), tradeoffs, in_source=in_source)
 
 
 def retyped(value: Any, names: Mapping[str, str], is_type: bool = False) -> Any:

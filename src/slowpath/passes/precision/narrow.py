@@ -18,7 +18,7 @@ from slowpath.formats.tensorflow.nodes import FLOAT, HALF, TYPE_CODES, data_type
 from slowpath.formats.tensorflow.scope import Scope, is_control, node_name, scopes_of
 from slowpath.graph.view import Op
 from slowpath.measure.verify.outputs import PRECISION_CHANGE
-from slowpath.passes.base import Pass, graph_edit
+from slowpath.passes.base import Pass, computes_in, graph_edit
 from slowpath.passes.tensorflow.leave_xla import unmark_functions
 
 OVERFLOW_MARK = re.compile(r"slowpath overflow (\d+) (input|result) : Tensor had [^.]*Inf")
@@ -43,7 +43,7 @@ def to_16_bits(ops: Sequence[Op], dtype: str) -> Pass:
         _narrow(model, graph_def, ops, dtype)
 
     names = tuple(op.name for op in ops if op.is_heavy)
-    return Pass(f"cast-to-mixed-{dtype}", PRECISION_CHANGE, graph_edit(edit), names)
+    return Pass(f"cast-to-mixed-{dtype}", PRECISION_CHANGE, graph_edit(edit), names, computes_in(dtype))
 
 
 def _narrow(

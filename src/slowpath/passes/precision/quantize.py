@@ -14,6 +14,7 @@ from slowpath.graph.view import Array, Graph, Op, Quantization
 from slowpath.measure.verify.outputs import EXACT
 from slowpath.passes.base import Pass, PassContext, PassResult
 from slowpath.passes.pattern import pattern, pattern_pass
+from slowpath.results.findings import Tradeoff
 from slowpath.worker.protocol import save_arrays
 
 # Quantization claims no tolerance of its own. Only one that the user gives can admit its error.
@@ -45,7 +46,8 @@ def dynamic_range_quantization() -> Pass:
     step = pattern_pass(
         "int8-weights", Graph.empty(), with_int8_weights, tolerance=TOLERANCE, everywhere=True
     )
-    return replace(step, no_match="It has no large float32 weights to quantize.")
+    tradeoffs = (Tradeoff("precision", "its weights are rounded to int8"),)
+    return replace(step, tradeoffs=tradeoffs, no_match="It has no large float32 weights to quantize.")
 
 
 def dequantized_weights() -> Pass:
@@ -65,7 +67,8 @@ def int8_quantization(signature: str, samples: Sequence[Mapping[str, Array]]) ->
         inputs = [str(context.pool.new_path("calibration.npz")) for _ in samples]
         for each, feeds in zip(inputs, samples, strict=True):
             save_arrays(each, dict(feeds))
-        tradeoffs = model.write_calibrated(signature, inputs, context.pool.spare_worker(), path)
-        return PassResult(read_model(path), tradeoffs)
+        model.write_calibrated(signature, inputs, context.pool.spare_worker(), path)
+        return PassResult(read_model(path))
 
-    return Pass("int8", TOLERANCE, make)
+    given_up = "it computes in int8, which clips values outside the ranges that --inputs showed"
+    return Pass("int8", TOLERANCE, make, tradeoffs=(Tradeoff("precision", given_up),))

@@ -12,7 +12,7 @@ from slowpath.formats.tensorflow.nodes import FLOAT, INT32, set_constant
 from slowpath.formats.tensorflow.scope import Scope, scopes_of
 from slowpath.graph.view import Op
 from slowpath.measure.verify.outputs import PRECISION_CHANGE
-from slowpath.passes.base import Pass, graph_edit
+from slowpath.passes.base import Pass, computes_in, graph_edit
 from slowpath.passes.precision.narrow import operand_indices
 
 DROPPED_BITS = 23 - 10
@@ -26,7 +26,7 @@ def with_tf32_rounding(ops: Sequence[Op]) -> Pass:
             for index in operand_indices(node):
                 node.input[index] = _rounded(scopes[function], f"{name}/tf32", node.input[index])
 
-    return Pass("tf32-rounding", PRECISION_CHANGE, graph_edit(edit))
+    return Pass("tf32-rounding", PRECISION_CHANGE, graph_edit(edit), tradeoffs=computes_in("TF32"))
 
 
 def _rounded(scope: Scope, name: str, edge: str) -> str:

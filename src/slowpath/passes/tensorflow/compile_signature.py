@@ -9,7 +9,7 @@ from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.formats.tensorflow.nodes import MUST_COMPILE
 from slowpath.formats.tensorflow.scope import scopes_of
 from slowpath.formats.tensorflow.variables import functions_of
-from slowpath.graph.view import Graph
+from slowpath.graph.view import Graph, Kind, Op, Tensor, downstream
 from slowpath.measure.verify.outputs import tolerance_in
 from slowpath.passes.base import Pass, by_format, graph_writer, refused
 from slowpath.results.errors import Reason, Refusal
@@ -21,6 +21,17 @@ ONLY_SIGNATURES = "Only the signature of a TensorFlow 2 SavedModel can be marked
 LOWERED = "_lower_using_switch_merge"
 # XLA drops the checks and draws other random numbers, and no comparison of outputs need show either.
 CHANGED_BY_XLA = ("Assert", "CheckNumerics", "Print", "Random", "StatelessRandom", "Multinomial", "Truncated")
+RECOMPILES = Tradeoff("resizing", "it is compiled again for each new input shape")
+# These raise an error for an index out of range, where XLA clamps or skips it. By type: the index's place.
+CHECKS_ITS_INDEX = {
+    **dict.fromkeys(["Gather", "GatherV2", "GatherNd", "ResourceGather", "ResourceGatherNd", "Slice"], 1),
+    **dict.fromkeys(["TensorScatterUpdate", "TensorScatterAdd", "TensorScatterSub", "UnsortedSegmentSum"], 1),
+    **dict.fromkeys(["ResourceScatterUpdate", "ResourceScatterAdd", "ResourceScatterNdUpdate"], 1),
+    **dict.fromkeys(["TensorListGetItem", "TensorListSetItem", "SparseSoftmaxCrossEntropyWithLogits"], 1),
+    "ScatterNd": 0,
+}
+# What these give is in range, whatever they were given.
+GIVES_VALID_INDICES = ("ArgMax", "ArgMin", "TopK", "Where", "NonMaxSuppression", "Unique", "FloorMod", "Size")
 
 
 def compile_signature(graph: Graph, keeps_behaviour: bool = True) -> Pass:
@@ -40,9 +51,20 @@ def compile_signature(graph: Graph, keeps_behaviour: bool = True) -> Pass:
         "compile-with-xla",
         tolerance_in(op.dtype for op in graph.ops),
         by_format({KerasModel: for_keras, TensorFlowModel: graph_writer(edit)}, otherwise=ONLY_SIGNATURES),
-        tradeoffs=(Tradeoff("resizing", "it is compiled again for each new input shape"),) * is_dynamic,
+        tradeoffs=(RECOMPILES,) * is_dynamic + _lost_checks(graph),
         to_time=lambda model: model.called_with_xla(True),
     )
+
+
+def _lost_checks(graph: Graph) -> tuple[Tradeoff, ...]:
+    def passes_on(op: Op, tensor: Tensor) -> bool:
+        return op.kind is not Kind.SHAPE and not op.type.startswith(GIVES_VALID_INDICES)
+
+    fed = set(downstream(graph.inputs.values(), passes_on))
+    places = ((op, CHECKS_ITS_INDEX[op.type]) for op in graph.ops if op.type in CHECKS_ITS_INDEX)
+    types = sorted({op.type for op, at in places if op.inputs[at] in fed and not op.compiled_in})
+    message = f"an index out of range in its {listed(types)} is no longer an error, and gives a wrong answer"
+    return (Tradeoff("checks", message),) if types else ()
 
 
 def _refuse_what_xla_changes(graph: Graph) -> None:

@@ -1,0 +1,21 @@
+"""Converting to LiteRT as `tune` does, with nothing verified or timed."""
+
+import itertools
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+from slowpath.formats.recognise import read_model
+from slowpath.passes.base import PassContext
+from slowpath.passes.convert import to_litert
+
+
+def converted(path, worker):
+    """The model that the pass makes of a SavedModel or a frozen graph."""
+    scratch, numbers, model = Path(tempfile.mkdtemp(dir=path.parent)), itertools.count(), read_model(path)
+    pool = SimpleNamespace(
+        new_path=lambda name: scratch / f"{next(numbers)}-{name}",
+        spare_worker=lambda: worker,
+        say=lambda message: None,
+    )
+    return to_litert(model.graph()).run(model, PassContext(pool)).model
