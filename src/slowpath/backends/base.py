@@ -46,13 +46,14 @@ class Backend:
     takes: str  # its models, in words
     package: str  # what to install
     modules: tuple[str, ...]  # an interpreter that can import any of them has the runtime
-    # The imports and the body of a load.py that defines `predict`. `path` is the model's.
+    # The imports and the body of a load.py, which ends in `plans.PREDICT`'s function. `path` is the model's.
     loader: Callable[[LoadedModel, RunSettings], tuple[list[str], list[str]]]
     worker_module: str = ""  # if that is not worker/NAME/runtime.py
 
     # Loading and calling
     opened: Callable[[Job, WorkerPool], Job] = lambda job, pool: job
     workaround: Callable[[WorkerPool, Rejected], tuple[WorkerPool, str] | None] = lambda pool, error: None
+    is_thread_safe: bool = False  # so that load.py needs a lock only for a model with state
     serves_batches: bool = False  # so a dynamic batch is measured at the size that a server sees
     loads_ops_of_refused_files: bool = False  # it refuses a whole file for one op that it dislikes
     default_threads: Callable[[Machine], tuple[int, bool]] = lambda machine: (1, False)  # and if it was set

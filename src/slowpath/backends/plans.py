@@ -18,7 +18,8 @@ from slowpath.results.prediction import Prediction
 
 # No setting has been seen to make up for more than this, on top of what more threads can give.
 OUT_OF_REACH = 4
-PREDICT = ["", "", "def predict(inputs):"]  # in a loader: from a dictionary of arrays to another
+# In a loader: from a dictionary of checked arrays to another. `predict` calls it.
+PREDICT = ["", "", "def call_model(inputs):"]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import partial
 
 from slowpath.backends.plans import SwitchKind, Variation, switched
@@ -18,11 +17,11 @@ from slowpath.formats.model import Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.view import Graph
 from slowpath.job import Job
-from slowpath.measure.inputs.input_shapes import dynamic_sizes_in
-from slowpath.measure.inputs.workload import Workload
+from slowpath.measure.inputs.files import rebatched, rows_in
 from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.pool import WorkerPool
 from slowpath.measure.runner import Arrays
+from slowpath.measure.verify.recording import seconds_to_replay
 from slowpath.passes.base import Pass
 from slowpath.passes.convert import to_litert
 from slowpath.passes.precision.float32 import to_float32
@@ -31,8 +30,9 @@ from slowpath.passes.precision.quantize import (
     dynamic_range_quantization,
     int8_quantization,
 )
+from slowpath.worker.selection import SPREAD_EVERY
 
-CLIPS = "Int8 clips values outside the ranges that --inputs showed, so give data like the real."
+FEWEST_CALIBRATED, MOST_CALIBRATED = 24, 2048  # calls; the fewest hold the extremes
 
 
 def convert_from(model: Model, graph: Graph) -> Pass | None:
@@ -43,16 +43,18 @@ def convert_from(model: Model, graph: Graph) -> Pass | None:
 
 
 def quantizations(loaded: LoadedModel) -> list[Pass]:
-    int8 = int8_quantization(loaded.graph.signature, _for_calibration(loaded.workload))
-    return [dynamic_range_quantization(), replace(int8, caveat=CLIPS)]
+    return [dynamic_range_quantization(), int8_quantization(loaded.graph.signature, _for_calibration(loaded))]
 
 
-def _for_calibration(workload: Workload) -> list[Arrays]:
-    """Not all of the data, so that the error is also measured on inputs that did not set the ranges."""
-    if len(workload.given) > 1:
-        return workload.given[:-1]
-    batch, _ = dynamic_sizes_in(workload.graph, workload.shapes)
-    return [workload.rows(slice(0, batch // 2)).feeds] if batch and batch > 1 else workload.given
+def _for_calibration(loaded: LoadedModel) -> list[Arrays]:
+    """The extremes, and all else that there is time for. Some rows stay out, to be verified on afresh."""
+    if not (calls := loaded.workload.given):
+        return []
+    calls = rebatched(loaded.graph, calls, 1) if len(calls) == 1 else calls
+    ms_a_row = loaded.steady.ms / rows_in(loaded.graph, loaded.workload.call.feeds)
+    affordable = 1e3 * seconds_to_replay(loaded.pool.options) / (ms_a_row * rows_in(loaded.graph, calls[0]))
+    most = int(min(max(affordable, FEWEST_CALIBRATED), MOST_CALIBRATED))
+    return [each for at, each in enumerate(calls[:most]) if at % (2 * SPREAD_EVERY) != SPREAD_EVERY - 1]
 
 
 def without_xnnpack(job: Job, base: LoadedModel) -> Variation | None:

@@ -46,6 +46,7 @@ TENSORFLOW = Backend(
     loader=loader,
     opened=opened_job,
     workaround=_without_onednn,
+    is_thread_safe=True,
     serves_batches=True,
     default_threads=machine.default_threads,
     thread_advice="Set TF_NUM_INTRAOP_THREADS={0} and TF_NUM_INTEROP_THREADS={0}.",

@@ -11,7 +11,7 @@ from slowpath.graph.shapes import DEFAULT_BATCH, DEFAULT_SIZE
 from slowpath.graph.view import Graph
 from slowpath.job import Job
 from slowpath.measure.inputs import input_shapes
-from slowpath.measure.inputs.files import read_labels
+from slowpath.measure.inputs.files import read_labels, rebatched
 from slowpath.measure.inputs.workload import Request, opening_batch
 from slowpath.measure.pool import WorkerPool
 from slowpath.measure.runner import opened
@@ -49,9 +49,7 @@ def _make_ready(pool: WorkerPool, model: KerasModel) -> tuple[KerasModel, Reques
     if is_ours and input_shapes.has_dynamic_batch(graph) and (is_training or request.samples):
         wanted = rows or DEFAULT_BATCH
         rows = _affordable(graph, request, options, is_training, wanted)
-        request = replace(
-            request, samples=[{k: v[:rows] for k, v in each.items()} for each in request.samples]
-        )
+        request = replace(request, samples=rebatched(graph, request.samples, rows))
         if rows < wanted:
             caveats.append(f"The batch is {rows}, not {wanted}: a larger one does not fit the budget.")
     if not is_training:
@@ -65,7 +63,7 @@ def _make_ready(pool: WorkerPool, model: KerasModel) -> tuple[KerasModel, Reques
     pool.say("Tracing a training step")
     trained = opened(pool, called.used(is_training=True, shapes=shapes, labels=_labels(pool, graph)))
     assert isinstance(trained, KerasModel)
-    return trained, Request(samples=samples), caveats
+    return trained, Request(samples=samples, rows=request.rows), caveats
 
 
 def _request(model: KerasModel, graph: Graph, options: Options) -> Request:
@@ -73,7 +71,7 @@ def _request(model: KerasModel, graph: Graph, options: Options) -> Request:
         return Request.read(graph, options)
     if options.shape is not None or options.inputs is not None:
         raise SlowpathError("The data already sets the inputs.", "Leave out `shape` and `inputs`.")
-    return Request(samples=model.samples)
+    return Request(samples=model.samples, rows=model.rows)
 
 
 def _rows(request: Request, graph: Graph) -> int | None:

@@ -41,12 +41,15 @@ def _body(loaded: LoadedModel) -> list[str]:
     lines += pools if threads else []
     if isinstance(loaded.model, KerasModel):
         return [*lines, *_with_keras(loaded, loaded.model)]
+    rounded = [name for name, tensor in loaded.graph.inputs.items() if tensor.dtype == "bfloat16"]
     return [
         *lines,
         f"model = tf.saved_model.load(path, {loaded.runner.source['tags']!r})",
         f"signature = model.signatures[{loaded.graph.signature!r}]",
         *PREDICT,
-        "    outputs = signature(**{name: tf.constant(value) for name, value in inputs.items()})",
+        "    tensors = {name: tf.constant(value) for name, value in inputs.items()}",
+        *(f"    tensors[{name!r}] = tf.cast(tensors[{name!r}], 'bfloat16')" for name in rounded),
+        "    outputs = signature(**tensors)",
         "    return {name: value.numpy() for name, value in outputs.items()}",
     ]
 

@@ -35,7 +35,7 @@ def to_mixed_graph(job: Job, pool: WorkerPool, dtype: str, target: Target | None
     def review(original: LoadedModel, result: Model, outputs: Outputs) -> Outputs:
         if dtype != "float16":  # bfloat16 has the range of float32
             return outputs
-        return _with_overflow(job, outputs, _first_overflow(original, source, ops))
+        return _with_overflow(job, outputs, _first_overflow(original, source, ops, outputs))
 
     step = replace(
         narrow,
@@ -79,12 +79,12 @@ def _choose(
     return ops_to_narrow(graphs, dtype, lambda op: not lacking(op))
 
 
-def _first_overflow(original: LoadedModel, source: Model, ops: list[Op]) -> str | None:
+def _first_overflow(original: LoadedModel, source: Model, ops: list[Op], outputs: Outputs) -> str | None:
     """The probe stops at an infinity, so none of the ops that feed the one that it names had met one."""
     probe = overflow_probe(ops).require(source, PassContext(original.pool)).model
     try:
         with closing(Runner(original.pool, probe, shared=original.runner.worker)) as runner:
-            original.reference.replay_on(runner)
+            original.reference.replay_on(runner, with_edge_cases=outputs.verdict == "different")
     except Rejected as error:
         if found := OVERFLOW_MARK.search(error.cause):
             op, what = ops[int(found[1])], "its result" if found[2] == "result" else "one of its inputs"

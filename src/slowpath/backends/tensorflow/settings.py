@@ -7,7 +7,7 @@ from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.job import Job
 from slowpath.measure.inputs.input_shapes import has_dynamic_size
 from slowpath.measure.loaded import LoadedModel
-from slowpath.passes.tensorflow.compile_signature import compile_signature
+from slowpath.passes.tensorflow.compile_signature import RECOMPILES, compile_signature
 from slowpath.passes.tensorflow.freeze import freeze_weights
 
 XLA_RULE = "inefficient-op"  # `fix` tries XLA under this rule, so one --allow serves both verbs
@@ -19,7 +19,7 @@ def with_xla(job: Job, base: LoadedModel) -> Variation | None:
     step = compile_signature(base.graph)
     # Batches come in few sizes. Lengths do not, and each new one would take a compilation.
     if has_dynamic_size(base.graph) and XLA_RULE not in job.options.allow:
-        objection = f"With XLA {step.gives_up}. Add --allow {XLA_RULE} to accept that."
+        objection = f"With XLA {RECOMPILES.message}. Add --allow {XLA_RULE} to accept that."
         return Variation(base.pool, step, objection=objection)
     return Variation(base.pool, step)
 

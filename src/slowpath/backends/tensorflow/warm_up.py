@@ -86,7 +86,7 @@ def why_no_warm_up(loaded: LoadedModel) -> str | None:
     """Why no request may be made up for it. TF Serving does not load a model whose warm-up fails."""
     model = loaded.model
     assert isinstance(model, SavedModel)
-    if model.keeps_state or model.side_effects:
+    if model.has_state or model.side_effects:
         return "A warm-up request would change the model's state or have side effects."
     if not is_dense(model, loaded.graph.signature):
         return "TF Serving's Predict takes dense tensors, and this signature has sparse or ragged ones."

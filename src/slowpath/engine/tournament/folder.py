@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 
 from slowpath.engine.candidate import Candidate
 from slowpath.engine.export import destination_for
+from slowpath.engine.tournament.predict import predict_text
 from slowpath.formats.output import Destination, link_or_copy
+from slowpath.graph.view import Shape
 from slowpath.job import Job
+from slowpath.measure.loaded import LoadedModel
 from slowpath.results.errors import SlowpathError
 from slowpath.results.options import PathLike
 from slowpath.results.tuning import RunSettings
@@ -18,13 +22,14 @@ from slowpath.results.wording import listed
 
 SETTINGS, LOADER = "settings.json", "load.py"
 OWN_STEMS = ("model", "settings", "load", "__pycache__")
+ASSETS = "assets.extra"
 
 
 def folder_for(job: Job, output: PathLike) -> Destination:
     """The folder is replaced whole, so it may hold nothing but an earlier result."""
     held = sorted(os.listdir(output)) if os.path.isdir(output) else []
     is_ours = {SETTINGS, LOADER} <= set(held)
-    foreign = [name for name in held if not (is_ours and Path(name).stem in OWN_STEMS)]
+    foreign = [name for name in held if not (is_ours and (Path(name).stem in OWN_STEMS or name == ASSETS))]
     if foreign:
         raise SlowpathError(
             f"{output} holds {listed(foreign)}, which `tune` did not write.", "Give a new or empty folder."
@@ -32,8 +37,15 @@ def folder_for(job: Job, output: PathLike) -> Destination:
     return destination_for(job, output, is_folder=True)
 
 
-def write_folder(job: Job, winner: Candidate, files: Path, settings: RunSettings, folder: Path) -> str:
-    """Returns the loader's text."""
+def write_folder(
+    job: Job,
+    winner: Candidate,
+    files: Path,
+    settings: RunSettings,
+    folder: Path,
+    shapes: Mapping[str, Shape | None],
+) -> str:
+    """`shapes` are those that the loader accepts, with None for a free size. Returns the loader's text."""
     loaded, environment = winner.loaded, job.report.environment
     name, backend = f"model{winner.model.suffix}", loaded.pool.backend
     settings = replace(settings, variables=backend.variables(loaded) | settings.variables)
@@ -47,11 +59,22 @@ def write_folder(job: Job, winner: Candidate, files: Path, settings: RunSettings
         **asdict(settings),
         "xla": bool(loaded.graph.compiled_ops),
         "rewrites": winner.recipe.step_names,
+        "tradeoffs": [asdict(each) for each in job.report.tradeoffs],
         "measured_on": {"processor": environment.processor, "shapes": environment.shapes},
     }
     (folder / SETTINGS).write_text(json.dumps(described, indent=2) + "\n", encoding="utf-8")
-    imports, body = backend.loader(loaded, settings)
-    path = f"path = os.path.join(os.path.dirname(os.path.abspath(__file__)), {name!r})"
-    loader = "\n".join(["import os", *imports, "", path, *body, ""])
+    loader = _loader_text(loaded, settings, name, shapes)
     (folder / LOADER).write_text(loader, encoding="utf-8")
     return loader
+
+
+def _loader_text(
+    loaded: LoadedModel, settings: RunSettings, name: str, shapes: Mapping[str, Shape | None]
+) -> str:
+    backend = loaded.pool.backend
+    takes_turns = not backend.is_thread_safe or loaded.model.has_state
+    imports, body = backend.loader(loaded, settings)
+    own = ["import os", *["import threading"] * takes_turns, "", "import numpy as np"]
+    path = f"path = os.path.join(os.path.dirname(os.path.abspath(__file__)), {name!r})"
+    predict = predict_text(loaded.graph.inputs, shapes, takes_turns)
+    return "\n".join([*own, *imports, "", path, *body, "", predict])
