@@ -8,6 +8,8 @@ import pytest
 from hypothesis import settings
 from support.litert import upsampler
 
+from slowpath.processes.worker import Settings, Worker
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,6 +23,13 @@ def warm_tensorflow():
 
             switch_on(folder)
         yield
+
+
+@pytest.fixture(scope="session")
+def worker():
+    started = Worker(Settings(sys.executable, "tensorflow"))
+    yield started
+    started.close()
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ from support.command import digest, json_report, noise, relative_error, slowpath
 from support.litert import flex_op, op_types, plain_convolution, run, times_zero, upsampler
 
 import slowpath
-from slowpath.formats.litert import versions
+from slowpath.formats.litert import releases
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.measure.timing import statistics
 from slowpath.passes.conv.phases import Axis
@@ -70,7 +70,8 @@ def test_a_file_that_is_wrong_only_as_a_whole_is_rejected(slow_tflite, tmp_path,
 def test_a_file_that_is_wrong_only_at_another_batch_is_rejected(tmp_path, monkeypatch):
     from slowpath.passes.conv import transposed_conv
 
-    monkeypatch.setattr(transposed_conv, "transposed_output_shape", lambda op: (1, *op.outputs[0].shape[1:]))
+    lower = transposed_conv._lower
+    monkeypatch.setattr(transposed_conv, "_lower", lambda *given: given[-1].take(lower(*given), [0]))
     report = fix_whatever_the_clock_says(
         upsampler(tmp_path / "m.tflite", (None, 64, 1, 32)), tmp_path / "out"
     )
@@ -92,11 +93,11 @@ def test_a_model_with_a_flex_op_is_fixed_in_pieces(tmp_path, shape):
     assert "in isolation" in report.outputs.reason
     assert op_types(tmp_path / "out")[-1] == "FlexErf"
     assert "TRANSPOSE_CONV" not in op_types(tmp_path / "out")
-    assert ("SHAPE" in op_types(tmp_path / "out")) == (None in shape)  # with Flex, dynamic must stay dynamic
+    assert "SHAPE" in op_types(tmp_path / "out")  # with Flex, dynamic must stay dynamic
 
 
 def test_needing_a_newer_runtime_takes_permission(slow_tflite, tmp_path, monkeypatch):
-    monkeypatch.setitem(versions.FIRST_RELEASES, "RESHAPE", "2.30.0")
+    monkeypatch.setitem(releases.FIRST_RELEASES, "RESHAPE", "2.30.0")
     offered = fix_whatever_the_clock_says(slow_tflite, tmp_path / "a")
     assert not offered.rewrites[0].kept
     assert "2.30.0" in offered.rewrites[0].reason
@@ -109,7 +110,7 @@ def test_needing_a_newer_runtime_takes_permission(slow_tflite, tmp_path, monkeyp
 def test_given_inputs_are_the_ones_verified(slow_tflite, tmp_path):
     np.save(tmp_path / "x.npy", noise(4, 2048, 1, 32))
     report = fix_whatever_the_clock_says(slow_tflite, tmp_path / "out", inputs=tmp_path / "x.npy")
-    assert "4 given inputs" in report.outputs.reason
+    assert "4 of 4 rows" in report.outputs.reason
 
 
 def test_the_demo_fixes_its_model_and_leaves_nothing(tmp_path):

@@ -145,3 +145,24 @@ def test_what_it_cannot_do_is_refused_and_nothing_is_lost(slow_tflite, tmp_path)
         done = slowpath_command("tune", *arguments)
         assert done.returncode == 2 and words in done.stderr
     assert (tmp_path / "mine/notes.txt").read_text() == "keep" and not (tmp_path / "out").exists()
+
+
+def test_a_quantized_winner_is_lossy_and_gets_the_credit(tmp_path, monkeypatch):
+    def bytes_of(runner):
+        return runner.model.path.stat().st_size
+
+    np.save(tmp_path / "x.npy", noise(12, 32, 32, 32))
+    inject(monkeypatch, lambda before, after, _: bytes_of(before) / bytes_of(after))
+    offer(monkeypatch, [])
+    given = {"inputs": tmp_path / "x.npy", "tolerance": 0.05, **QUICK}
+    report = slowpath.tune(plain_convolution(tmp_path / "m.tflite"), tmp_path / "out", **given)
+    assert (report.outputs.verdict, report.outputs.lossy) == ("equal", True)
+    assert {each.kind for each in report.tradeoffs} == {"precision", "runtime-version"}
+    assert (
+        "Rewrites: int8" in str(report)
+        and "within tolerance" in str(report)
+        and "12 of 12 rows" in str(report)
+    )
+
+    portable = slowpath.tune(tmp_path / "m.tflite", tmp_path / "portable", portable=True, **given)
+    assert not portable.tradeoffs and "--portable forbids" in rows(portable)["int8"].reason

@@ -1,17 +1,7 @@
-import sys
-
 import pytest
 from support.passes import apply_pass
 
 from slowpath.passes.precision.float32 import to_float32
-from slowpath.processes.worker import Settings, Worker
-
-
-@pytest.fixture(scope="session")
-def worker():
-    started = Worker(Settings(sys.executable, "tensorflow"))
-    yield started
-    started.close()
 
 
 @pytest.fixture

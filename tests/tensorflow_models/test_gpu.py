@@ -73,7 +73,7 @@ def test_proofs_move_to_a_process_without_tf32(small, on_cpu):
     runner, x = Runner(on_cpu, read_model(small)), noise(2, 8, 8, 16)
     runner.worker.facts["tf32"] = True
     runner.worker.close()
-    [y] = runner.run(Call("serving_default", {"x": x}), for_proof=True)[0].values()
+    [y] = runner.replay([Call("serving_default", {"x": x})])[0].values()
     assert relative_error(call(small, x), y) < 1e-2
 
 

@@ -88,7 +88,8 @@ def _cast(evaluator: Evaluator, plan: Cast, destination: Destination | None) -> 
     if trial.status is Status.NO_MATCH and job.graph.network:
         with suppress(CannotRun):  # it has been loaded once, so the report can say where
             evaluator.load_original()
-    reasons = {Status.KEPT: plan.summary, Status.UNVERIFIED: "Its outputs differ."}
+    flaw = "Its outputs differ." if trial.outputs and trial.outputs.ran else "It does not run."
+    reasons = {Status.KEPT: plan.summary, Status.UNVERIFIED: flaw}
     rule = "" if plan.is_for_gpu else half_precision_on_cpu.NAME
     report.rewrites = replace(trial, reason=reasons.get(trial.status, trial.reason)).outcomes(rule)
     report.outputs, report.speedup = trial.outputs, trial.speedup

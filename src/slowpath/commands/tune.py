@@ -13,11 +13,11 @@ from slowpath.engine.export import finish, note_batch_1
 from slowpath.engine.tournament.final import find_winner
 from slowpath.engine.tournament.folder import folder_for, write_folder
 from slowpath.engine.tournament.heats import Standing, Tournament
+from slowpath.engine.tournament.left_behind import carry_over, file_tradeoffs
 from slowpath.engine.tournament.search import run_the_heats
 from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
 from slowpath.job import Job
-from slowpath.measure.inputs.input_shapes import has_dynamic_batch
 from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.timing.clock import full_budget
 from slowpath.measure.verify.outputs import COPIED
@@ -100,14 +100,16 @@ def _ship(tournament: Tournament, winner: Standing, destination: Destination) ->
         job.caveat("Nothing was shown to be faster, so the model is the original.")
     else:
         note_batch_1(evaluator, result)
-        if winner.is_compiled and has_dynamic_batch(result.loaded.graph):
-            job.caveat("XLA compiles it again for each new batch size.")
     ranking, folder = tournament.ranking, evaluator.pool.new_path("tuned")
     loadable = backend_of(result.model).loadable(job, result.loaded)
     files = finish(evaluator, result, warms_up=not loadable)
     if winner is tournament.original and not loadable:
         report.outputs = COPIED
-    loader = write_folder(job, result, loadable or files, ranking[0].settings, folder)
+    report.tradeoffs += file_tradeoffs(job, result, loadable or files)
+    shapes = evaluator.shapes_taken_by(result)
+    loader = write_folder(job, result, loadable or files, ranking[0].settings, folder, shapes)
+    carry_over(job, result, folder)
     destination.publish(folder)
     report.output = destination.name
-    report.tuning = Tuning(ranking, tuple(sorted(item.name for item in folder.iterdir())), loader)
+    gains = tuple(sorted(result.gains, key=lambda each: -each.ratio))
+    report.tuning = Tuning(ranking, tuple(sorted(item.name for item in folder.iterdir())), loader, gains)

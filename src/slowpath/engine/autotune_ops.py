@@ -15,8 +15,9 @@ from slowpath.measure.loaded import LoadedModel, Subject
 from slowpath.measure.profile.op_benchmark import IsolatedOp, isolated
 from slowpath.measure.timing.clock import GLANCE, Timer
 from slowpath.measure.timing.statistics import SAME_WITHIN
+from slowpath.measure.verify.answers import expectation
 from slowpath.measure.verify.outputs import compare_outputs
-from slowpath.measure.verify.reference import expectation, worst_of
+from slowpath.measure.verify.reference import worst_of
 from slowpath.passes.base import Choice, Match, first_lowerings
 from slowpath.results.errors import CannotRun, Reason, Refusal
 from slowpath.results.measurements import Outputs
@@ -141,9 +142,7 @@ def _at_other_sizes(shapes: Shapes, op: Op) -> Shapes | None:
 
 
 def _compare(original: IsolatedOp, piece: IsolatedOp, tolerance: float) -> Outputs:
-    expected, actual = (
-        [each.runner.run(each.call(seed), for_proof=True)[0] for seed in SEEDS] for each in (original, piece)
-    )
+    expected, actual = (each.runner.replay([*map(each.call, SEEDS)]) for each in (original, piece))
     return compare_outputs(
         expected, actual, expectation(original.runner.model.graph(), tolerance, "generated")
     )

@@ -10,6 +10,7 @@ from slowpath.measure.loaded import LoadedModel, Subject
 from slowpath.measure.pool import WorkerPool
 from slowpath.passes.base import Pass
 from slowpath.results.findings import RewriteOutcome, Tradeoff
+from slowpath.results.tuning import Gain
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Recipe:
     def is_converted(self) -> bool:
         return any(step.converts for step in self.steps)
 
+    def since(self, earlier: Recipe) -> tuple[Pass, ...]:
+        return self.steps[len(earlier.steps) :]
+
     def then(self, step: Pass) -> Recipe:
         return replace(self, steps=(*self.steps, step))
 
@@ -49,8 +53,15 @@ class Candidate:
     recipe: Recipe
     subject: Subject | None = None  # None until it is loaded
     is_proven: bool = True
-    tradeoffs: tuple[Tradeoff, ...] = ()
+    declared: tuple[Tradeoff, ...] = ()  # by its passes
     outcomes: tuple[RewriteOutcome, ...] = ()  # of its steps, where a verb keeps them
+    found: tuple[Tradeoff, ...] = ()  # by the evaluator, against the original
+    first_release: tuple[int, ...] = ()  # what the first model of its line in this format needed
+    gains: tuple[Gain, ...] = ()  # of each step and setting, where a verb keeps them
+
+    @property
+    def tradeoffs(self) -> tuple[Tradeoff, ...]:
+        return (*self.declared, *self.found)
 
     @classmethod
     def of(cls, loaded: LoadedModel) -> Candidate:

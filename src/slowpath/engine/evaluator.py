@@ -9,12 +9,13 @@ from dataclasses import replace
 from functools import cache
 
 from slowpath.backends.plans import Variation
-from slowpath.engine import proofs
+from slowpath.engine import proofs, tradeoffs
 from slowpath.engine.autotune_ops import OpAutotuner
 from slowpath.engine.candidate import Candidate, Recipe
 from slowpath.engine.describe import describe_run
-from slowpath.engine.policy import Policy, Proof, Speed
+from slowpath.engine.policy import UNPORTABLE, Policy, Proof, Speed
 from slowpath.engine.trial import Status, Trial, doubt, is_fast_enough
+from slowpath.graph.view import Shape
 from slowpath.job import Job
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.loaded import LoadedModel, PerOpBenchmark, Subject, load_and_call, open_subject
@@ -24,11 +25,11 @@ from slowpath.measure.runner import Runner
 from slowpath.measure.timing import clock
 from slowpath.measure.timing.clock import GLANCE, Pair, Timer, TimingBudget, full_budget, is_close_call
 from slowpath.measure.timing.statistics import combine, total_speedup
-from slowpath.measure.verify.outputs import EXACT
-from slowpath.measure.verify.reference import Reference
+from slowpath.measure.verify.outputs import EXACT, PRECISION_CHANGE, Rounding
+from slowpath.measure.verify.reference import Reference, not_running
 from slowpath.passes.base import Choice, Pass, PassContext, PassResult
 from slowpath.results.errors import CannotRun, Reason, Refusal, Rejected
-from slowpath.results.findings import in_words
+from slowpath.results.findings import Tradeoff, in_words
 from slowpath.results.measurements import Outputs, Speedup
 
 
@@ -39,8 +40,9 @@ class Evaluator:
         self, job: Job, pool: WorkerPool, timer: Timer | None = None, failure: CannotRun | None = None
     ) -> None:
         self.job, self.pool, self._timer, self._failure = job, pool, timer or clock.race, failure
-        self.original = Candidate(job.model, Recipe(pool))
+        self.original = Candidate(job.model, Recipe(pool), first_release=job.model.needed_release)
         self.probes = cache(lambda loaded: Probes(loaded, self.gain_in))
+        self._resizing = tradeoffs.ResizeCheck(self.original)
         self._across_formats: Reference | None = None
 
     def load_original(self, or_its_ops: bool = False) -> Subject:
@@ -96,11 +98,18 @@ class Evaluator:
     def _try_result(
         self, base: Candidate, step: Pass, made: PassResult, policy: Policy, pool: WorkerPool | None
     ) -> Trial:
-        if policy.speed is Speed.UNTIMED and (objection := self._objection(made, policy)):
+        if policy.speed is Speed.UNTIMED and (objection := self._objection(made.tradeoffs, policy)):
             return Trial(Status.NOT_ALLOWED, f"With it, {objection}")  # there is no gain to tell of first
         failure = None if base.subject else self._load_original_for(policy)
-        recipe = base.recipe.varied(Variation(pool or base.recipe.pool, step))
-        new = Candidate(made.model, recipe, None, False, (*base.tradeoffs, *made.tradeoffs), base.outcomes)
+        new = replace(
+            base,
+            model=made.model,
+            recipe=base.recipe.varied(Variation(pool or base.recipe.pool, step)),
+            subject=None,
+            is_proven=False,
+            declared=(*base.declared, *made.tradeoffs),
+            first_release=base.first_release or made.model.needed_release,
+        )
         if failure:
             outputs = proofs.without_original(
                 self.job, new, self.tolerance([step]), failure, bool(self._failure)
@@ -127,6 +136,14 @@ class Evaluator:
         try:
             trial = self._judge(base, new, policy, made)
         except (Refusal, CannotRun) as error:
+            original = self.original.loaded.runner if self.original.runs else None
+            if (
+                original
+                and new.runs
+                and new.loaded.runner.worker is original.worker
+                and not original.worker.alive
+            ):
+                original.restart()  # it had run there, so the guest is what crashed
             trial = self._failed(error)
         finally:
             if not trial.kept or policy.speed is Speed.UNTIMED:
@@ -138,21 +155,42 @@ class Evaluator:
         failure = None if new.subject else self._load(reference, base, new, policy)
         if policy.outputs is not Proof.UNCHECKED:
             new.recipe.pool.say(f"Verifying {new.recipe.name}")
-            tolerance = self.tolerance(new.recipe.steps[len(reference.recipe.steps) :])
-            outputs = proofs.does_not_load(failure, tolerance) if failure else self.verify(reference, new)
+            tolerance = self.tolerance(new.recipe.since(reference.recipe))
+            outputs = not_running(failure, tolerance, "load") if failure else self.verify(reference, new)
             if made and not failure:
                 assert reference.subject is not None
                 choices = made.choices if reference is base else ()  # they name the ops of `base`
-                outputs = proofs.completed(reference.subject, new, choices, outputs)
+                outputs = proofs.labelled(proofs.completed(reference.subject, new, choices, outputs), new)
             if why := doubt(policy, new, outputs):
                 return Trial(Status.UNVERIFIED, why, new, outputs)
             new.is_proven |= base.is_proven and outputs.verdict == "equal" and not policy.against_original
         elif failure:
             raise failure
-        if policy.speed is Speed.UNTIMED:
-            return Trial(Status.KEPT, "", new, outputs)
-        rival = self.original if policy.races_original else base
-        return self._race(rival, new, policy, made or PassResult(new.model), outputs)
+        trial = Trial(Status.KEPT, "", new, outputs)
+        if policy.speed is not Speed.UNTIMED:
+            rival = self.original if policy.races_original else base
+            trial = self._race(rival, trial, policy, made.choices if made else ())
+        return self._weigh_tradeoffs(base, trial, policy) if trial.kept else trial
+
+    def _weigh_tradeoffs(self, base: Candidate, trial: Trial, policy: Policy) -> Trial:
+        """Last, as finding them takes runs that a slower candidate is not worth."""
+        new, outputs = trial.kept, trial.outputs
+        assert new is not None
+        new.found = tradeoffs.newer_runtime(new)
+        if outputs and new.runs and self.original.runs:
+            resized = self._resizing.of(new, *self._terms(self.original, new))
+            if resized.wrong:
+                outputs = Outputs("different", None, outputs.tolerance, resized.wrong)
+                return Trial(Status.UNVERIFIED, doubt(policy, new, outputs) or "", new, outputs)
+            ports = self._ports(new) if new.recipe.is_converted else None
+            checks = tradeoffs.dropped_check(self._reference(self.original, ports), new, ports)
+            new.found += (*tradeoffs.lost_resizing(resized), *checks)
+        fresh = [each for each in new.tradeoffs if each not in base.tradeoffs]
+        if objection := self._objection(fresh, policy):
+            reason = f"{trial.reason}, but {objection}" if trial.reason else f"With it, {objection}"
+            return replace(trial, status=Status.NOT_ALLOWED, reason=reason)
+        ending = f", but {in_words(fresh)}." if fresh else "."
+        return replace(trial, reason=trial.reason and trial.reason + ending)
 
     def _load(
         self, reference: Candidate, base: Candidate, new: Candidate, policy: Policy
@@ -173,34 +211,32 @@ class Evaluator:
         new.model = new.subject.model
         return None
 
-    def _race(
-        self, base: Candidate, new: Candidate, policy: Policy, made: PassResult, outputs: Outputs | None
-    ) -> Trial:
-        single = None
+    def _race(self, base: Candidate, trial: Trial, policy: Policy, choices: Sequence[Choice]) -> Trial:
+        """The reason of one that is kept is left open, for what it gives up."""
+        new, single = trial.kept, None
+        assert new is not None
         if isinstance(base.subject, PerOpBenchmark):
-            speedup = _gain_by_op(base.subject, made.choices)
+            speedup = _gain_by_op(base.subject, choices)
         else:
             [speedup] = self.time([base.loaded, new.loaded], policy.budget)
             single = self.time_at_batch_1(base.loaded, new.loaded) if policy.at_batch_1 else None
+        trial = replace(trial, speedup=speedup, speedup_at_batch_1=single)
         verdict = f"{single} at batch 1, and otherwise {speedup}" if single else str(speedup)
-        is_fast = is_fast_enough(policy, speedup, single)
-        if not is_fast and not policy.keep_slower:
-            advice = " More --runs or --budget may settle that." if speedup.effect == "unknown" else ""
-            rival = "the original" if base is self.original else f"{base.recipe.name},"
-            status, reason = Status.TOO_SLOW, f"Against {rival} it is {verdict}.{advice}"
-        elif objection := self._objection(made, policy):
-            status, reason = Status.NOT_ALLOWED, f"It is {verdict}, but {objection}"
-        else:
-            status, reason = Status.KEPT, f"It is {verdict}"
-            reason += "" if is_fast else ", and kept because of --keep-slower"
-            reason += f", but {in_words(made.tradeoffs)}." if made.tradeoffs else "."
-        return Trial(status, reason, new, outputs, speedup, single)
+        if is_fast_enough(policy, speedup, single):
+            return replace(trial, reason=f"It is {verdict}")
+        if policy.keep_slower:
+            return replace(trial, reason=f"It is {verdict}, and kept because of --keep-slower")
+        advice = " More --runs or --budget may settle that." if speedup.effect == "unknown" else ""
+        rival = "the original" if base is self.original else f"{base.recipe.name},"
+        return replace(trial, status=Status.TOO_SLOW, reason=f"Against {rival} it is {verdict}.{advice}")
 
-    def _objection(self, made: PassResult, policy: Policy) -> str | None:
-        is_accepted = all(each.kind in policy.accepts for each in made.tradeoffs)
+    def _objection(self, given_up: Sequence[Tradeoff], policy: Policy) -> str | None:
+        if self.job.options.portable and (barred := [each for each in given_up if each.kind in UNPORTABLE]):
+            return f"{in_words(barred)}, which --portable forbids."
+        is_accepted = all(each.kind in policy.accepts for each in given_up)
         if is_accepted or not policy.rule or policy.rule in self.job.options.allow:
             return None
-        return f"{in_words(made.tradeoffs)}. Add --allow {policy.rule} to accept that."
+        return f"{in_words(given_up)}. Add --allow {policy.rule} to accept that."
 
     def _failed(self, error: Refusal | CannotRun) -> Trial:
         """A candidate's failure is a result. The original's ends the job."""
@@ -216,25 +252,45 @@ class Evaluator:
 
     def verify(self, base: Candidate, new: Candidate) -> Outputs:
         """The whole model's outputs, within what the steps between the two may change."""
-        steps = new.recipe.steps[len(base.recipe.steps) :]
-        tolerance = self.tolerance(steps)
+        tolerance, rounding = self._terms(base, new)
         if not base.runs:
             return proofs.by_interface(base.model, new.model, tolerance)
-        if not any(step.converts for step in steps):
-            return base.loaded.reference.check(new.loaded.runner, tolerance, proofs.may_retype(new))
-        assert base is self.original
-        ports = self._ports(new)
-        self._across_formats = self._across_formats or Reference(
-            base.loaded.runner, base.loaded.workload, ports
-        )
-        return self._across_formats.check_matched(new.loaded.runner, ports, tolerance)
+        runner = new.loaded.runner
+        if runner.model.has_state and not base.loaded.model.has_state:
+            return Outputs("different", None, tolerance, proofs.NEW_STATE)
+        if any(step.converts for step in new.recipe.since(base.recipe)):
+            ports = self._ports(new)
+            outputs = self._reference(base, ports).check_matched(runner, ports, tolerance, rounding)
+        else:
+            outputs = base.loaded.reference.check(runner, tolerance, proofs.may_retype(new), rounding)
+        return proofs.labelled(outputs, new)
 
     def verify_unrelated(self, first: LoadedModel, second: LoadedModel) -> Outputs:
         """For two models of which neither need have been made from the other."""
         first.pool.say("Comparing the outputs")
         ports, given = PortMap.of(first.graph, second.graph, with_outputs=True), self.job.options.tolerance
-        tolerance = proofs.tolerance_between(first, second) if given is None else given
-        return Reference(first.runner, first.workload, ports).check_matched(second.runner, ports, tolerance)
+        rounding = proofs.rounding_between(first, second)
+        usual = EXACT if rounding is Rounding.SAME else PRECISION_CHANGE
+        reference = Reference(first.runner, first.workload, ports)
+        outputs = reference.check_matched(second.runner, ports, usual if given is None else given, rounding)
+        self.job.caveat(*outputs.caveats)
+        return proofs.labelled_between(outputs, first, second)
+
+    def shapes_taken_by(self, result: Candidate) -> dict[str, Shape | None]:
+        return self._resizing.of(result, *self._terms(self.original, result)).free_shapes(result.loaded.graph)
+
+    def _terms(self, base: Candidate, new: Candidate) -> tuple[float, Rounding]:
+        tolerance = self.tolerance(new.recipe.since(base.recipe))
+        return tolerance, proofs.rounding_of(base, new, tolerance)
+
+    def _reference(self, base: Candidate, ports: PortMap | None) -> Reference:
+        if ports is None:
+            return base.loaded.reference
+        assert base is self.original
+        self._across_formats = self._across_formats or Reference(
+            base.loaded.runner, base.loaded.workload, ports
+        )
+        return self._across_formats
 
     def _ports(self, converted: Candidate) -> PortMap:
         graph, model = self.original.loaded.graph, converted.model

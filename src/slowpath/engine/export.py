@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from slowpath.engine import proofs
 from slowpath.engine.candidate import Candidate
 from slowpath.engine.evaluator import Evaluator
 from slowpath.engine.policy import UNTIMED, Proof
@@ -15,7 +16,6 @@ from slowpath.measure.loaded import PerOpBenchmark
 from slowpath.measure.verify.outputs import COPIED
 from slowpath.passes.keras.unchanged_copy import unchanged_copy
 from slowpath.results.options import PathLike
-from slowpath.results.wording import listed
 
 
 def output_for(job: Job, path: PathLike | None) -> Destination | None:
@@ -45,16 +45,11 @@ def finish(evaluator: Evaluator, result: Candidate, warms_up: bool = False) -> P
     job, original, recipe = evaluator.job, evaluator.original, result.recipe
     recipe.pool.say("Writing the result")
     job.caveat(*(step.caveat for step in recipe.steps))
-    for each in result.tradeoffs:
-        if each.kind == "runtime-version":
-            job.caveat(f"{each.message[0].upper()}{each.message[1:]}.")
-    if recipe.is_converted:
-        if others := [name for name in job.model.signatures if name != job.graph.signature]:
-            job.caveat(
-                f"The result has only signature {job.graph.signature}, not {listed(others)}. "
-                f"--runtime {job.model.runtime} keeps them all."
-            )
-    elif original.runs and result.runs and result is not original:
+    job.report.tradeoffs += result.tradeoffs
+    if outputs := job.report.outputs:
+        job.report.outputs = proofs.labelled(outputs, result)
+        job.caveat(*outputs.caveats)
+    if not recipe.is_converted and original.runs and result.runs and result is not original:
         for name, why in original.loaded.reference.skipped.items():
             job.caveat(f"Signature {name} was not verified. {why} Use --signature {name} with --inputs.")
     probes = evaluator.probes(result.loaded) if warms_up and result.runs else None

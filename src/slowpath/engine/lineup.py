@@ -137,4 +137,6 @@ class Lineup:
 
 def _translated(request: Request, ports: PortMap) -> Request:
     samples = [ports.for_second(Call("", feeds)).feeds for feeds in request.samples]
-    return Request({ports.inputs[name]: sizes for name, sizes in request.shapes.items()}, samples)
+    return Request(
+        {ports.inputs[name]: sizes for name, sizes in request.shapes.items()}, samples, request.rows
+    )

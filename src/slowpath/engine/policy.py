@@ -35,6 +35,8 @@ class Policy:
     needs_original: bool = True  # False makes the outputs unproven if the original does not run
 
 
+UNPORTABLE = ("runtime-version", "gpu-delegate", "resizing")  # the kinds of tradeoff that --portable forbids
+TUNE_MAY_TRADE = (*UNPORTABLE, "checks", "state", "size", "files")  # without --allow. Precision it may not
 HEAT = TimingBudget(seconds=0.4, at_most=1.0)  # enough to rank; the final settles the close ones
 
 CHECK = Policy(Proof.UNCHECKED, Speed.REPORTED)

@@ -14,12 +14,14 @@ from slowpath.job import Job
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.inputs.workload import Workload
 from slowpath.measure.loaded import LoadedModel, Subject, load_and_call
-from slowpath.measure.verify.outputs import EXACT, PRECISION_CHANGE
-from slowpath.measure.verify.reference import interface_mismatch, worst_of
+from slowpath.measure.verify.outputs import EXACT, Rounding
+from slowpath.measure.verify.reference import interface_mismatch, not_running, worst_of
 from slowpath.passes.base import Choice
 from slowpath.results.errors import CannotLoad, CannotRun, Reason, Refusal
 from slowpath.results.measurements import Outputs
-from slowpath.results.wording import count, shape_text
+from slowpath.results.wording import count, listed, shape_text
+
+NEW_STATE = "the result keeps state from one call to the next, and the original has none"
 
 
 def may_retype(new: Candidate) -> bool:
@@ -33,8 +35,25 @@ def by_interface(before: Model, after: Model, tolerance: float, may_retype: bool
     )
 
 
-def does_not_load(error: CannotRun, tolerance: float) -> Outputs:
-    return Outputs("different", None, tolerance, f"the result does not load. {error.message.rstrip('.')}")
+def rounding_of(reference: Candidate, new: Candidate, tolerance: float) -> Rounding:
+    steps = new.recipe.since(reference.recipe)
+    if any(each.kind == "precision" for each in new.declared[len(reference.declared) :]):
+        return Rounding.COARSER
+    if any(step.widens for step in steps):
+        return Rounding.OTHER
+    is_narrow = reference.runs and _narrow_types(reference.loaded)
+    return Rounding.COARSER if tolerance > EXACT and is_narrow else Rounding.SAME
+
+
+def labelled(outputs: Outputs, new: Candidate) -> Outputs:
+    """An `equal` that is lossy says so, and what changed."""
+    changes = [each.message for each in new.declared if each.kind == "precision"]
+    changes += [step.widens for step in new.recipe.steps if step.widens]
+    if outputs.verdict != "equal" or not (changes or outputs.lossy or (outputs.error or 0) > EXACT):
+        return outputs
+    words = "; ".join(dict.fromkeys(changes)) or f"that is the rounding of {new.recipe.name}"
+    reason = outputs.reason if words in outputs.reason else f"{outputs.reason}; {words}"
+    return replace(outputs, lossy=True, reason=reason)
 
 
 def completed(before: Subject, new: Candidate, choices: Sequence[Choice], outputs: Outputs) -> Outputs:
@@ -43,7 +62,7 @@ def completed(before: Subject, new: Candidate, choices: Sequence[Choice], output
         worst = worst_of([proof_in_isolation(before, each, outputs.tolerance) for each in choices])
         rest = f"; for the whole model, {outputs.reason}" if new.runs else ""
         reason = f"{count(len(choices), 'rewritten op')} in isolation, {worst.reason}{rest}"
-        outputs = replace(worst, reason=reason, top1_agreement=None)
+        outputs = replace(worst, reason=reason, top1_agreement=None, caveats=outputs.caveats)
     review = new.recipe.steps[-1].review
     return review(before, new.model, outputs) if isinstance(before, LoadedModel) else outputs
 
@@ -67,7 +86,7 @@ def without_original(
         fate = "The result does run"
     except CannotLoad as error:
         if not isinstance(cause, CannotLoad):
-            return does_not_load(error, tolerance)
+            return not_running(error, tolerance, "load")
         if not error.lacks_an_op:  # damaged files would only be passed on
             raise cause from None
     except CannotRun:
@@ -88,9 +107,22 @@ def translated(workload: Workload, ports: PortMap) -> Workload:
     return replace(workload, graph=ports.second, call=ports.for_second(workload.call), given=given)
 
 
-def tolerance_between(first: LoadedModel, second: LoadedModel) -> float:
-    tensors = (
-        each for side in (first, second) for op in side.graph.ops for each in (*op.inputs, *op.outputs)
+def rounding_between(first: LoadedModel, second: LoadedModel) -> Rounding:
+    return Rounding.OTHER if _narrow_types(first) or _narrow_types(second) else Rounding.SAME
+
+
+def labelled_between(outputs: Outputs, first: LoadedModel, second: LoadedModel) -> Outputs:
+    """Two models in different precisions are at best within the tolerance."""
+    ours, theirs = (listed(sorted(_narrow_types(each))) or "float32" for each in (first, second))
+    if outputs.verdict != "equal" or ours == theirs:
+        return outputs
+    return replace(
+        outputs, lossy=True, reason=f"{outputs.reason}; the second uses {theirs}, the first {ours}"
     )
-    is_narrow = any(each.dtype in HALF_TYPES or each.quantization for each in tensors)
-    return PRECISION_CHANGE if is_narrow or second.pool.settings.tf32 or second.pool.settings.amp else EXACT
+
+
+def _narrow_types(loaded: LoadedModel) -> set[str]:
+    tensors = (each for op in loaded.graph.ops for each in (*op.inputs, *op.outputs))
+    found = {each.dtype for each in tensors if each.dtype in HALF_TYPES or each.quantization}
+    switched = {"TF32": loaded.pool.settings.tf32, "float16": loaded.pool.settings.amp}
+    return found - {"int32", "int64"} | {name for name, is_on in switched.items() if is_on}

@@ -60,6 +60,8 @@ def doubt(policy: Policy, candidate: Candidate, outputs: Outputs) -> str | None:
         is_unproven and (candidate.is_proven or policy.outputs is not Proof.EQUAL)
     ):
         return None
+    if not outputs.ran:
+        return f"It has no outputs to compare: {outputs.reason}."
     hint = " Real data, with --inputs, may settle that." if is_unproven else ""
     return f"Its outputs are {outputs.verdict}: {outputs.reason}.{hint}"
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from slowpath.results.findings import Tradeoff
 from slowpath.results.measurements import Outputs, Speedup, Timing
 from slowpath.results.wording import listed, milliseconds, printable
 
@@ -54,7 +55,13 @@ def op_names(ops: Iterable[str], most: int = 2) -> str:
 
 def outputs_line(outputs: Outputs) -> Text:
     style = {"equal": "bold green", "unproven": "bold yellow", "different": "bold red"}[outputs.verdict]
-    return plain("Outputs:  ") + plain(outputs.verdict, style) + plain(f": {outputs.reason}")
+    style = "bold yellow" if outputs.lossy else style
+    return plain("Outputs:  ") + plain(outputs.in_a_word, style) + plain(f": {outputs.reason}")
+
+
+def tradeoff_lines(tradeoffs: Iterable[Tradeoff]) -> Iterator[Text]:
+    for each in tradeoffs:
+        yield plain("Trade:    ") + plain(each.kind, "bold yellow") + plain(f": {each.message}")
 
 
 def speed_line(speedup: Speedup) -> Text:

@@ -24,6 +24,7 @@ from slowpath.report.pieces import (
     outputs_line,
     plain,
     speed_line,
+    tradeoff_lines,
     unbroken,
 )
 from slowpath.report.prediction import prediction_sections
@@ -245,6 +246,7 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
                 "Warning: check the result yourself before you ship it, or give real data with --inputs.",
                 "yellow",
             )
+    yield from tradeoff_lines(report.tradeoffs)
     nothing = ""
     if report.command == "fix" and not (report.speedup or report.outputs):
         nothing = "No rewrite was kept. " if report.rewrites else "Nothing to gain. "

@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from slowpath.report.pieces import indented, outputs_line, plain, speed_line, unbroken
+from slowpath.report.pieces import indented, outputs_line, plain, speed_line, tradeoff_lines, unbroken
 from slowpath.results.report import Report
 from slowpath.results.tuning import Entry, Tuning
 from slowpath.results.wording import listed, milliseconds
@@ -35,6 +35,19 @@ def figures(entry: Entry) -> tuple[str, str, str, str]:
         "-" if error is None else f"{error:.1e}" if error else "0",
         "-" if entry.size_bytes is None else _size(entry.size_bytes),
     )
+
+
+def step_lines(report: Report) -> list[str]:
+    """The winner's steps, the most valuable first, with what each gained in its heat."""
+    gains = (
+        {each.name: f"{each.name} {each.ratio:.2f}x" for each in report.tuning.gains} if report.tuning else {}
+    )
+    passes = [rewrite.name for rewrite in report.rewrites if rewrite.kept]
+    rewrites = [words for name, words in gains.items() if name in passes]
+    rewrites += [name for name in passes if name not in gains]
+    settings = [words for name, words in gains.items() if name not in passes]
+    lines = {"Rewrites": rewrites, "Settings": settings}
+    return [f"{title}: {', '.join(items)}" for title, items in lines.items() if items]
 
 
 def _size(size: float) -> str:
@@ -68,12 +81,12 @@ def _row(status: Text, cells: tuple[str, ...], name: Text, style: str = "") -> R
 
 
 def _result(report: Report, tuning: Tuning) -> Iterator[RenderableType]:
-    if kept := [rewrite.name for rewrite in report.rewrites if rewrite.kept]:
-        yield plain(f"Rewrites: {listed(kept, most=len(kept))}")
+    yield from (plain(line) for line in step_lines(report))
     if report.speedup:
         yield speed_line(report.speedup)
     if report.outputs:
         yield outputs_line(report.outputs)
+    yield from tradeoff_lines(report.tradeoffs)
     if report.output is None:
         yield plain("Nothing was written.")
         return
@@ -81,5 +94,6 @@ def _result(report: Report, tuning: Tuning) -> Iterator[RenderableType]:
     yield plain(f"Wrote {report.output}{files}")
     if tuning.loader:
         yield Text()
-        yield plain(f"Load it with {Path(report.output, 'load.py')}:")
-        yield from (unbroken(f"  {line}".rstrip()) for line in tuning.loader.splitlines())
+        yield plain(f"Load it with {Path(report.output, 'load.py')}, which holds its settings:")
+        yield unbroken(f"  predict = runpy.run_path({str(Path(report.output, 'load.py'))!r})['predict']")
+        yield unbroken("  outputs = predict(inputs)  # both are dictionaries of arrays")

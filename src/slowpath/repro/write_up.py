@@ -34,7 +34,7 @@ def _what_happens(report: Report) -> Iterator[str]:
     if report.time and not report.comparisons:
         said.insert(0, f"{report.input} has a latency of {milliseconds(report.time.ms)} ms.")
     if report.outputs:
-        said.append(f"The outputs are {report.outputs.verdict}: {report.outputs.reason}.")
+        said.append(f"The outputs are {report.outputs.in_a_word}: {report.outputs.reason}.")
     yield from _block("\n".join(said))
     if report.blame:
         yield from ("| Op type | Share of the gap | Slower side, ms | Faster side, ms |", "|---|---|---|---|")

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from slowpath.backends.plans import Variation
 from slowpath.engine.candidate import Candidate, Recipe
@@ -14,9 +13,10 @@ from slowpath.engine.evaluator import Evaluator
 from slowpath.engine.policy import TUNE
 from slowpath.engine.trial import Status, Trial
 from slowpath.formats.model import Model
+from slowpath.formats.output import size_of
 from slowpath.results.errors import SlowpathError
 from slowpath.results.measurements import Outputs, Speedup
-from slowpath.results.tuning import Entry, RunSettings
+from slowpath.results.tuning import Entry, Gain, RunSettings
 from slowpath.results.tuning import Status as Place
 
 FINALISTS = 3  # each holds a process, and lengthens every round of the final
@@ -50,7 +50,7 @@ class Standing:
             settings=replace(entry.settings, threads=self.candidate.loaded.facts["threads"]),
             ms=original_ms / self.ratio,
             speedup=self.speedup,
-            size_bytes=_size_of(self.candidate.model.path),
+            size_bytes=size_of(self.candidate.model.path),
         )
 
 
@@ -103,7 +103,11 @@ class Tournament:
             self.skip(recipe, f"Without this change it is {lag:.1f}x slower than the leader.")
         elif not self.finalists or self.has_time_for(recipe):
             with self.as_a_row(recipe):
-                return self._seat(recipe, self.evaluator.try_variation(base.candidate, variation, TUNE))
+                trial = self.evaluator.try_variation(base.candidate, variation, TUNE)
+                if trial.kept and trial.speedup:
+                    name = variation.change[1] if variation.change else trial.name
+                    credit(trial, name, trial.speedup.ratio / base.ratio, is_a_pass=bool(variation.step))
+                return self._seat(recipe, trial)
         return None
 
     def admit(self, candidate: Candidate) -> Standing | None:
@@ -116,7 +120,8 @@ class Tournament:
 
     def _seat(self, recipe: Recipe, trial: Trial) -> Standing | None:
         if not trial.kept:
-            self._others.append(_entry(recipe, "failed", trial.reason, trial.outputs))
+            place: Place = "dropped" if trial.status is Status.NOT_ALLOWED else "failed"
+            self._others.append(_entry(recipe, place, trial.reason, trial.outputs))
             return None
         self.standings.append(Standing(trial.kept, trial.speedup, trial.outputs))
         return self.standings[-1]
@@ -157,13 +162,14 @@ class Tournament:
                 each.candidate.close()
 
 
+def credit(trial: Trial, name: str, ratio: float, rule: str = "tune", is_a_pass: bool = True) -> None:
+    """Notes on the kept candidate what its last step gained."""
+    assert trial.kept is not None
+    trial.kept.gains += (Gain(name, ratio),)
+    trial.kept.outcomes += (trial.outcomes(rule)[0],) * is_a_pass
+
+
 def _entry(recipe: Recipe, place: Place, reason: str, outputs: Outputs | None = None) -> Entry:
     given = recipe.pool.settings
     settings = RunSettings(given.threads, given.onednn, given.xnnpack, given.variables)
     return Entry(recipe.name, given.runtime, place, reason, recipe.step_names, settings, outputs=outputs)
-
-
-def _size_of(path: Path) -> int:
-    if path.is_dir():
-        return sum(_size_of(item) for item in path.iterdir() if item.exists())
-    return path.stat().st_size

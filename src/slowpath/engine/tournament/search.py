@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from slowpath.backends.plans import OUT_OF_REACH, Variation
 from slowpath.backends.registry import BACKENDS, backend_of
-from slowpath.engine.policy import CLEANUP, FIX
-from slowpath.engine.tournament.heats import Standing, Tournament
+from slowpath.engine.policy import CLEANUP, FIX, TUNE_MAY_TRADE
+from slowpath.engine.tournament.heats import Standing, Tournament, credit
 from slowpath.engine.trial import Status
 from slowpath.hardware.cores import usable_cores
 from slowpath.passes.base import Pass
@@ -72,10 +72,10 @@ def _try_rewrite(tournament: Tournament, base: Standing, rule: str, step: Pass) 
     planned = base.candidate.recipe.then(step)
     if tournament.has_time_for(planned):
         with tournament.as_a_row(planned):
-            policy = replace(FIX, rule=rule, accepts=("runtime-version",))
+            policy = replace(FIX, rule=rule, accepts=TUNE_MAY_TRADE)
             trial = tournament.evaluator.try_pass(base.candidate, step, policy)
-            if trial.kept:
-                trial.kept.outcomes += (trial.outcomes(rule)[0],)
+            if trial.kept and trial.speedup:
+                credit(trial, step.name, trial.speedup.ratio, rule)
                 return tournament.admit(trial.kept)
             tournament.note_loss(planned, trial)
     return None
@@ -90,11 +90,11 @@ def _cleaned_up(tournament: Tournament, start: Standing) -> Standing:
             break
         with tournament.as_a_row(planned):
             trial = tournament.evaluator.try_pass(current, step, CLEANUP)
-            if trial.kept:
+            if trial.kept and trial.speedup:
                 if current is not start.candidate:
                     current.close()
                 current = trial.kept
-                current.outcomes += (trial.outcomes("tune")[0],)
+                credit(trial, step.name, trial.speedup.ratio)
             elif trial.status is not Status.NO_MATCH:
                 tournament.note_loss(planned, trial)
     return start if current is start.candidate else tournament.admit(current) or start

@@ -8,6 +8,7 @@ from typing import Literal
 from slowpath.report.comparison import gate_sentence
 from slowpath.report.script import script_ending
 from slowpath.report.terminal import DIAGNOSING, nothing_found, switch_sentence, time_sentence
+from slowpath.report.tuning import step_lines
 from slowpath.results.report import Report
 from slowpath.results.wording import count, listed, milliseconds
 
@@ -61,7 +62,7 @@ def _new_model(report: Report) -> Verdict:
     lines, speedup, outputs = _outputs(report), report.speedup, report.outputs
     winner = next(iter(report.tuning.ranking), None) if report.tuning else None
     if outputs and outputs.verdict == "different":
-        headline = "The outputs differ."
+        headline = "The outputs differ." if outputs.ran else "The result does not run."
     elif speedup:
         headline = f"The {'winner' if winner else 'result'} is {speedup}."
         lines.insert(
@@ -75,6 +76,8 @@ def _new_model(report: Report) -> Verdict:
         headline = "Nothing beat the original." if report.command == "tune" else "Nothing was converted."
     if winner and winner.status == "winner":
         lines.insert(0, f"Winner: {winner.name}.")
+    lines += [f"{line}." for line in step_lines(report)] if winner else []
+    lines += [f"Trade ({each.kind}): {each.message}." for each in report.tradeoffs]
     if report.output is not None or report.model is None:
         lines.append("Nothing was written." if report.output is None else f"Wrote {report.output}")
     return Verdict(_tone(report), headline, lines)
@@ -85,7 +88,7 @@ def _switches(report: Report) -> list[str]:
 
 
 def _outputs(report: Report) -> list[str]:
-    return [f"Outputs {report.outputs.verdict}: {report.outputs.reason}."] if report.outputs else []
+    return [f"Outputs {report.outputs.in_a_word}: {report.outputs.reason}."] if report.outputs else []
 
 
 def _tone(report: Report) -> Tone:

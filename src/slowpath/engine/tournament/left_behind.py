@@ -1,0 +1,56 @@
+"""What the winner's files lack of the original's, and what they cost in size."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from slowpath.engine.candidate import Candidate
+from slowpath.engine.tournament.folder import ASSETS
+from slowpath.formats.output import copy_contents, size_of
+from slowpath.job import Job
+from slowpath.results.findings import Tradeoff
+from slowpath.results.wording import listed
+
+GROWN_BY, GROWN_BYTES = 1.1, 10**6
+# A conversion reads these into the new model.
+READ_BY_CONVERSION = (
+    "saved_model.pb",
+    "saved_model.pbtxt",
+    "variables",
+    "fingerprint.pb",
+    "keras_metadata.pb",
+)
+
+
+def file_tradeoffs(job: Job, winner: Candidate, files: Path) -> list[Tradeoff]:
+    found, original = [], job.model
+    if winner.recipe.is_converted:
+        if others := [name for name in original.signatures if name != job.graph.signature]:
+            found.append(
+                Tradeoff("files", f"it has only signature {job.graph.signature}, not {listed(others)}")
+            )
+            job.caveat(f"--runtime {original.runtime} keeps all its signatures.")
+        if left := _left_behind(original.path):
+            found.append(Tradeoff("files", f"it leaves behind {listed(left, most=10)}"))
+    before, after = size_of(original.path), size_of(files)
+    is_stated = any(each.kind == "size" for each in winner.tradeoffs)
+    if after > max(GROWN_BY * before, before + GROWN_BYTES) and not is_stated:
+        found.append(Tradeoff("size", f"the model grows from {before / 1e6:,.1f} to {after / 1e6:,.1f} MB"))
+    return found
+
+
+def carry_over(job: Job, winner: Candidate, folder: Path) -> None:
+    """The caller's own files, such as labels, go beside a converted model."""
+    extra = job.model.path / ASSETS
+    if winner.recipe.is_converted and extra.is_dir():
+        copy_contents(extra, folder / ASSETS)
+        job.caveat(f"The original's {ASSETS} is now beside the model.")
+
+
+def _left_behind(original: Path) -> list[str]:
+    held = sorted(original.iterdir()) if original.is_dir() else []
+    return [
+        each.name
+        for each in held
+        if each.name not in (*READ_BY_CONVERSION, ASSETS) and (not each.is_dir() or any(each.iterdir()))
+    ]

@@ -1,0 +1,81 @@
+"""What a candidate gives up that no pass need have declared. It is found once, here, for all of them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from slowpath.engine.candidate import Candidate
+from slowpath.measure.inputs.port_map import PortMap
+from slowpath.measure.verify.answers import expectation
+from slowpath.measure.verify.outputs import Rounding
+from slowpath.measure.verify.reference import Reference
+from slowpath.measure.verify.resizing import Resized, Resizes
+from slowpath.results.findings import Tradeoff
+from slowpath.results.wording import listed
+
+# From 2018. A file that comes to need no later TensorFlow Lite than this gives nothing up.
+OLDEST_IN_USE = (1, 12, 0)
+
+
+def newer_runtime(new: Candidate) -> tuple[Tradeoff, ...]:
+    needed, enough = new.model.needed_release, new.first_release
+    if not enough or needed <= max(enough, OLDEST_IN_USE):
+        return ()
+    after, before = (".".join(map(str, each)) for each in (needed, enough))
+    return (
+        Tradeoff(
+            "runtime-version", f"the file then needs TensorFlow Lite {after}, where {before} was enough"
+        ),
+    )
+
+
+def dropped_check(reference: Reference, new: Candidate, ports: PortMap | None) -> tuple[Tradeoff, ...]:
+    if any(each.kind == "checks" for each in new.declared):
+        return ()
+    names = (each.dropped_check(new.loaded.runner, ports) for each in reference.signatures)
+    name = next(filter(None, names), None)
+    return (Tradeoff("checks", f"it answers on {name}, where the original raises an error"),) if name else ()
+
+
+def lost_resizing(resized: Resized) -> tuple[Tradeoff, ...]:
+    sizes = listed(str(each) for each in resized.lost if len(each.axes) == 1) or listed(
+        map(str, resized.lost)
+    )
+    return (
+        (Tradeoff("resizing", f"resizing {sizes} then fails, where the original allows it"),) if sizes else ()
+    )
+
+
+class ResizeCheck:
+    """Each file is tried once, with the kernels that it runs on."""
+
+    def __init__(self, original: Candidate) -> None:
+        self._original = original
+        self._resizes: list[Resizes] = []  # one for each signature, the main one first
+        self._results: dict[tuple[Path, bool | None], Resized] = {}
+
+    def of(self, new: Candidate, tolerance: float, rounding: Rounding) -> Resized:
+        """Nothing can be lost in a format that fixes its shapes, or in one that was converted from such."""
+        loaded, pool = self._original.loaded, new.recipe.pool
+        if new.recipe.is_converted or not loaded.graph.capabilities.resizable:
+            return Resized()
+        if not self._resizes:
+            loaded.pool.start_spares(2)
+            signatures = loaded.reference.signatures
+            self._resizes = [
+                Resizes(loaded.pool, loaded.model, each.graph, each.small_call) for each in signatures
+            ]
+            self._results[loaded.model.path, loaded.pool.settings.xnnpack] = self._resizes[0].unchanged
+        key = new.model.path, pool.settings.xnnpack
+        if key not in self._results:
+            # What a resize spoils is far off. The ordinary inputs have settled the finer points.
+            loose, apart = min(10 * tolerance, tolerance + 0.1), loaded.pool.variant(xnnpack=key[1])
+            found = [
+                each.check(apart, new.model, expectation(each.graph, loose, "resized", rounding))
+                for each in self._resizes
+            ]
+            lost = tuple(resize for each in found for resize in each.lost)
+            self._results[key] = Resized(
+                found[0].kept, lost, next((each.wrong for each in found if each.wrong), None)
+            )
+        return self._results[key]
