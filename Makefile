@@ -7,7 +7,7 @@ OLD := .venv-tf2.15
 KERAS2 := .venv-keras2
 PEERS := .venv-peers
 
-.PHONY: demo test test-quick docs-check rule-pages lint bench calibrate clean
+.PHONY: demo test test-quick docs-check rule-pages lint bench campaign calibrate clean
 
 demo: .venv/.base
 	$(BIN)/slowpath demo
@@ -40,6 +40,9 @@ bench: .venv/.full $(OLD)/.tried $(PEERS)/.ready
 	$(BIN)/python benchmarks/keras_models.py $(wildcard $(OLD)/bin/python)
 	$(BIN)/python benchmarks/long_logs.py
 	$(BIN)/python benchmarks/growth.py
+
+campaign: .venv/.full
+	$(BIN)/python benchmarks/campaign/run.py
 
 calibrate: .venv/.full
 	$(BIN)/python benchmarks/calibrate.py
