@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from slowpath.diagnose.findings import diagnoses_of
+from slowpath.graph.layers import Network
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Kind, Op, Tensor
 from slowpath.measure.probes import Probes, Undisturbed
@@ -106,6 +107,13 @@ def test_many_tiny_ops():
     rows = [OpTime(each.name, "ADD", 0.01, 0.005, None, 0.8, 0.08, "memory", "builtin") for each in ops]
     [finding] = inefficient_op.detect(evidence(ops, profile(*rows), ms=2, runtime="litert")).findings
     assert len(finding.ops) == 200
+
+
+@pytest.mark.parametrize(("size", "is_found"), [(67, False), (400, True)])
+def test_the_smallest_training_step_is_not_many_ops_however_slow_the_processor(size, is_found):
+    step = evidence([op(f"add{index}", "AddV2") for index in range(size)], profile(), ms=5)
+    step.graph.network = Network(2, (), jit_compile=False, is_training=True)
+    assert bool(inefficient_op.detect(step).findings) == is_found
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from slowpath.results.measurements import OpTime, Profile, Roofline
 LARGE_SHARE, TINY_OPS_SHARE = 0.3, 0.5
 LEAST_MS = 0.5  # of waste, beyond the cost of any call
 TINY_MS, TINY_OPS_RUNS, TINY_OPS_BELOW = 0.025, 64, 0.2
+OPS_WHEN_TRAINING = 4  # for each op of the model: the loss, the gradients and the optimizer add theirs
 FEWEST_LOOP_STEPS = 4  # an op that runs less often in a call is repeated, not looped
 CACHE_SPEED = 4  # times that of memory
 # These compute each number from nothing, so even in a healthy dropout they are far slower than a copy.
@@ -83,7 +84,8 @@ def _many_tiny_ops(
     repeated = {row.name for row in tiny if row.runs >= FEWEST_LOOP_STEPS}
     looped = [op for op in members if op.attributes.get("in_loop") or op.name in repeated]
     is_loop = bool(looped)
-    if not is_loop and len(members) < TINY_OPS_RUNS:
+    is_training = graph.network and graph.network.is_training
+    if not is_loop and len(members) < TINY_OPS_RUNS * (OPS_WHEN_TRAINING if is_training else 1):
         return None
     share = 1 - sum(row.share for row in large) - speeds.dispatch_ms / ms
     if share * slack < TINY_OPS_SHARE or share * ms < LEAST_MS:
