@@ -283,6 +283,10 @@ class Graph:
         return {op.name: op for op in self.ops}
 
     @property
+    def is_training(self) -> bool:
+        return bool(self.network and self.network.is_training)
+
+    @property
     def heavy_ops(self) -> list[Op]:
         return [op for op in self.ops if op.is_heavy]
 

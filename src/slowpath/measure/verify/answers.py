@@ -155,9 +155,8 @@ def expectation(graph: Graph, tolerance: float, inputs: str, rounding: Rounding 
     }
     amounts = {name for name, each in graph.outputs.items() if is_float(each.dtype) or name in quantized}
     must_vary = frozenset(amounts & outputs_fed_by_inputs(graph))
-    is_training = bool(graph.network and graph.network.is_training)
     return Expectation(
-        tolerance, inputs, must_vary, quantized, is_classifier(graph), False, is_training, rounding
+        tolerance, inputs, must_vary, quantized, is_classifier(graph), False, graph.is_training, rounding
     )
 
 

@@ -84,8 +84,7 @@ def _many_tiny_ops(
     repeated = {row.name for row in tiny if row.runs >= FEWEST_LOOP_STEPS}
     looped = [op for op in members if op.attributes.get("in_loop") or op.name in repeated]
     is_loop = bool(looped)
-    is_training = graph.network and graph.network.is_training
-    if not is_loop and len(members) < TINY_OPS_RUNS * (OPS_WHEN_TRAINING if is_training else 1):
+    if not is_loop and len(members) < TINY_OPS_RUNS * (OPS_WHEN_TRAINING if graph.is_training else 1):
         return None
     share = 1 - sum(row.share for row in large) - speeds.dispatch_ms / ms
     if share * slack < TINY_OPS_SHARE or share * ms < LEAST_MS:

@@ -61,8 +61,7 @@ SURE_TINY_OPS_SHARE = 0.7  # where compiling cannot be tried
 
 
 def propose(graph: Graph) -> list[Pass]:
-    is_training = graph.network and graph.network.is_training
-    is_open = not graph.compiled_ops and not is_training
+    is_open = not graph.compiled_ops and not graph.is_training
     return [compile_signature(graph)] if is_open else []
 
 

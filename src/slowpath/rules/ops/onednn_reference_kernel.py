@@ -51,7 +51,7 @@ CONVOLUTIONS = (Kind.CONV, Kind.DEPTHWISE_CONV, Kind.TRANSPOSED_CONV)
 
 
 def _exposed(graph: Graph) -> list[Op]:
-    if graph.network and graph.network.is_training:
+    if graph.is_training:
         return []
     ops = with_variable_weights(graph)
     return [op for op in ops if op.kind in CONVOLUTIONS and op.dtype == "float32" and not op.compiled_in]
