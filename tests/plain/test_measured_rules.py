@@ -116,6 +116,13 @@ def test_the_smallest_training_step_is_not_many_ops_however_slow_the_processor(s
     assert bool(inefficient_op.detect(step).findings) == is_found
 
 
+@pytest.mark.parametrize(("ms", "is_found"), [(2.5, False), (8, True)])
+def test_the_smallest_training_step_is_mostly_dispatch(ms, is_found):
+    step = evidence(SORT, sort_at(0.04, ms=ms, share=0.4), ms=ms / 0.4)
+    step.graph.network = Network(2, (), jit_compile=False, is_training=True)
+    assert bool(inefficient_op.detect(step).findings) == is_found
+
+
 @pytest.mark.parametrize(
     ("ops", "share", "is_fallback"), [(("sort",), None, True), ((), 0.7, True), (("other",), 0.15, False)]
 )

@@ -39,7 +39,7 @@ def find_waste(
     """The larger of the two kinds, apart from what is `explained`. `slack` widens the limits."""
     named = _named(graph, explained)
     found = [
-        _slow_ops(speeds, profile, named, slack),
+        _slow_ops(graph, speeds, profile, named, slack),
         _many_tiny_ops(graph, speeds, profile, ms, named, slack),
     ]
     # A cause that names no op, or other ops, has some of the same time if the shares cannot both fit.
@@ -55,7 +55,11 @@ def _named(graph: Graph, findings: Sequence[Finding]) -> set[str]:
     return names | {op.name for op in graph.ops if not names.isdisjoint(op.name.split("/"))}
 
 
-def _slow_ops(speeds: Speeds, profile: Profile, named: set[str], slack: float) -> Waste | None:
+def _ops_factor(graph: Graph) -> int:
+    return OPS_WHEN_TRAINING if graph.is_training else 1
+
+
+def _slow_ops(graph: Graph, speeds: Speeds, profile: Profile, named: set[str], slack: float) -> Waste | None:
     rows = [
         row
         for row in profile.ops
@@ -66,7 +70,7 @@ def _slow_ops(speeds: Speeds, profile: Profile, named: set[str], slack: float) -
         and row.ms >= TINY_MS * row.runs
     ]
     share, ms = sum(row.share for row in rows), sum(row.ms for row in rows)
-    if share * slack < LARGE_SHARE or ms < LEAST_MS + speeds.short_call_ms:
+    if share * slack < LARGE_SHARE or ms < LEAST_MS + speeds.short_call_ms * _ops_factor(graph):
         return None
     return Waste(tuple(row.name for row in rows), share, _at_best(rows) / ms, tuple(rows))
 
@@ -84,7 +88,7 @@ def _many_tiny_ops(
     repeated = {row.name for row in tiny if row.runs >= FEWEST_LOOP_STEPS}
     looped = [op for op in members if op.attributes.get("in_loop") or op.name in repeated]
     is_loop = bool(looped)
-    if not is_loop and len(members) < TINY_OPS_RUNS * (OPS_WHEN_TRAINING if graph.is_training else 1):
+    if not is_loop and len(members) < TINY_OPS_RUNS * _ops_factor(graph):
         return None
     share = 1 - sum(row.share for row in large) - speeds.dispatch_ms / ms
     if share * slack < TINY_OPS_SHARE or share * ms < LEAST_MS:
