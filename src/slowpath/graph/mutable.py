@@ -100,7 +100,7 @@ class MutableGraph(ABC):
     def _store(self, values: Array, output: Value) -> Any: ...
 
     @abstractmethod
-    def _emit(self, recipe: Recipe, output: Value) -> Any: ...
+    def _emit(self, recipe: Recipe, outputs: Sequence[Value]) -> list[Any]: ...
 
     @abstractmethod
     def _copy(self, op: Op, recipe: Recipe, outputs: Sequence[Value]) -> list[Any]: ...
@@ -150,9 +150,15 @@ class MutableGraph(ABC):
         **options: Any,
     ) -> Value:
         """One op, with a name and options as in the view. Its output is `like` its first input by default."""
+        return self.emit_several(operation, inputs, [(like or inputs[0]).with_shape(shape)], **options)[0]
+
+    def emit_several(
+        self, operation: str, inputs: Sequence[Value], outputs: Sequence[Value], **options: Any
+    ) -> list[Value]:
+        """One op, whose `outputs` are described."""
         recipe = Recipe(operation, inputs, {name: each for name, each in options.items() if each is not None})
-        output = (like or inputs[0]).with_shape(shape)
-        return replace(output, ref=self._emit(recipe, output), origin=recipe)
+        refs = self._emit(recipe, outputs)
+        return [replace(each, ref=ref, origin=recipe) for each, ref in zip(outputs, refs, strict=True)]
 
     def copy(
         self, op: Op, inputs: Sequence[Value], outputs: Sequence[Value] = (), **options: Any

@@ -25,13 +25,15 @@ from slowpath.results.measurements import Outputs, Speedup
 class Match:
     """An op or a region that a pattern found, with the ways to write it, or why there is none.
 
-    One that `is_sure` to gain takes its first lowering untimed, if the whole model can be timed.
+    One that `is_sure` to gain takes its first lowering untimed, if the whole model can be timed. One that
+    helps only if the delegate refuses the op has `is_refused`: a prediction, for where the runtime is silent.
     """
 
     op: Op
     lowerings: Sequence[Lowering] = ()
     refusal: Refusal | None = None
     is_sure: bool = False
+    is_refused: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,11 @@ Chooser = Callable[[Sequence[Match], bool], list[Choice]]
 
 
 def first_lowerings(matches: Sequence[Match], as_one_group: bool) -> list[Choice]:
-    return [Choice(match.op, match.lowerings[0]) for match in matches if not match.refusal]
+    return [
+        Choice(match.op, match.lowerings[0])
+        for match in matches
+        if not match.refusal and match.is_refused is not False
+    ]
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,8 @@ class Pass:
     converts: bool = False  # to another format, where names may differ
     retypes_io: bool = False  # the types of inputs and outputs may change
     widens: str = ""  # if it computes more finely than the original: what changed, as in 'it is in float32'
+    requantizes: bool = False  # quantized values may round the other way, which later ops amplify
+    only_removes_work: bool = False  # so it cannot lose, and is not timed apart from the other passes
     earlier: tuple[str, ...] = ()  # the names of the passes that it runs first
 
     @property

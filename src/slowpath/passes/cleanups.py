@@ -1,6 +1,9 @@
-"""Exact rewrites that no rule calls for, which `tune` tries one after another."""
+"""Exact rewrites each of which may gain only a little."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from slowpath.graph.view import Graph
 from slowpath.passes.base import Pass
@@ -38,3 +41,10 @@ def cleanups(graph: Graph) -> list[Pass]:
         del table["leaner-products"]  # it would only drop idle reshapes, which gains too little for a race
     passes = (pattern_pass(name, graph, *patterns, everywhere=True) for name, patterns in table.items())
     return [] if graph.network else [each for each in passes if each.ops]
+
+
+def steps_of(table: Mapping[str, list[Pattern]]) -> tuple[Callable[[Graph], Pass], ...]:
+    def step(name: str, graph: Graph) -> Pass:
+        return pattern_pass(name, graph, *table[name], everywhere=True)
+
+    return tuple(partial(step, name) for name in table)

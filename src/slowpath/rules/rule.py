@@ -84,6 +84,7 @@ class Diagnosis:
 @dataclass(frozen=True)
 class Rule:
     """`page` is Markdown. `propose` gives rivals, of which `fix` keeps the fastest.
+    `steps` come after those, each on what the one before it left.
 
     With `needs_trial`, `check` times the first of them before it asks `detect`. A rule whose rewrite applies
     to many healthy models has `suspects`, and nothing is tried until the measurements satisfy that.
@@ -95,6 +96,7 @@ class Rule:
     page: str
     detect: Callable[[Evidence], Diagnosis]
     propose: Callable[[Graph], list[Pass]] = lambda graph: []
+    steps: tuple[Callable[[Graph], Pass], ...] = ()
     needs_trial: bool = False
     suspects: Callable[[Evidence], bool] | None = None
     is_fallback: bool = False
@@ -110,7 +112,13 @@ class Rule:
 
     def passes_for(self, graph: Graph, runtime: str) -> list[Pass]:
         """A Keras model is rewritten by its layers, never op by op."""
-        if (only := self.rewrites_in or self.runtime) and only.name != runtime:
-            return []
-        steps = self.propose(graph)
+        steps = self.propose(graph) if self._rewrites(runtime) else []
         return [each for each in steps if each.matches is None or (each.matches and not graph.network)]
+
+    def step_for(self, step: Callable[[Graph], Pass], graph: Graph, runtime: str) -> list[Pass]:
+        """One of its `steps`, if that matches anything."""
+        is_open = self._rewrites(runtime) and not graph.network
+        return [made] if is_open and (made := step(graph)).ops else []
+
+    def _rewrites(self, runtime: str) -> bool:
+        return (only := self.rewrites_in or self.runtime) is None or only.name == runtime

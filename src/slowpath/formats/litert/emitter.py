@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from slowpath.formats.litert.flatbuffer import TYPE_CODES, op_type
+from slowpath.formats.litert.releases import FIRST_RELEASES
 from slowpath.formats.litert.versions import op_version
 from slowpath.graph.mutable import Recipe, Value
 from slowpath.graph.operations import operation_of
 from slowpath.graph.view import Array, Capabilities
 
-_EMITTED = """
-    ADD BATCH_MATMUL CAST CONCATENATION CONV_2D CONV_3D CONV_3D_TRANSPOSE DEPTHWISE_CONV_2D DEQUANTIZE DIV
-    EXPAND_DIMS FULLY_CONNECTED GATHER LEAKY_RELU MAXIMUM MINIMUM MUL PACK PAD PRELU QUANTIZE RELU RELU6
-    RELU_N1_TO_1 RESHAPE SHAPE SLICE SQUARE SQUEEZE STRIDED_SLICE SUB TRANSPOSE TRANSPOSE_CONV
-"""
-OP_TYPES = {operation_of(name): name for name in _EMITTED.split()}
-OPTIONS = {name.upper(): kind for name, kind in vars(schema).items() if name.endswith("OptionsT")}
+OP_TYPES = {operation_of(name): name for name in FIRST_RELEASES}
+# The ops whose options are not named after them.
+_SHARED_OPTIONS = {
+    "POOL2D": "AVERAGE_POOL_2D MAX_POOL_2D L2_POOL_2D",
+    "REDUCER": "MEAN SUM REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PROD",
+    "L2NORM": "L2_NORMALIZATION",
+    "NO": "RESHAPE",  # whose sizes are an input
+}
+_KINDS = {
+    name.upper().removesuffix("OPTIONST"): kind for name, kind in vars(schema).items() if "OptionsT" in name
+}
+OPTIONS = {name: _KINDS.get(name.replace("_", "")) for name in OP_TYPES.values()}
+OPTIONS |= {name: _KINDS.get(kind) for kind, names in _SHARED_OPTIONS.items() for name in names.split()}
 CAPABILITIES = Capabilities(
     OP_TYPES,
     "OHWI",
@@ -58,19 +65,21 @@ def store(model: Any, tensor: Any, values: Array) -> None:
     tensor.buffer, tensor.type = len(model.buffers) - 1, TYPE_CODES[values.dtype.name]
 
 
-def emit(model: Any, recipe: Recipe, output: Value, index: int) -> Any:
-    """The operator that computes `output` into the tensor `index`."""
-    name, inputs = OP_TYPES[recipe.operation], recipe.inputs
-    kind = OPTIONS.get(f"{name.replace('_', '')}OPTIONST") if name != "RESHAPE" else None
-    settings = dict(recipe.options)
+def emit(model: Any, recipe: Recipe, outputs: Sequence[Value]) -> Any:
+    """The operator that computes `outputs`, whose tensors are there already."""
+    name, inputs, output = OP_TYPES[recipe.operation], recipe.inputs, outputs[0]
+    kind, settings = OPTIONS[name], dict(recipe.options)
     if name == "DEPTHWISE_CONV_2D":
         channels = inputs[1].shape[3] or 0
         settings["depth_multiplier"] = channels // (inputs[0].shape[3] or channels)
     implied = {"PACK": {"values_count": len(inputs)}, "SHAPE": {"out_type": TYPE_CODES["int32"]}}
     implied["CAST"] = {"in_data_type": TYPE_CODES[inputs[0].dtype], "out_data_type": TYPE_CODES[output.dtype]}
+    implied |= {"SPLIT": {"num_splits": len(outputs)}, "UNPACK": {"num": len(outputs)}}
     settings |= implied.get(name, {})
     options, version = with_options(kind and kind(), settings), op_version(name, recipe, output)
-    return new_operator(model, name, version, options, [each.ref for each in inputs], [index])
+    return new_operator(
+        model, name, version, options, *([each.ref for each in side] for side in (inputs, outputs))
+    )
 
 
 def with_options(stored: Any, options: Mapping[str, Any]) -> Any:

@@ -148,10 +148,10 @@ class LiteRTTransaction(MutableGraph):
         self._edit.tensors[index].hasRank = True
         return index
 
-    def _emit(self, recipe: Recipe, output: Value) -> int:
-        index = self._new_tensor(output)
-        self._edit.add(emitter.emit(self._tree, recipe, output, index))
-        return index
+    def _emit(self, recipe: Recipe, outputs: Sequence[Value]) -> list[int]:
+        placed = [replace(each, ref=self._new_tensor(each)) for each in outputs]
+        self._edit.add(emitter.emit(self._tree, recipe, placed))
+        return [each.ref for each in placed]
 
     def _copy(self, op: Op, recipe: Recipe, outputs: Sequence[Value]) -> list[int]:
         if op.is_heavy and op.inputs[1].quantization and not recipe.inputs[1].quantization:

@@ -128,15 +128,17 @@ class TensorFlowTransaction(MutableGraph):
         set_constant(node, values)
         return self._scope.edge(node.name)
 
-    def _emit(self, recipe: Recipe, output: Value) -> str:
-        inputs, options = list(recipe.inputs), dict(recipe.options)
+    def _emit(self, recipe: Recipe, outputs: Sequence[Value]) -> list[str]:
+        inputs, options, [output] = list(recipe.inputs), dict(recipe.options), outputs
         if options.pop("activation", None):  # only the RELU of a size, for which Relu has no GPU kernel
             plain = self.emit(recipe.operation, inputs, like=output, **options)
-            return str(self.emit("maximum", [plain, self.constant(0, output.dtype)]).ref)
+            return [self.emit("maximum", [plain, self.constant(0, output.dtype)]).ref]
         if recipe.operation in emitter.AXIS_IS_AN_INPUT:
             inputs.append(self.integers(options.pop("axis", 0)))
         node = self._add(emitter.OP_TYPES[recipe.operation], inputs, [output])
-        return self._scope.edge(node.name, emitter.describe(node, Recipe(recipe.operation, inputs, options)))
+        return [
+            self._scope.edge(node.name, emitter.describe(node, Recipe(recipe.operation, inputs, options)))
+        ]
 
     def _copy(self, op: Op, recipe: Recipe, outputs: Sequence[Value]) -> list[str]:
         has_more_outputs = op.type.startswith("FusedBatchNorm") and len(outputs) == 1

@@ -7,10 +7,10 @@ from slowpath.backends.litert.backend import LITERT
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.view import Graph, Kind, Op
 from slowpath.hardware.ruy import PLAIN, VARIABLE, forced_path, is_plain, mask_of, paths_of, vector_times
+from slowpath.passes.xnnpack.refusals import certain_refusal
 from slowpath.results.findings import FINDING_SHARE, Basis, Finding
 from slowpath.results.machine import Machine, RuyTimes
 from slowpath.results.wording import count, milliseconds, percent
-from slowpath.rules.helpers.xnnpack_refusals import certain_refusal
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "ruy-slow-path"

@@ -7,11 +7,12 @@ from slowpath.backends.litert.backend import LITERT
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.recurrence import recurrent_loops
 from slowpath.graph.view import Op
+from slowpath.passes.xnnpack.lower import lower_for_xnnpack
+from slowpath.passes.xnnpack.refusals import certain_refusal, explain_refusal
 from slowpath.results.findings import FINDING_SHARE, Basis, Finding, Switch
 from slowpath.results.logs import LoggedRun, exact_percent
 from slowpath.results.wording import count, milliseconds, percent
 from slowpath.rules.helpers.logged import layer_lines, logged_run, ops_behind, row_names, xnnpack_switch
-from slowpath.rules.helpers.xnnpack_refusals import certain_refusal, explain_refusal
 from slowpath.rules.ops.slow_transposed_conv import can_rewrite
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 from slowpath.traces.kernel_switches import in_excerpt
@@ -141,4 +142,11 @@ def _by_reason(ops: Iterable[Op], explain: Callable[[Op], str]) -> dict[tuple[st
     return groups
 
 
-RULE = Rule(NAME, "Ops that XNNPACK refused run on slower kernels.", PAGE, detect, runtime=LITERT)
+RULE = Rule(
+    NAME,
+    "Ops that XNNPACK refused run on slower kernels.",
+    PAGE,
+    detect,
+    steps=(lower_for_xnnpack,),
+    runtime=LITERT,
+)

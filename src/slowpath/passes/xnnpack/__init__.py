@@ -1,0 +1,1 @@
+"""Ops that XNNPACK refuses, written with ops that it takes."""
