@@ -3,5 +3,6 @@
 from __future__ import annotations
 
 from slowpath.passes.pattern import Pattern
+from slowpath.passes.xnnpack.mirror_pad import mirror_pad
 
-PATTERNS: list[Pattern] = []
+PATTERNS: list[Pattern] = [mirror_pad]

@@ -1,0 +1,60 @@
+"""MIRROR_PAD as slices of the edges and a concatenation. Its own kernel divides for every value and axis."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from slowpath.graph.mutable import Lowering, MutableGraph, Value
+from slowpath.graph.view import Op, Pair
+from slowpath.passes.xnnpack.copying import MOST_PARTS, cut, item, joined, moving, resized, split
+
+REFLECT = 0  # the other mode, SYMMETRIC, repeats the edge itself
+WIDEST_SLICED = 8  # a wider margin is one backward slice, which XNNPACK leaves to the built-in kernel
+
+
+@moving("mirror_pad")
+def mirror_pad(op: Op) -> list[Lowering]:
+    shape, amounts = op.inputs[0].shape or (), op.inputs[-1].integers or []
+    if len(amounts) != 2 * len(shape) or min(amounts) < 0:
+        return []
+    pads, skip = list(zip(amounts[::2], amounts[1::2], strict=True)), op.options.get("mode", 0) == REFLECT
+    if any(size and max(pad) + skip > size for size, pad in zip(shape, pads, strict=True) if any(pad)):
+        return []
+    return [partial(_lower, op, pads, int(skip))]
+
+
+def _lower(op: Op, pads: list[Pair], skip: int, graph: MutableGraph) -> Value:
+    """An input that is resized to less than its margin has to stay an error, and slices raise none."""
+    x = graph.read(op.inputs[0])
+    if wide := {axis: max(pad) + skip for axis, pad in enumerate(pads) if max(pad) > WIDEST_SLICED}:
+        corner = cut(graph, x, {axis: (size - 1, size) for axis, size in wide.items()})
+        graph.hold_sizes(corner.with_shape(tuple(1 if at in wide else None for at in range(len(pads)))), -1)
+    for axis, (front, back) in reversed(list(enumerate(pads))):
+        if axis in wide:
+            before = _backwards(graph, x, axis, front - 1 + skip, front)
+            after = _backwards(graph, x, axis, -1 - skip, back)
+        else:
+            before = _edge(graph, x, axis, skip, front, is_checked=front >= back)[::-1]
+            after = _edge(graph, x, axis, skip, back, is_checked=front < back, is_back=True)
+        x = joined(graph, [*before, x, *after], axis)
+    return x
+
+
+def _edge(
+    graph: MutableGraph, x: Value, axis: int, skip: int, length: int, is_checked: bool, is_back: bool = False
+) -> list[Value]:
+    """A margin's positions, from the edge inwards. Of overlapping splits, one fails if `x` has too few."""
+    if not is_checked or not length:
+        return [item(graph, x, axis, ~at if is_back else at) for at in range(skip, skip + length)]
+    items: list[Value] = []
+    while len(items) < skip + length:
+        begin = max(len(items) - 1, 0)
+        end = min(begin + MOST_PARTS, skip + length)
+        strip = cut(graph, x, {axis: (-end, -begin or None) if is_back else (begin, end)})
+        items[begin:] = split(graph, strip, axis, end - begin)[:: -1 if is_back else 1]
+    return items[skip:]
+
+
+def _backwards(graph: MutableGraph, x: Value, axis: int, first: int, length: int) -> list[Value]:
+    end = None if first - length == -1 else first - length
+    return [graph.window(x, {axis: (first, end, -1)}, resized(x.shape, axis, length))] if length else []
