@@ -53,6 +53,7 @@ class Backend:
     # Loading and calling
     opened: Callable[[Job, WorkerPool], Job] = lambda job, pool: job
     workaround: Callable[[WorkerPool, Rejected], tuple[WorkerPool, str] | None] = lambda pool, error: None
+    other_kernels: Callable[[WorkerPool], WorkerPool | None] = lambda pool: None  # for the same model
     is_thread_safe: bool = False  # so that load.py needs a lock only for a model with state
     serves_batches: bool = False  # so a dynamic batch is measured at the size that a server sees
     loads_ops_of_refused_files: bool = False  # it refuses a whole file for one op that it dislikes
@@ -79,7 +80,6 @@ class Backend:
     # `tune` and `compare`
     export: Callable[[Graph], Pass | None] = lambda graph: None  # to the format that it serves
     convert_from: Callable[[Model, Graph], Pass | None] = lambda model, graph: None  # another runtime's
-    cleanups: Callable[[Graph], list[Pass]] = lambda graph: []
     lossy_passes: Callable[[LoadedModel], list[Pass]] = lambda loaded: []
     unfit_for_lossy: frozenset[str] = frozenset()  # the names of clean-ups that must not come before them
     settings_to_try: Sequence[Callable[[Job, LoadedModel], Variation | None]] = ()

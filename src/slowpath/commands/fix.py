@@ -1,8 +1,10 @@
-"""`fix`: try each rule's rewrites, and keep those that are equal and faster."""
+"""`fix`: try each rule's rewrites, and keep those that are equal and together faster."""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from slowpath.commands.fix_for_target import fix_for_target
@@ -11,16 +13,20 @@ from slowpath.diagnose.findings import diagnose_measured
 from slowpath.diagnose.running import running
 from slowpath.diagnose.trials import at_batch_1, is_worth_trying
 from slowpath.engine.candidate import Candidate
+from slowpath.engine.chain import Chain, Stage
 from slowpath.engine.evaluator import Evaluator
 from slowpath.engine.export import note_batch_1, output_for, publish
-from slowpath.engine.policy import FIX
-from slowpath.engine.trial import Status, Trial
+from slowpath.engine.policy import FIX, Policy
+from slowpath.engine.stages import steps_as_stages
+from slowpath.engine.trial import Trial
 from slowpath.job import Job
+from slowpath.measure.verify.reference import worst_of
+from slowpath.passes.base import Pass
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.rules import rules_of
-from slowpath.rules.rule import Trials
+from slowpath.rules.rule import Rule, Trials
 
 
 def fix(
@@ -51,71 +57,67 @@ def fix(
 
 
 def _fix(evaluator: Evaluator, keep_slower: bool) -> Candidate:
-    job, runtime = evaluator.job, evaluator.job.model.runtime
-    proposed = {rule: rule.passes_for(job.graph, runtime) for rule in rules_of(job)}
+    job, policy = evaluator.job, replace(FIX, keep_slower=keep_slower)
+    proposed = {rule: rule.passes_for(job.graph, job.model.runtime) for rule in rules_of(job)}
     evaluator.pool.start_spares(
         1 + min(2, sum(len(each) for rule, each in proposed.items() if not rule.suspects))
     )
     original = evaluator.load_original(or_its_ops=True)
-    current, evidence = evaluator.original, Trials()
-    for rule in proposed:
-        subject = current.subject or original
-        is_first = subject is original
-        rivals = proposed[rule] if is_first else rule.passes_for(subject.graph, runtime)
-        if not rivals or not is_worth_trying(evaluator, rule, subject, evidence if is_first else Trials()):
-            continue
+
+    def rivals(rule: Rule, base: Candidate) -> tuple[list[Pass], Policy]:
+        subject, is_first = base.subject or original, base is evaluator.original
+        passes = proposed[rule] if is_first else rule.passes_for(subject.graph, job.model.runtime)
+        if not passes or not is_worth_trying(
+            evaluator, rule, subject, _evidence(chain) if is_first else Trials()
+        ):
+            return [], policy
         lags = at_batch_1(evaluator, rule, subject) is not None
-        policy = replace(FIX, rule=rule.name, keep_slower=keep_slower, at_batch_1=lags)
-        trials = [evaluator.try_pass(current, step, policy) for step in rivals]
-        if is_first:
-            _record(evidence, rule.name, trials)
-        trials = _with_one_kept(evaluator, trials)
-        job.report.rewrites += [outcome for trial in trials for outcome in trial.outcomes(rule.name)]
-        current = next((trial.kept for trial in trials if trial.kept), current)
-    diagnose_measured(evaluator, original, evidence)
-    return _sum_up(evaluator, current)
+        return passes, replace(policy, rule=rule.name, accepts=rule.accepts, at_batch_1=lags)
+
+    stages: list[Stage] = []
+    for rule in proposed:
+        adds_up = not (rule.suspects or job.graph.network)  # compiling and copying layers have their costs
+        stages += [Stage(partial(rivals, rule), adds_up), *steps_as_stages(rule, policy)]
+    chain = Chain(evaluator, evaluator.original, stages)
+    chain.run(together=policy)
+    job.report.rewrites += [each for link in chain.links for each in link.outcomes]
+    diagnose_measured(evaluator, original, _evidence(chain))
+    return _sum_up(evaluator, chain)
 
 
-def _record(evidence: Trials, rule: str, trials: list[Trial]) -> None:
-    """The first of the rivals that came as far as the clock."""
-    first = next((each for each in trials if each.speedup), trials[0])
-    evidence.ops[rule] = first.ops if first.speedup or first.outputs else ()
-    if gain := first.speedup_at_batch_1 or first.speedup:
-        evidence.gains[rule] = gain
+def _evidence(chain: Chain) -> Trials:
+    """For each rule, the first of its rivals on the original that came as far as the clock."""
+    evidence, by_rule = Trials(), defaultdict[str, list[Trial]](list)
+    for link in (each for each in chain.links if not each.base.recipe.steps):
+        by_rule[link.policy.rule].append(link.trial)
+    for rule, trials in by_rule.items():
+        first = next((each for each in trials if each.speedup), trials[0])
+        evidence.ops[rule] = first.ops if first.speedup or first.outputs else ()
+        if gain := first.speedup_at_batch_1 or first.speedup:
+            evidence.gains[rule] = gain
+    return evidence
 
 
-def _with_one_kept(evaluator: Evaluator, trials: list[Trial]) -> list[Trial]:
-    """Rivals that each beat the current model are raced against each other."""
-    trials, kept = list(trials), {at: trial.kept for at, trial in enumerate(trials) if trial.kept}
-    while len(kept) > 1:
-        first, second, *_ = kept
-        [gain] = evaluator.time([kept[first].loaded, kept[second].loaded])
-        winner, loser, verdict = (
-            (second, first, gain) if gain.effect == "faster" else (first, second, gain.reversed())
-        )
-        reason = f"{trials[loser].reason} Against it, {trials[winner].name} is {verdict}."
-        trials[loser] = replace(trials[loser], status=Status.TOO_SLOW, reason=reason)
-        kept.pop(loser).close()
-    return trials
-
-
-def _sum_up(evaluator: Evaluator, result: Candidate) -> Candidate:
-    """Each rewrite was verified against the one before it, so several together face the original again."""
-    report, original = evaluator.job.report, evaluator.original
-    kept = [outcome for outcome in report.rewrites if outcome.kept]
+def _sum_up(evaluator: Evaluator, chain: Chain) -> Candidate:
+    """Rewrites that were proved one against the other face the original together."""
+    report, original, result = evaluator.job.report, evaluator.original, chain.result
+    kept = [link.trial for link in chain.kept]
     if not kept:
         return original
-    report.speedup, report.outputs = kept[-1].speedup, kept[-1].outputs
+    report.speedup, report.outputs = chain.speedup or kept[-1].speedup, kept[-1].outputs
     if not result.runs:
         return result
-    if len(kept) > 1:
+    if kept[0].outputs is not kept[-1].outputs:
         outputs = evaluator.verify(original, result)
         if outputs.verdict == "different":
             report.rewrites = [_withdrawn(outcome, outputs.reason) for outcome in report.rewrites]
             report.speedup = report.outputs = None
             return original
-        [report.speedup] = evaluator.time([original.loaded, result.loaded])
-        report.outputs = outputs if outputs.verdict == "equal" else report.outputs
+        report.outputs = (
+            outputs
+            if outputs.verdict == "equal"
+            else worst_of([each.outputs for each in kept if each.outputs])
+        )
     if single := next((each.speedup_at_batch_1 for each in kept if each.speedup_at_batch_1), None):
         batch = original.loaded.workload.chosen_batch
         evaluator.job.caveat(f"The speed is at batch {batch}; at batch 1 it is {single}.")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
-from slowpath.engine.policy import Policy
+from slowpath.engine.policy import Policy, Proof
+from slowpath.engine.tradeoffs import newer_runtime
 from slowpath.graph.mutable import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Op
@@ -18,38 +19,48 @@ from slowpath.measure.timing.statistics import SAME_WITHIN
 from slowpath.measure.verify.answers import expectation
 from slowpath.measure.verify.outputs import compare_outputs
 from slowpath.measure.verify.reference import worst_of
+from slowpath.measure.verify.steps import within_one_step
 from slowpath.passes.base import Choice, Match, first_lowerings
 from slowpath.results.errors import CannotRun, Reason, Refusal
-from slowpath.results.measurements import Outputs
+from slowpath.results.measurements import Outputs, Speedup
 
 SEEDS = (0, 1, 2)
 FOR_THE_WHOLE = 0.25  # of the budget is kept to verify and time the whole model
+WORTH_LOWERING = 0.005  # of the call, for all the refused ops of one type
+NO_FASTER = "In isolation, it is no faster."
 
 
 @dataclass
 class OpAutotuner:
-    """A `Chooser` that measures. `left_alone` gathers the names of the ops that it passed over, by reason."""
+    """A `Chooser` that measures. `left_alone` gathers the names of the ops that it passed over, by reason.
+
+    `original` is what `subject` was made from, in the same format. Its profile serves for both.
+    """
 
     subject: Subject | None
+    original: Subject | None
     tolerance: float
     timer: Timer
     policy: Policy
+    requantizes: bool = False
     left_alone: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    _raced: dict[Hashable, tuple[Speedup, int]] = field(default_factory=dict)  # the best form of each op
 
     def __call__(self, matches: Sequence[Match], as_one_group: bool) -> list[Choice]:
         if self.subject is None or self.policy.against_original:  # then only the whole model is judged
             for match in matches:
-                if match.refusal:
+                if match.refusal and match.is_refused is not False:
                     self.left_alone[match.refusal.message].append(match.op.name)
             return first_lowerings(matches, as_one_group)
         subject, pool = self.subject, self.subject.pool
         if as_one_group and not isinstance(subject, LoadedModel):
             raise Refusal(Reason.RUNTIME_FAILED, "It cannot be timed, as the model does not run.")
-        choices, ordered = [], _slowest_first(subject, matches)
+        choices, ordered = [], self._worth_trying(subject, matches)
+        needs_proof = self.requantizes and self.policy.outputs is not Proof.UNCHECKED
         for number, match in enumerate(ordered, 1):
             op, is_late = match.op, number > 1 and pool.seconds_left < pool.options.budget * FOR_THE_WHOLE
             # Timing the whole model can judge a region that is not timed in isolation.
-            can_wait = bool(op.members) and isinstance(subject, LoadedModel)
+            can_wait = bool(op.members or match.is_refused is not None) and isinstance(subject, LoadedModel)
             is_untimed = as_one_group or (
                 can_wait and (is_late or match.is_sure or not _has_shapes(subject, op))
             )
@@ -59,66 +70,124 @@ class OpAutotuner:
                 outcome = "--budget ran out before it was tried."
             elif match.refusal:
                 outcome = match.refusal.message
-            elif is_untimed:
+            elif is_untimed and not needs_proof:
                 outcome = Choice(op, match.lowerings[0])
             else:
                 try:
-                    outcome = _choose(subject, op, match.lowerings, self)
+                    outcome = self._choose(subject, match, is_untimed)
                 except (Refusal, CannotRun) as error:
-                    outcome = error.message
+                    # Such as an op that reads sizes from the rest of the model.
+                    is_tied = can_wait and isinstance(error, Refusal) and error.reason is Reason.DYNAMIC
+                    is_left_to_the_whole = is_tied and match.is_refused is not None and not needs_proof
+                    outcome = Choice(op, match.lowerings[0]) if is_left_to_the_whole else error.message
             if isinstance(outcome, Choice):
                 choices.append(outcome)
             else:
                 self.left_alone[outcome].append(op.name)
         return choices
 
+    def _worth_trying(self, subject: Subject, matches: Sequence[Match]) -> list[Match]:
+        """Slowest first, so that a short budget goes where it counts. A function's op comes once."""
+        if not (matches := _outside_the_delegate(subject, matches)):
+            return []
+        profile = (self.original or subject).profile
+        shares = {row.name: row.share for row in profile.ops} if profile else {}
+        cost = {each.op: sum(shares.get(part.name, 0) for part in each.op.parts) for each in matches}
+        by_type = defaultdict[str, float](float)
+        for op in cost:
+            by_type[op.type] += cost[op] if op.name in shares else 1  # an earlier pass may have made it
+        by_ref: dict[object, Match] = {}
+        for match in sorted(matches, key=lambda each: -cost[each.op]):
+            if (
+                match.is_refused is None
+                or self.policy.keep_slower
+                or by_type[match.op.type] >= WORTH_LOWERING
+            ):
+                by_ref.setdefault(match.op.ref, match)
+        return list(by_ref.values())
 
-def _slowest_first(subject: Subject, matches: Sequence[Match]) -> list[Match]:
-    """So that a short budget is spent where it counts. A node that several calls reach comes once."""
-    times = {row.name: row.ms for row in subject.profile.ops} if subject.profile else {}
-    by_ref: dict[object, Match] = {}
-    for match in sorted(matches, key=lambda each: -sum(times.get(part.name, 0) for part in each.op.parts)):
-        by_ref.setdefault(match.op.ref, match)
-    return list(by_ref.values())
+    def _choose(self, subject: Subject, match: Match, is_untimed: bool) -> Choice | str:
+        """The fastest lowering with equal outputs, or why the op stays as it is."""
+        op, kind = match.op, _kind_of(match)
+        speedup, place = self._raced.get(kind, (None, 0))
+        forms = [match.lowerings[place]] if speedup or is_untimed else match.lowerings
+        if speedup and not self._is_promising(speedup):
+            return NO_FASTER
+        with ExitStack() as stack:
+
+            def cut(shapes: Shapes, lowering: Lowering | None = None) -> IsolatedOp:
+                return stack.enter_context(isolated(subject.pool, subject.model, op, shapes, lowering))
+
+            original = cut(subject.shapes)
+            pieces = {lowering: cut(subject.shapes, lowering) for lowering in forms}
+            verdicts = {lowering: self._compare(op, original, piece) for lowering, piece in pieces.items()}
+            sound = [lowering for lowering, verdict in verdicts.items() if verdict.verdict == "equal"]
+            if not sound:
+                worst = worst_of(list(verdicts.values()))
+                return f"In isolation, its outputs are {worst.verdict}: {worst.reason}."
+            objections = {each: self._objection(subject, match, pieces[each]) for each in sound}
+            sound = [each for each in sound if not objections[each]] or sound
+            best = sound[0]
+            if not (speedup or is_untimed):
+                sides = [(each.runner, each.call(0)) for each in (original, *map(pieces.__getitem__, sound))]
+                speedups = self.timer(sides, [(0, index) for index in range(1, len(sides))], GLANCE)[1]
+                speedup, best = max(zip(speedups, sound, strict=True), key=lambda pair: pair[0].ratio)
+                self._raced[kind] = speedup, match.lowerings.index(best)
+                if not self._is_promising(speedup):
+                    return NO_FASTER
+            if objection := objections[best]:
+                return objection
+
+            outputs = verdicts[best]
+            if subject.shapes.assumed_batch and (other := _at_other_sizes(subject.shapes, op)):
+                outputs = worst_of([outputs, self._compare(op, cut(other), cut(other, best))])
+            if outputs.verdict != "equal":
+                return f"At another size, its outputs are {outputs.verdict}: {outputs.reason}."
+            return Choice(op, best, speedup, outputs)
+
+    def _is_promising(self, speedup: Speedup) -> bool:
+        """A likely gain goes on, since the race of the whole model has the last word."""
+        return self.policy.keep_slower or (
+            speedup.effect in ("faster", "unknown") and speedup.ratio > SAME_WITHIN
+        )
+
+    def _objection(self, subject: Subject, match: Match, piece: IsolatedOp) -> str | None:
+        """One refused op that needs a newer runtime is left out, so as not to hold up the rest."""
+        trades = newer_runtime(piece.runner.model, subject.model.needed_release)
+        words = self.policy.objection(trades, subject.pool.options) if match.is_refused is not None else None
+        return words and f"In isolation it is faster, but {words}"
+
+    def _compare(self, op: Op, original: IsolatedOp, piece: IsolatedOp) -> Outputs:
+        return _compare(op, original, piece, self.tolerance, self.requantizes)
+
+
+def _outside_the_delegate(subject: Subject, matches: Sequence[Match]) -> Sequence[Match]:
+    """Without the lowerings for ops that it took. The runtime says which, in the main graph."""
+    if all(each.is_refused is None for each in matches):
+        return matches
+    partitions = subject.partitions if isinstance(subject, LoadedModel) else None
+    taken = {op.ref for members in partitions or () for op in members}
+
+    def is_outside(match: Match) -> bool:
+        if match.is_refused is None or partitions is None or match.op.ref[0]:
+            return match.is_refused is not False
+        return any(part.ref not in taken for part in match.op.parts)
+
+    return [*filter(is_outside, matches)]
+
+
+def _kind_of(match: Match) -> Hashable:
+    """Refused ops that are alike in this take the same time."""
+    op = match.op
+    if match.is_refused is None:
+        return op
+    tensors = ((each.dtype, each.shape, each.integers) for each in (*op.inputs, *op.outputs))
+    return repr(([(part.type, part.options) for part in op.parts], [*tensors], len(match.lowerings)))
 
 
 def _has_shapes(subject: Subject, op: Op) -> bool:
     """TensorFlow does not show the tensors that it optimizes away."""
     return all(subject.shapes.of(tensor) is not None for tensor in op.inputs)
-
-
-def _choose(subject: Subject, op: Op, forms: Iterable[Lowering], tuner: OpAutotuner) -> Choice | str:
-    """The fastest lowering with equal outputs, or why the op stays as it is."""
-    tolerance = tuner.tolerance
-    with ExitStack() as stack:
-
-        def cut(shapes: Shapes, lowering: Lowering | None = None) -> IsolatedOp:
-            return stack.enter_context(isolated(subject.pool, subject.model, op, shapes, lowering))
-
-        original = cut(subject.shapes)
-        pieces = {lowering: cut(subject.shapes, lowering) for lowering in forms}
-        verdicts = {lowering: _compare(original, piece, tolerance) for lowering, piece in pieces.items()}
-        sound = [lowering for lowering, verdict in verdicts.items() if verdict.verdict == "equal"]
-        if not sound:
-            worst = worst_of(list(verdicts.values()))
-            return f"In isolation, its outputs are {worst.verdict}: {worst.reason}."
-
-        sides = [(piece.runner, piece.call(0)) for piece in (original, *(pieces[each] for each in sound))]
-        pairs = [(0, index) for index in range(1, len(sides))]
-        speedup, best = max(
-            zip(tuner.timer(sides, pairs, GLANCE)[1], sound, strict=True), key=lambda pair: pair[0].ratio
-        )
-        # A likely gain goes on, since the race of the whole model has the last word.
-        is_promising = speedup.effect in ("faster", "unknown") and speedup.ratio > SAME_WITHIN
-        if not is_promising and not tuner.policy.keep_slower:
-            return "In isolation, it is no faster."
-
-        outputs = verdicts[best]
-        if subject.shapes.assumed_batch and (other := _at_other_sizes(subject.shapes, op)):
-            outputs = worst_of([outputs, _compare(cut(other), cut(other, best), tolerance)])
-        if outputs.verdict != "equal":
-            return f"At another size, its outputs are {outputs.verdict}: {outputs.reason}."
-        return Choice(op, best, speedup, outputs)
 
 
 def proof_in_isolation(subject: Subject, choice: Choice, tolerance: float) -> Outputs:
@@ -128,7 +197,7 @@ def proof_in_isolation(subject: Subject, choice: Choice, tolerance: float) -> Ou
     where = (subject.pool, subject.model, choice.op, subject.shapes)
     try:
         with isolated(*where) as original, isolated(*where, choice.lowering) as piece:
-            return _compare(original, piece, tolerance)
+            return _compare(choice.op, original, piece, tolerance)
     except (Refusal, CannotRun) as error:
         return Outputs("unproven", None, tolerance, f"one does not run. {error.message.rstrip('.')}")
 
@@ -141,8 +210,12 @@ def _at_other_sizes(shapes: Shapes, op: Op) -> Shapes | None:
     return other if other.of(op.outputs[0]) != shapes.of(op.outputs[0]) else None
 
 
-def _compare(original: IsolatedOp, piece: IsolatedOp, tolerance: float) -> Outputs:
+def _compare(
+    op: Op, original: IsolatedOp, piece: IsolatedOp, tolerance: float, requantizes: bool = False
+) -> Outputs:
     expected, actual = (each.runner.replay([*map(each.call, SEEDS)]) for each in (original, piece))
+    if requantizes and all(each.quantization for each in op.outputs):
+        return within_one_step(expected, actual, op.is_heavy, tolerance)
     return compare_outputs(
         expected, actual, expectation(original.runner.model.graph(), tolerance, "generated")
     )

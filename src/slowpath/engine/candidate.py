@@ -57,6 +57,7 @@ class Candidate:
     outcomes: tuple[RewriteOutcome, ...] = ()  # of its steps, where a verb keeps them
     found: tuple[Tradeoff, ...] = ()  # by the evaluator, against the original
     first_release: tuple[int, ...] = ()  # what the first model of its line in this format needed
+    in_isolation: tuple[str, ...] = ()  # what the ops of its passes that requantize showed alone
     gains: tuple[Gain, ...] = ()  # of each step and setting, where a verb keeps them
 
     @property
@@ -80,3 +81,7 @@ class Candidate:
         """Its process goes. Its file stays."""
         if self.runs:
             self.loaded.runner.close()
+
+    def reopen(self) -> None:
+        if self.runs and not self.loaded.runner.is_open:
+            self.loaded.runner.restart()

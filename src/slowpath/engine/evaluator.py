@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from slowpath.backends.plans import Variation
 from slowpath.engine import proofs, tradeoffs
 from slowpath.engine.autotune_ops import OpAutotuner
 from slowpath.engine.candidate import Candidate, Recipe
 from slowpath.engine.describe import describe_run
-from slowpath.engine.policy import UNPORTABLE, Policy, Proof, Speed
+from slowpath.engine.policy import Policy, Proof, Speed
 from slowpath.engine.trial import Status, Trial, doubt, is_fast_enough
 from slowpath.graph.view import Shape
 from slowpath.job import Job
@@ -69,7 +69,8 @@ class Evaluator:
     def try_pass(self, base: Candidate, step: Pass, policy: Policy, pool: WorkerPool | None = None) -> Trial:
         """The result runs in `pool`, or else where `base` does."""
         tolerance = self.tolerance([step])
-        tuner = OpAutotuner(base.subject, tolerance, self._timer, policy)
+        original = self.original.subject if base.model.format == self.original.model.format else None
+        tuner = OpAutotuner(base.subject, original, tolerance, self._timer, policy, step.requantizes)
         try:
             made = self._make(base, step, policy, tuner)
         except (Refusal, CannotRun) as error:
@@ -98,7 +99,9 @@ class Evaluator:
     def _try_result(
         self, base: Candidate, step: Pass, made: PassResult, policy: Policy, pool: WorkerPool | None
     ) -> Trial:
-        if policy.speed is Speed.UNTIMED and (objection := self._objection(made.tradeoffs, policy)):
+        if policy.speed is Speed.UNTIMED and (
+            objection := policy.objection(made.tradeoffs, self.job.options)
+        ):
             return Trial(Status.NOT_ALLOWED, f"With it, {objection}")  # there is no gain to tell of first
         failure = None if base.subject else self._load_original_for(policy)
         new = replace(
@@ -109,6 +112,7 @@ class Evaluator:
             is_proven=False,
             declared=(*base.declared, *made.tradeoffs),
             first_release=base.first_release or made.model.needed_release,
+            in_isolation=(*base.in_isolation, *proofs.of_requantized(step, made.choices)),
         )
         if failure:
             outputs = proofs.without_original(
@@ -132,9 +136,24 @@ class Evaluator:
 
     def judge(self, base: Candidate, new: Candidate, policy: Policy, made: PassResult | None = None) -> Trial:
         """`made` is the result of the one pass between the two, if that has not been judged before."""
-        trial = Trial(Status.CRASHED, "")
+        trial = Trial(Status.KEPT, "", new, choices=made.choices if made else ())
+        return self._guarded(trial, policy, partial(self._judge, base, trial, policy, bool(made)))
+
+    def prove(self, base: Candidate, trial: Trial, policy: Policy) -> Trial:
+        """The rest of the judging, for a trial that was kept under `Proof.LATER`."""
+        return self._guarded(trial, policy, partial(self._prove, base, trial, policy))
+
+    def race(self, base: Candidate, trial: Trial, policy: Policy) -> Trial:
+        """A kept trial's race again, under another policy."""
+        raced = self._guarded(trial, policy, partial(self._race, base, trial, policy))
+        return _with_reason(raced, _fresh(base, raced.kept)) if raced.kept else raced
+
+    def _guarded(self, given: Trial, policy: Policy, decide: Callable[[], Trial]) -> Trial:
+        """A failure becomes the trial's status, and only what is kept stays loaded."""
+        new, trial = given.candidate, Trial(Status.CRASHED, "")
+        assert new is not None
         try:
-            trial = self._judge(base, new, policy, made)
+            trial = decide()
         except (Refusal, CannotRun) as error:
             original = self.original.loaded.runner if self.original.runs else None
             if (
@@ -144,53 +163,67 @@ class Evaluator:
                 and not original.worker.alive
             ):
                 original.restart()  # it had run there, so the guest is what crashed
-            trial = self._failed(error)
+            failed = self._failed(error)
+            trial = replace(given, status=failed.status, reason=failed.reason, error=error)
         finally:
             if not trial.kept or policy.speed is Speed.UNTIMED:
                 new.close()
         return trial
 
-    def _judge(self, base: Candidate, new: Candidate, policy: Policy, made: PassResult | None) -> Trial:
-        reference, outputs = self.original if policy.against_original else base, None
+    def _judge(self, base: Candidate, trial: Trial, policy: Policy, is_new: bool) -> Trial:
+        new, reference = trial.candidate, self.original if policy.against_original else base
+        assert new is not None
         failure = None if new.subject else self._load(reference, base, new, policy)
-        if policy.outputs is not Proof.UNCHECKED:
-            new.recipe.pool.say(f"Verifying {new.recipe.name}")
-            tolerance = self.tolerance(new.recipe.since(reference.recipe))
-            outputs = not_running(failure, tolerance, "load") if failure else self.verify(reference, new)
-            if made and not failure:
-                assert reference.subject is not None
-                choices = made.choices if reference is base else ()  # they name the ops of `base`
-                outputs = proofs.labelled(proofs.completed(reference.subject, new, choices, outputs), new)
-            if why := doubt(policy, new, outputs):
-                return Trial(Status.UNVERIFIED, why, new, outputs)
-            new.is_proven |= base.is_proven and outputs.verdict == "equal" and not policy.against_original
-        elif failure:
+        if failure and policy.outputs is Proof.UNCHECKED:
             raise failure
-        trial = Trial(Status.KEPT, "", new, outputs)
-        if policy.speed is not Speed.UNTIMED:
-            rival = self.original if policy.races_original else base
-            trial = self._race(rival, trial, policy, made.choices if made else ())
+        if failure:
+            outputs = not_running(failure, self.tolerance(new.recipe.since(reference.recipe)), "load")
+            return Trial(Status.UNVERIFIED, doubt(policy, new, outputs) or "", new, outputs)
+        if policy.outputs not in (Proof.UNCHECKED, Proof.LATER):
+            trial = self._verified(base, trial, policy, is_new)
+        if trial.kept and policy.speed is not Speed.UNTIMED:
+            trial = self._race(self.original if policy.races_original else base, trial, policy)
+        if not trial.kept:
+            return trial
+        weighed = self._weigh_tradeoffs(base, trial, policy)
+        is_offer = weighed.status is Status.NOT_ALLOWED and policy.outputs is Proof.LATER
+        return self._prove(base, trial, policy) if is_offer else weighed  # an offer has to hold too
+
+    def _prove(self, base: Candidate, trial: Trial, policy: Policy) -> Trial:
+        trial = self._verified(base, trial, policy, is_new=True)
         return self._weigh_tradeoffs(base, trial, policy) if trial.kept else trial
+
+    def _verified(self, base: Candidate, trial: Trial, policy: Policy, is_new: bool) -> Trial:
+        new, reference = trial.candidate, self.original if policy.against_original else base
+        assert new is not None and reference.subject is not None
+        new.recipe.pool.say(f"Verifying {new.recipe.name}")
+        outputs = self.verify(reference, new)
+        if is_new:
+            choices = trial.choices if reference is base else ()  # they name the ops of `base`
+            outputs = proofs.labelled(proofs.completed(reference.subject, new, choices, outputs), new)
+        if why := doubt(policy, new, outputs):
+            return replace(trial, status=Status.UNVERIFIED, reason=why, outputs=outputs)
+        new.is_proven |= base.is_proven and outputs.verdict == "equal" and not policy.against_original
+        return replace(trial, outputs=outputs)
 
     def _weigh_tradeoffs(self, base: Candidate, trial: Trial, policy: Policy) -> Trial:
         """Last, as finding them takes runs that a slower candidate is not worth."""
         new, outputs = trial.kept, trial.outputs
         assert new is not None
-        new.found = tradeoffs.newer_runtime(new)
+        new.found = tradeoffs.newer_runtime(new.model, new.first_release)
         if outputs and new.runs and self.original.runs:
             resized = self._resizing.of(new, *self._terms(self.original, new))
             if resized.wrong:
                 outputs = Outputs("different", None, outputs.tolerance, resized.wrong)
-                return Trial(Status.UNVERIFIED, doubt(policy, new, outputs) or "", new, outputs)
+                why = doubt(policy, new, outputs) or ""
+                return replace(trial, status=Status.UNVERIFIED, reason=why, outputs=outputs)
             ports = self._ports(new) if new.recipe.is_converted else None
             checks = tradeoffs.dropped_check(self._reference(self.original, ports), new, ports)
             new.found += (*tradeoffs.lost_resizing(resized), *checks)
-        fresh = [each for each in new.tradeoffs if each not in base.tradeoffs]
-        if objection := self._objection(fresh, policy):
-            reason = f"{trial.reason}, but {objection}" if trial.reason else f"With it, {objection}"
+        if objection := policy.objection(_fresh(base, new), self.job.options):
+            reason = f"{trial.pace}, but {objection}" if trial.pace else f"With it, {objection}"
             return replace(trial, status=Status.NOT_ALLOWED, reason=reason)
-        ending = f", but {in_words(fresh)}." if fresh else "."
-        return replace(trial, reason=trial.reason and trial.reason + ending)
+        return _with_reason(trial, _fresh(base, new))
 
     def _load(
         self, reference: Candidate, base: Candidate, new: Candidate, policy: Policy
@@ -211,32 +244,25 @@ class Evaluator:
         new.model = new.subject.model
         return None
 
-    def _race(self, base: Candidate, trial: Trial, policy: Policy, choices: Sequence[Choice]) -> Trial:
-        """The reason of one that is kept is left open, for what it gives up."""
+    def _race(self, base: Candidate, trial: Trial, policy: Policy) -> Trial:
         new, single = trial.kept, None
         assert new is not None
         if isinstance(base.subject, PerOpBenchmark):
-            speedup = _gain_by_op(base.subject, choices)
+            speedup = _gain_by_op(base.subject, trial.choices)
+        elif policy.speed is Speed.NOT_SLOWER and new.recipe.steps[-1].only_removes_work:
+            return replace(trial, pace="It only removes work")
         else:
             [speedup] = self.time([base.loaded, new.loaded], policy.budget)
             single = self.time_at_batch_1(base.loaded, new.loaded) if policy.at_batch_1 else None
         trial = replace(trial, speedup=speedup, speedup_at_batch_1=single)
         verdict = f"{single} at batch 1, and otherwise {speedup}" if single else str(speedup)
         if is_fast_enough(policy, speedup, single):
-            return replace(trial, reason=f"It is {verdict}")
+            return replace(trial, pace=f"It is {verdict}")
         if policy.keep_slower:
-            return replace(trial, reason=f"It is {verdict}, and kept because of --keep-slower")
+            return replace(trial, pace=f"It is {verdict}, and kept because of --keep-slower")
         advice = " More --runs or --budget may settle that." if speedup.effect == "unknown" else ""
         rival = "the original" if base is self.original else f"{base.recipe.name},"
         return replace(trial, status=Status.TOO_SLOW, reason=f"Against {rival} it is {verdict}.{advice}")
-
-    def _objection(self, given_up: Sequence[Tradeoff], policy: Policy) -> str | None:
-        if self.job.options.portable and (barred := [each for each in given_up if each.kind in UNPORTABLE]):
-            return f"{in_words(barred)}, which --portable forbids."
-        is_accepted = all(each.kind in policy.accepts for each in given_up)
-        if is_accepted or not policy.rule or policy.rule in self.job.options.allow:
-            return None
-        return f"{in_words(given_up)}. Add --allow {policy.rule} to accept that."
 
     def _failed(self, error: Refusal | CannotRun) -> Trial:
         """A candidate's failure is a result. The original's ends the job."""
@@ -248,7 +274,8 @@ class Evaluator:
 
     def tolerance(self, steps: Sequence[Pass]) -> float:
         given = self.job.options.tolerance
-        return max((step.tolerance for step in steps), default=EXACT) if given is None else given
+        usual = (PRECISION_CHANGE if step.requantizes else step.tolerance for step in steps)
+        return max(usual, default=EXACT) if given is None else given
 
     def verify(self, base: Candidate, new: Candidate) -> Outputs:
         """The whole model's outputs, within what the steps between the two may change."""
@@ -281,7 +308,7 @@ class Evaluator:
 
     def _terms(self, base: Candidate, new: Candidate) -> tuple[float, Rounding]:
         tolerance = self.tolerance(new.recipe.since(base.recipe))
-        return tolerance, proofs.rounding_of(base, new, tolerance)
+        return tolerance, proofs.rounding_of(base, new, tolerance, self.job.options.tolerance is not None)
 
     def _reference(self, base: Candidate, ports: PortMap | None) -> Reference:
         if ports is None:
@@ -344,3 +371,13 @@ def _gain_by_op(benchmark: PerOpBenchmark, choices: Sequence[Choice]) -> Speedup
     timed = {*gains, *(part.name for each in choices if each.speedup for part in each.op.parts)}
     untouched_ms = sum(row.ms for row in benchmark.profile.ops if row.name not in timed)
     return total_speedup(list(gains.values()), untouched_ms)
+
+
+def _fresh(base: Candidate, new: Candidate) -> list[Tradeoff]:
+    return [each for each in new.tradeoffs if each not in base.tradeoffs]
+
+
+def _with_reason(trial: Trial, given_up: Sequence[Tradeoff]) -> Trial:
+    return replace(
+        trial, reason=trial.pace and trial.pace + (f", but {in_words(given_up)}." if given_up else ".")
+    )

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from slowpath.measure.timing.clock import TimingBudget
+from slowpath.results.findings import Tradeoff, in_words
+from slowpath.results.options import Options
+
+UNPORTABLE = ("runtime-version", "gpu-delegate", "resizing")  # the kinds of tradeoff that --portable forbids
 
 
 class Proof(Enum):
     UNCHECKED = auto()
+    LATER = auto()  # equal, which the caller has proved once it knows that it wants the result
     NOT_DIFFERENT = auto()
     EQUAL = auto()
 
@@ -34,8 +40,15 @@ class Policy:
     at_batch_1: bool = False  # a win there is enough, if it does not lose at the batch in use
     needs_original: bool = True  # False makes the outputs unproven if the original does not run
 
+    def objection(self, given_up: Sequence[Tradeoff], options: Options) -> str | None:
+        """It ends the words 'it is faster, but'."""
+        if options.portable and (barred := [each for each in given_up if each.kind in UNPORTABLE]):
+            return f"{in_words(barred)}, which --portable forbids."
+        if all(each.kind in self.accepts for each in given_up) or self.rule in ("", *options.allow):
+            return None
+        return f"{in_words(given_up)}. Add --allow {self.rule} to accept that."
 
-UNPORTABLE = ("runtime-version", "gpu-delegate", "resizing")  # the kinds of tradeoff that --portable forbids
+
 TUNE_MAY_TRADE = (*UNPORTABLE, "checks", "state", "size", "files")  # without --allow. Precision it may not
 HEAT = TimingBudget(seconds=0.4, at_most=1.0)  # enough to rank; the final settles the close ones
 
@@ -45,4 +58,3 @@ FIX_FOR_TARGET = Policy(Proof.EQUAL, Speed.UNTIMED, against_original=True)
 CAST = Policy(Proof.NOT_DIFFERENT, Speed.REPORTED)
 UNTIMED = Policy(Proof.NOT_DIFFERENT, Speed.UNTIMED)
 TUNE = Policy(Proof.EQUAL, Speed.REPORTED, against_original=True, races_original=True, budget=HEAT)
-CLEANUP = Policy(Proof.EQUAL, Speed.NOT_SLOWER, against_original=True, budget=HEAT)

@@ -16,7 +16,7 @@ from slowpath.measure.inputs.workload import Workload
 from slowpath.measure.loaded import LoadedModel, Subject, load_and_call
 from slowpath.measure.verify.outputs import EXACT, Rounding
 from slowpath.measure.verify.reference import interface_mismatch, not_running, worst_of
-from slowpath.passes.base import Choice
+from slowpath.passes.base import Choice, Pass
 from slowpath.results.errors import CannotLoad, CannotRun, Reason, Refusal
 from slowpath.results.measurements import Outputs
 from slowpath.results.wording import count, listed, shape_text
@@ -35,11 +35,14 @@ def by_interface(before: Model, after: Model, tolerance: float, may_retype: bool
     )
 
 
-def rounding_of(reference: Candidate, new: Candidate, tolerance: float) -> Rounding:
+def rounding_of(reference: Candidate, new: Candidate, tolerance: float, is_given: bool) -> Rounding:
+    """A tolerance that `is_given` by the user is not widened."""
     steps = new.recipe.since(reference.recipe)
     if any(each.kind == "precision" for each in new.declared[len(reference.declared) :]):
         return Rounding.COARSER
-    if any(step.widens for step in steps):
+    if any(step.requantizes for step in steps) and not is_given:
+        return Rounding.REQUANTIZED
+    if any(step.widens or step.requantizes for step in steps):
         return Rounding.OTHER
     is_narrow = reference.runs and _narrow_types(reference.loaded)
     return Rounding.COARSER if tolerance > EXACT and is_narrow else Rounding.SAME
@@ -49,22 +52,40 @@ def labelled(outputs: Outputs, new: Candidate) -> Outputs:
     """An `equal` that is lossy says so, and what changed."""
     changes = [each.message for each in new.declared if each.kind == "precision"]
     changes += [step.widens for step in new.recipe.steps if step.widens]
+    changes += [each for each in new.in_isolation if each not in outputs.reason]
     if outputs.verdict != "equal" or not (changes or outputs.lossy or (outputs.error or 0) > EXACT):
         return outputs
-    words = "; ".join(dict.fromkeys(changes)) or f"that is the rounding of {new.recipe.name}"
+    rounding = "" if new.in_isolation else f"that is the rounding of {new.recipe.name}"
+    words = "; ".join(dict.fromkeys(changes)) or rounding
     reason = outputs.reason if words in outputs.reason else f"{outputs.reason}; {words}"
     return replace(outputs, lossy=True, reason=reason)
 
 
+def of_requantized(step: Pass, choices: Sequence[Choice]) -> tuple[str, ...]:
+    """What a pass that requantizes has shown of its ops, as they were chosen."""
+    verdicts = [each.outputs for each in choices if each.outputs and step.requantizes]
+    return (_in_isolation(verdicts).reason,) if verdicts else ()
+
+
+def _in_isolation(verdicts: list[Outputs]) -> Outputs:
+    worst = worst_of(verdicts)
+    return replace(worst, reason=f"{count(len(verdicts), 'rewritten op')} in isolation, {worst.reason}")
+
+
 def completed(before: Subject, new: Candidate, choices: Sequence[Choice], outputs: Outputs) -> Outputs:
     """With the last pass's ops in isolation if the whole model proved nothing, and with its own review."""
+    step = new.recipe.steps[-1]
     if outputs.verdict == "unproven" and choices:
-        worst = worst_of([proof_in_isolation(before, each, outputs.tolerance) for each in choices])
+        worst = _in_isolation([proof_in_isolation(before, each, outputs.tolerance) for each in choices])
         rest = f"; for the whole model, {outputs.reason}" if new.runs else ""
-        reason = f"{count(len(choices), 'rewritten op')} in isolation, {worst.reason}{rest}"
-        outputs = replace(worst, reason=reason, top1_agreement=None, caveats=outputs.caveats)
-    review = new.recipe.steps[-1].review
-    return review(before, new.model, outputs) if isinstance(before, LoadedModel) else outputs
+        if step.requantizes:  # whose ops' errors are in steps
+            worst = replace(worst, error=outputs.error, tolerance=outputs.tolerance)
+        outputs = replace(worst, reason=worst.reason + rest, top1_agreement=None, caveats=outputs.caveats)
+    return (
+        step.review(before, new.model, outputs)
+        if step.review and isinstance(before, LoadedModel)
+        else outputs
+    )
 
 
 def without_original(

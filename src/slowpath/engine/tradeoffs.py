@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from slowpath.engine.candidate import Candidate
+from slowpath.formats.model import Model
 from slowpath.measure.inputs.port_map import PortMap
-from slowpath.measure.verify.answers import expectation
 from slowpath.measure.verify.outputs import Rounding
 from slowpath.measure.verify.reference import Reference
 from slowpath.measure.verify.resizing import Resized, Resizes
@@ -17,8 +18,8 @@ from slowpath.results.wording import listed
 OLDEST_IN_USE = (1, 12, 0)
 
 
-def newer_runtime(new: Candidate) -> tuple[Tradeoff, ...]:
-    needed, enough = new.model.needed_release, new.first_release
+def newer_runtime(model: Model, enough: tuple[int, ...]) -> tuple[Tradeoff, ...]:
+    needed = model.needed_release
     if not enough or needed <= max(enough, OLDEST_IN_USE):
         return ()
     after, before = (".".join(map(str, each)) for each in (needed, enough))
@@ -70,9 +71,10 @@ class ResizeCheck:
         if key not in self._results:
             # What a resize spoils is far off. The ordinary inputs have settled the finer points.
             loose, apart = min(10 * tolerance, tolerance + 0.1), loaded.pool.variant(xnnpack=key[1])
+            terms = (each.terms(loose, rounding) for each in loaded.reference.signatures)
             found = [
-                each.check(apart, new.model, expectation(each.graph, loose, "resized", rounding))
-                for each in self._resizes
+                resizes.check(apart, new.model, replace(each, inputs="resized", coverage=""))
+                for resizes, each in zip(self._resizes, terms, strict=True)
             ]
             lost = tuple(resize for each in found for resize in each.lost)
             self._results[key] = Resized(

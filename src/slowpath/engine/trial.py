@@ -8,9 +8,12 @@ from enum import Enum, auto
 
 from slowpath.engine.candidate import Candidate
 from slowpath.engine.policy import Policy, Proof, Speed
+from slowpath.passes.base import Choice
 from slowpath.results.errors import CannotRun, Refusal
 from slowpath.results.findings import RewriteOutcome
 from slowpath.results.measurements import Outputs, Speedup
+
+LEVEL = 0.99  # a brief race cannot tell a smaller loss from none
 
 
 class Status(Enum):
@@ -36,6 +39,8 @@ class Trial:
     error: Refusal | CannotRun | None = None
     name: str = ""  # of the pass
     ops: tuple[str, ...] = ()
+    choices: tuple[Choice, ...] = ()
+    pace: str = ""  # the start of the reason, once it has won its race
     left_alone: Mapping[str, Sequence[str]] = field(default_factory=dict)  # matched ops, by reason
 
     @property
@@ -57,7 +62,7 @@ def doubt(policy: Policy, candidate: Candidate, outputs: Outputs) -> str | None:
     """Why it may not be shipped, if there is a reason."""
     is_unproven = outputs.verdict == "unproven"
     if outputs.verdict == "equal" or (
-        is_unproven and (candidate.is_proven or policy.outputs is not Proof.EQUAL)
+        is_unproven and (candidate.is_proven or policy.outputs not in (Proof.EQUAL, Proof.LATER))
     ):
         return None
     if not outputs.ran:
@@ -69,5 +74,5 @@ def doubt(policy: Policy, candidate: Candidate, outputs: Outputs) -> str | None:
 def is_fast_enough(policy: Policy, speedup: Speedup, at_batch_1: Speedup | None) -> bool:
     effects = {each.effect for each in (speedup, at_batch_1) if each}
     if policy.speed is Speed.NOT_SLOWER:
-        return "slower" not in effects and (speedup.high or speedup.ratio) >= 1
+        return "slower" not in effects and speedup.ratio >= LEVEL
     return policy.speed is not Speed.FASTER or ("faster" in effects and "slower" not in effects)

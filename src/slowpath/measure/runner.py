@@ -59,7 +59,7 @@ class Runner:
 
     def load(self) -> None:
         self._current: Call | None = None
-        self._is_fresh = True
+        self._is_fresh = self.is_open = True
         try:
             self.loader: str = self.worker.ask(
                 "load", "loading the model", slot=self._slot, source=self.source
@@ -79,12 +79,13 @@ class Runner:
         self.load()
 
     def close(self) -> None:
+        was_open, self.is_open = self.is_open, False
         if self._exact:
             self._exact.close()
             self._exact = None
         if not self._is_shared:
             self.worker.close()
-        elif self.worker.alive:
+        elif was_open and self.worker.alive:
             self.worker.ask("unload", "unloading a model", slot=self._slot)
 
     def run(self, call: Call) -> tuple[Arrays, float]:

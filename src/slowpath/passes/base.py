@@ -95,7 +95,7 @@ class Pass:
     in_source: str = ""  # the same change in a Keras model's code
     caveat: str = ""  # for whoever ships the result
     to_time: Callable[[Model], Model | None] = lambda model: None  # as fast a model, made without a copy
-    review: Review = lambda before, model, outputs: outputs
+    review: Review | None = None
     converts: bool = False  # to another format, where names may differ
     retypes_io: bool = False  # the types of inputs and outputs may change
     widens: str = ""  # if it computes more finely than the original: what changed, as in 'it is in float32'

@@ -36,7 +36,7 @@ from slowpath.rules.ops import (
     slow_transposed_conv,
     split_depthwise_conv,
 )
-from slowpath.rules.precision import float64_compute, half_precision_on_cpu, slow_quantized_op
+from slowpath.rules.precision import float64_compute, half_precision_on_cpu, legacy_uint8, slow_quantized_op
 from slowpath.rules.rule import Rule
 from slowpath.rules.scripts import input_bound, predict_in_loop, retracing
 from slowpath.rules.xla import depthwise_under_xla_on_gpu, slow_under_xla, xla_recompiles
@@ -54,6 +54,7 @@ RULES = (
     retracing.RULE,
     input_bound.RULE,
     xla_recompiles.RULE,
+    legacy_uint8.RULE,
     slow_quantized_op.RULE,
     dilation_as_space_to_batch.RULE,
     split_depthwise_conv.RULE,

@@ -13,7 +13,7 @@ from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
 from slowpath.measure.probes import Probes
 from slowpath.passes.base import Pass
-from slowpath.results.findings import FINDING_SHARE, Finding, Switch
+from slowpath.results.findings import FINDING_SHARE, Finding, Switch, TradeoffKind
 from slowpath.results.logs import Reading
 from slowpath.results.machine import Machine
 from slowpath.results.measurements import OpTime, Profile, Speedup, Threads, UnseenShape
@@ -97,12 +97,14 @@ class Rule:
     detect: Callable[[Evidence], Diagnosis]
     propose: Callable[[Graph], list[Pass]] = lambda graph: []
     steps: tuple[Callable[[Graph], Pass], ...] = ()
+    accepts: tuple[TradeoffKind, ...] = ()  # what `fix` states and needs no --allow for, as it is the point
     needs_trial: bool = False
     suspects: Callable[[Evidence], bool] | None = None
     is_fallback: bool = False
     shows_at_batch_1: bool = False  # so its rewrite is judged there too
     runtime: Backend | None = None  # the only one that it is about
-    rewrites_in: Backend | None = None  # the only one that has its rewrites
+    rewrites_in: Backend | None = None  # the only one that has what it proposes
+    steps_in: Backend | None = None
 
     def is_about(self, runtime: str) -> bool:
         return self.runtime is None or self.runtime.name == runtime
@@ -112,13 +114,13 @@ class Rule:
 
     def passes_for(self, graph: Graph, runtime: str) -> list[Pass]:
         """A Keras model is rewritten by its layers, never op by op."""
-        steps = self.propose(graph) if self._rewrites(runtime) else []
+        steps = self.propose(graph) if self._may_edit(self.rewrites_in, runtime) else []
         return [each for each in steps if each.matches is None or (each.matches and not graph.network)]
 
     def step_for(self, step: Callable[[Graph], Pass], graph: Graph, runtime: str) -> list[Pass]:
         """One of its `steps`, if that matches anything."""
-        is_open = self._rewrites(runtime) and not graph.network
+        is_open = self._may_edit(self.steps_in, runtime) and not graph.network
         return [made] if is_open and (made := step(graph)).ops else []
 
-    def _rewrites(self, runtime: str) -> bool:
-        return (only := self.rewrites_in or self.runtime) is None or only.name == runtime
+    def _may_edit(self, only: Backend | None, runtime: str) -> bool:
+        return self.is_about(runtime) and (only is None or only.name == runtime)

@@ -15,7 +15,7 @@ from slowpath.backends.targets import shapes_to_predict
 from slowpath.graph.shapes import Shapes
 from slowpath.job import Job
 from slowpath.measure.pool import WorkerPool
-from slowpath.passes.cleanups import UNFIT_TO_QUANTIZE, cleanups
+from slowpath.passes.cleanups import UNFIT_TO_QUANTIZE
 from slowpath.results.errors import SlowpathError
 from slowpath.results.machine import Machine
 from slowpath.results.prediction import Prediction, Target
@@ -58,6 +58,7 @@ LITERT = Backend(
     package="ai-edge-litert",
     modules=("ai_edge_litert", "tflite_runtime", "tensorflow"),
     loader=loader,
+    other_kernels=lambda pool: pool.variant(xnnpack=None if pool.settings.xnnpack is False else False),
     loads_ops_of_refused_files=True,
     thread_advice="Pass num_threads={0} to the Interpreter.",
     spins_threads=True,
@@ -74,7 +75,6 @@ LITERT = Backend(
     how_to_profile=how_to_profile,
     repro_side=repro_side,
     convert_from=tuning.convert_from,
-    cleanups=cleanups,
     lossy_passes=tuning.quantizations,
     unfit_for_lossy=UNFIT_TO_QUANTIZE,
     settings_to_try=(tuning.without_xnnpack,),

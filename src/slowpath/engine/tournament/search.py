@@ -6,11 +6,15 @@ from dataclasses import replace
 
 from slowpath.backends.plans import OUT_OF_REACH, Variation
 from slowpath.backends.registry import BACKENDS, backend_of
-from slowpath.engine.policy import CLEANUP, FIX, TUNE_MAY_TRADE
+from slowpath.engine.candidate import Candidate
+from slowpath.engine.chain import Chain, Stage
+from slowpath.engine.policy import FIX, TUNE_MAY_TRADE, Policy
+from slowpath.engine.stages import steps_as_stages
 from slowpath.engine.tournament.heats import Standing, Tournament, credit
 from slowpath.engine.trial import Status
 from slowpath.hardware.cores import usable_cores
 from slowpath.passes.base import Pass
+from slowpath.results.tuning import Gain
 from slowpath.results.wording import count
 from slowpath.rules import rules_of
 
@@ -82,22 +86,30 @@ def _try_rewrite(tournament: Tournament, base: Standing, rule: str, step: Pass) 
 
 
 def _cleaned_up(tournament: Tournament, start: Standing) -> Standing:
-    """Each of these may gain only a few percent, so one stays unless it loses. Together they make one row."""
-    current = start.candidate
-    for step in backend_of(current.model).cleanups(current.loaded.graph):
-        planned = current.recipe.then(step)
-        if not tournament.has_time_for(planned):
-            break
-        with tournament.as_a_row(planned):
-            trial = tournament.evaluator.try_pass(current, step, CLEANUP)
-            if trial.kept and trial.speedup:
-                if current is not start.candidate:
-                    current.close()
-                current = trial.kept
-                credit(trial, step.name, trial.speedup.ratio)
-            elif trial.status is not Status.NO_MATCH:
-                tournament.note_loss(planned, trial)
-    return start if current is start.candidate else tournament.admit(current) or start
+    """Each of the rules' steps may gain only a few percent. Together they make one row."""
+    policy = replace(FIX, accepts=TUNE_MAY_TRADE)
+    stages = [each for rule in rules_of(tournament.job) for each in steps_as_stages(rule, policy)]
+    chain = Chain(tournament.evaluator, start.candidate, [_in_time(tournament, each) for each in stages])
+    with tournament.as_a_row(start.candidate.recipe):
+        result = chain.run()
+        for link in chain.links:
+            if link.trial.kept:
+                result.gains += (Gain(link.trial.name, gain.ratio),) if (gain := link.trial.speedup) else ()
+                result.outcomes += (link.outcomes[0],)
+                if link.new is not result:
+                    link.new.close()
+            elif link.trial.status is not Status.NO_MATCH:
+                tournament.note_loss(link.base.recipe.then(link.step), link.trial)
+        return (result is not start.candidate and tournament.admit(result)) or start
+    return start
+
+
+def _in_time(tournament: Tournament, stage: Stage) -> Stage:
+    def rivals(base: Candidate) -> tuple[list[Pass], Policy]:
+        passes, policy = stage.rivals(base)
+        return [each for each in passes if tournament.has_time_for(base.recipe.then(each))], policy
+
+    return replace(stage, rivals=rivals)
 
 
 def _leaders(tournament: Tournament, best: Standing) -> list[Standing]:

@@ -23,7 +23,7 @@ from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.inputs.workload import Workload
 from slowpath.measure.runner import Arrays, Call, Runner
 from slowpath.measure.verify.edge_cases import EdgeCases
-from slowpath.measure.verify.outputs import EXACT, Expectation, Rounding, compare_outputs
+from slowpath.measure.verify.outputs import EXACT, Expectation, Rounding, compare_outputs, distance
 from slowpath.measure.verify.recording import Recording, Rival
 from slowpath.measure.verify.state import USUAL, LongRun
 from slowpath.results.errors import Rejected, WorkerDied
@@ -42,7 +42,18 @@ class Answers:
         self._runner, self._inputs = ordinary.runner, inputs
 
     def terms(self, tolerance: float, rounding: Rounding | None) -> Expectation:
-        return replace(expectation(self.graph, tolerance, self._inputs, rounding), coverage=self._coverage)
+        terms = replace(expectation(self.graph, tolerance, self._inputs, rounding), coverage=self._coverage)
+        return replace(terms, drift=self._drift) if rounding is Rounding.REQUANTIZED else terms
+
+    @cached_property
+    def _drift(self) -> dict[str, float]:
+        """A quantized network amplifies one rounding step, whether a rewrite or another kernel took it."""
+        zero_points, drift = expectation(self.graph, EXACT, "").zero_points, dict[str, float]()
+        for old, new in zip(self.ordinary.outputs, self.ordinary.on_other_kernels, strict=False):
+            for name in (name for name in old if old[name].shape == new[name].shape):
+                error = distance(old[name], new[name], zero_points.get(name))
+                drift[name] = max(drift.get(name, 0), error if error < 1 else 0)
+        return drift
 
     @property
     def _coverage(self) -> str:

@@ -170,7 +170,7 @@ class _Pair:
         usual = _typical_size(self.usual[name], zero_point) * old.size**0.5
         size = max(size, usual) if terms.is_rough and bounds else size or SILENT_OUTPUT * usual
         error = gap / size if size else float(gap > 0)
-        if error <= terms.tolerance * (ROUGH_MARGIN if terms.is_rough else 1):
+        if error <= terms.allowed(name) * (ROUGH_MARGIN if terms.is_rough else 1):
             return None, error
         margin = 1 if old.dtype.kind in "fc" else 4  # the bounds of floats are amplified already
         is_ours = (others := steady()) is not None and all(

@@ -18,6 +18,7 @@ from slowpath.results.wording import count, shape_text
 EXACT, PRECISION_CHANGE = 1e-4, 2e-2  # above what reordered float32 sums, and 16-bit rounding, add up to
 # An output must move between inputs this many times more than the two models differ, and past rounding.
 SIGNAL_OVER_ERROR, SMALLEST_SIGNAL = 4, 1e-5
+DRIFT_MARGIN = 1.5  # two errors of one origin differ by about this much
 COMPARED = 4  # inputs whose outputs are each held against the others; the rest only against the first
 COPIED = Outputs("equal", 0.0, EXACT, "the graph and the weights are copied byte for byte")
 
@@ -31,6 +32,7 @@ class Rounding(Enum):
     SAME = auto()
     COARSER = auto()  # or both are coarse
     OTHER = auto()  # the original's may be the coarser
+    REQUANTIZED = auto()  # the same steps, but a value may fall on the next one
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,11 @@ class Expectation:
     is_loss: bool = False
     rounding: Rounding = Rounding.SAME
     coverage: str = ""  # in place of a count of `inputs`, as in "on 40 of 50 given rows"
+    # By output, how far the original moves when the runtime uses its other kernels.
+    drift: Mapping[str, float] = field(default_factory=dict)
+
+    def allowed(self, name: str) -> float:
+        return max(self.tolerance, DRIFT_MARGIN * self.drift.get(name, 0))
 
     @property
     def is_rough(self) -> bool:
@@ -75,20 +82,28 @@ def compare_outputs(
     worst = max(errors.values(), default=0.0)
     on = f"on {terms.coverage or count(len(expected), terms.inputs + ' input')}"
     top1 = _top1_agreement(expected, actual) if terms.is_classifier else None
-    if worst > terms.tolerance:
-        name = max(errors, key=lambda each: errors[each])
-        reason = f"output {name} is off by {worst:.1e} {on}, past the tolerance of {terms.tolerance:g}"
-        return Outputs("different", worst, terms.tolerance, reason, top1)
+    past = [name for name in errors if errors[name] > terms.allowed(name)]
+    name = max(past or errors, key=lambda each: errors[each], default="")
+    allowed, limit = terms.allowed(name), f"{terms.tolerance:g}"
+    drift = (
+        f"the runtime's own kernel sets differ by {terms.drift[name]:.1e}"
+        if allowed > terms.tolerance
+        else ""
+    )
+    if past:
+        beyond = f"where {drift}" if drift else f"past the tolerance of {limit}"
+        reason = f"output {name} is off by {errors[name]:.1e} {on}, {beyond}"
+        return Outputs("different", errors[name], allowed, reason, top1)
     for name in (name for name, error in errors.items() if error):
         if words := slices_off(name, expected, actual, terms, bounds):
-            return Outputs("different", worst, terms.tolerance, f"{words} {on}", top1)
+            return Outputs("different", worst, allowed, f"{words} {on}", top1)
     if doubt := _doubt(expected, actual, errors, terms):
-        return Outputs("unproven", worst, terms.tolerance, f"{doubt} {on}")
+        return Outputs("unproven", worst, allowed, f"{doubt} {on}")
     agreement = "" if top1 is None else f", top-1 agreement {top1:.1%}"
     closeness = f"within {worst:.1e}" if worst else "identical"
-    closeness = f"off by {worst:.1e} ({terms.tolerance:g} allowed)" if worst > EXACT else closeness
+    closeness = f"off by {worst:.1e} ({drift or limit + ' allowed'})" if worst > EXACT else closeness
     closeness = f"the first step's loss is {closeness}" if terms.is_loss else closeness
-    return Outputs("equal", worst, terms.tolerance, f"{closeness} {on}{agreement}", top1, worst > EXACT)
+    return Outputs("equal", worst, allowed, f"{closeness} {on}{agreement}", top1, worst > EXACT)
 
 
 def distance(old: Array, new: Array, zero_point: int | None = None) -> float:
@@ -145,7 +160,9 @@ def slices_off(
         by_shape.setdefault(outputs[name].shape, []).append(at)
     for calls in by_shape.values():
         old = stacked(expected, calls)
-        limits = Limits(terms.tolerance, terms.is_rough, first.dtype.kind != "f", partial(leeway, old, calls))
+        limits = Limits(
+            terms.allowed(name), terms.is_rough, first.dtype.kind != "f", partial(leeway, old, calls)
+        )
         if usual is not None and usual.shape == old.shape[1:]:
             limits = replace(
                 limits, usual=np.nan_to_num(usual[None], posinf=0, neginf=0) - float(zero_point or 0)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from slowpath.graph.view import Graph
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.runner import Arrays, Call, Runner
 from slowpath.measure.verify import sensitivity
-from slowpath.measure.verify.outputs import Expectation
-from slowpath.results.errors import Rejected
+from slowpath.measure.verify.outputs import DRIFT_MARGIN, Expectation, Rounding
+from slowpath.results.errors import CannotRun, Rejected
 from slowpath.results.options import Options
 
 MOST_BYTES = 2**28  # of inputs and outputs in one recording
@@ -83,6 +85,18 @@ class Recording:
         """`calls` stand in for those before and its own."""
         return self.runner.replay(calls, not self.runner.model.has_state)[len(self.before) :]
 
+    @cached_property
+    def on_other_kernels(self) -> list[Arrays]:
+        """The outputs with the runtime's other kernel set. Empty if it has none, or the model fails there."""
+        pool = self.runner.pool.backend.other_kernels(self.runner.pool)
+        if pool is None:
+            return []
+        try:
+            with closing(Runner(pool, self.runner.model, shared=pool.spare_worker())) as runner:
+                return runner.replay([*self.before, *self.calls])[len(self.before) :]
+        except CannotRun:
+            return []
+
     def bounds(self, rival: Rival) -> list[list[Arrays]]:
         """Other outputs for each call, as far from the recorded ones as rounding alone may take a rewrite."""
         key = sensitivity.last_bit(rival.terms)
@@ -90,4 +104,8 @@ class Recording:
             self._bounds[key] = sensitivity.bounds(
                 self.graph, [*self.before, *self.calls], self.outputs, self._rerun, key, self.is_tiny
             )
-        return [rival.read(each) for each in self._bounds[key]]
+        others = self.on_other_kernels if rival.terms.rounding is Rounding.REQUANTIZED else []
+        found = [
+            sensitivity.amplified(*pair, 2 * DRIFT_MARGIN) for pair in zip(self.outputs, others, strict=False)
+        ]
+        return [rival.read(each) for each in (*self._bounds[key], found) if each]

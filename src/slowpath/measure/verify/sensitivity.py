@@ -38,7 +38,7 @@ def bounds(
     except Rejected:
         return []
     found = [
-        [_amplified(own, moved, times) for own, moved in zip(outputs, each, strict=True)] for each in nudges
+        [amplified(own, moved, times) for own, moved in zip(outputs, each, strict=True)] for each in nudges
     ]
     return [*found, [*map(_with_own_rounding, outputs, *scaled)]] if scaled else found
 
@@ -69,7 +69,7 @@ def _scaled(graph: Graph, calls: Sequence[Call], factor: float) -> list[Call]:
     return [*before, Call(last.signature, last.feeds | changed)]
 
 
-def _amplified(outputs: Arrays, moved: Arrays, times: float) -> Arrays:
+def amplified(outputs: Arrays, moved: Arrays, times: float) -> Arrays:
     """Labels just move."""
 
     def one(old: Array, new: Array) -> Array:

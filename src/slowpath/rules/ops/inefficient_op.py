@@ -2,10 +2,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from slowpath.backends.litert.backend import LITERT
 from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.graph.view import Graph
 from slowpath.measure.profile.traffic import with_kernels_as_ops
 from slowpath.passes.base import Pass
+from slowpath.passes.cleanups import FOR_PACKED_FILTERS, steps_of
 from slowpath.passes.tensorflow.compile_signature import IN_SOURCE, compile_signature
 from slowpath.results.findings import Finding
 from slowpath.results.measurements import OpTime, Profile
@@ -133,4 +135,6 @@ RULE = Rule(
     suspects=_may_gain_from_xla,
     is_fallback=True,
     rewrites_in=TENSORFLOW,
+    steps=steps_of(FOR_PACKED_FILTERS),
+    steps_in=LITERT,
 )

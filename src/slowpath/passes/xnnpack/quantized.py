@@ -1,0 +1,57 @@
+"""A quantized op that XNNPACK takes only in float32, between a DEQUANTIZE and a QUANTIZE."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from slowpath.graph.mutable import MutableGraph, Value
+from slowpath.graph.view import Graph, Op, Tensor
+from slowpath.passes.base import Match, Pass
+from slowpath.passes.pattern import pattern_pass
+from slowpath.passes.precision.float_regions import is_quantized
+from slowpath.passes.xnnpack.lower import if_refused
+from slowpath.passes.xnnpack.refusals import certain_refusal
+
+CAVEAT = "Some quantized ops now compute in float32, which an integer-only accelerator cannot run."
+
+
+def through_float(graph: Graph) -> Pass:
+    step = pattern_pass("quantized-ops-through-float", graph, if_refused(_matches))
+    return replace(step, requantizes=True, caveat=CAVEAT)
+
+
+def _matches(graph: Graph) -> Iterator[Match]:
+    """Ops with weights would make the file grow, and `back-to-float` is for those."""
+    for op in graph.ops:
+        if op.is_heavy or op.operation in ("", "quantize") or len(op.outputs) != 1:
+            continue
+        amounts = [each for each in op.inputs if each.dtype != "int32"]
+        if amounts and all(map(_is_8_bit, (*amounts, op.output))) and not certain_refusal(_in_float(op)):
+            yield Match(op, [partial(_lower, op)])
+
+
+def _is_8_bit(tensor: Tensor) -> bool:
+    is_plain = tensor.quantization and not tensor.quantization.per_channel and not tensor.is_opaque
+    return bool(is_plain) and tensor.dtype in ("int8", "uint8")
+
+
+def _in_float(op: Op) -> Op:
+    def twin(tensor: Tensor) -> Tensor:
+        return replace(tensor, dtype="float32", quantization=None) if is_quantized(tensor) else tensor
+
+    return replace(op, dtype="float32", inputs=[*map(twin, op.inputs)], outputs=[twin(op.output)])
+
+
+def _lower(op: Op, graph: MutableGraph) -> Value:
+    def real(tensor: Tensor) -> Value:
+        if not (tensor.quantization and is_quantized(tensor)):
+            return graph.read(tensor)
+        if tensor.values is not None:
+            return graph.constant(tensor.quantization.real(tensor.values))
+        return graph.emit("dequantize", [graph.read(tensor)], like=Value.like(tensor).in_float())
+
+    twins = {each: real(each) for each in dict.fromkeys(op.inputs)}
+    [y] = graph.copy(op, [twins[each] for each in op.inputs], [Value.like(op.output).in_float()])
+    return graph.emit("quantize", [y], like=Value.like(op.output))
