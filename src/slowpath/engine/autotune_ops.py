@@ -15,7 +15,7 @@ from slowpath.graph.view import Op
 from slowpath.measure.loaded import LoadedModel, Subject
 from slowpath.measure.profile.op_benchmark import IsolatedOp, isolated
 from slowpath.measure.timing.clock import GLANCE, Timer
-from slowpath.measure.timing.statistics import SAME_WITHIN
+from slowpath.measure.timing.statistics import is_promising
 from slowpath.measure.verify.answers import expectation
 from slowpath.measure.verify.outputs import compare_outputs
 from slowpath.measure.verify.reference import worst_of
@@ -147,9 +147,7 @@ class OpAutotuner:
 
     def _is_promising(self, speedup: Speedup) -> bool:
         """A likely gain goes on, since the race of the whole model has the last word."""
-        return self.policy.keep_slower or (
-            speedup.effect in ("faster", "unknown") and speedup.ratio > SAME_WITHIN
-        )
+        return self.policy.keep_slower or is_promising(speedup)
 
     def _objection(self, subject: Subject, match: Match, piece: IsolatedOp) -> str | None:
         """One refused op that needs a newer runtime is left out, so as not to hold up the rest."""

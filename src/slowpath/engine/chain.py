@@ -58,6 +58,11 @@ def _is_exact(step: Pass) -> bool:
     return step.tolerance <= EXACT and not (step.requantizes or step.tradeoffs or step.caveat or step.review)
 
 
+def _speed_to_stay(step: Pass) -> Speed:
+    """What changes the outputs or gives something up has to earn that by itself."""
+    return Speed.NOT_SLOWER if _is_exact(step) else Speed.PROMISING if step.requantizes else Speed.FASTER
+
+
 class Chain:
     """`links` has every trial, and `speedup` is the result's over the start, where that was asked for."""
 
@@ -107,9 +112,8 @@ class Chain:
     def _try(self, stage: int, base: Candidate, step: Pass, policy: Policy) -> Link:
         evaluator, tried = self._evaluator, policy
         if base.runs:  # or else its ops are all there is to measure, and each is proved as it is timed
-            adds_up = self._stages[stage].adds_up and _is_exact(step)
-            speed = Speed.NOT_SLOWER if adds_up else Speed.FASTER
-            budget = brief_budget(base.loaded.runner, must_decide=not adds_up)
+            speed = _speed_to_stay(step) if self._stages[stage].adds_up else Speed.FASTER
+            budget = brief_budget(base.loaded.runner, must_decide=speed is Speed.FASTER)
             tried = replace(policy, outputs=Proof.LATER, speed=speed, budget=budget)
         try:
             return Link(stage, base, step, policy, evaluator.try_pass(base, step, tried))

@@ -64,7 +64,7 @@ def labelled(outputs: Outputs, new: Candidate) -> Outputs:
 def of_requantized(step: Pass, choices: Sequence[Choice]) -> tuple[str, ...]:
     """What a pass that requantizes has shown of its ops, as they were chosen."""
     verdicts = [each.outputs for each in choices if each.outputs and step.requantizes]
-    return (_in_isolation(verdicts).reason,) if verdicts else ()
+    return (_in_isolation(verdicts).reason,) if any(each.lossy for each in verdicts) else ()
 
 
 def _in_isolation(verdicts: list[Outputs]) -> Outputs:

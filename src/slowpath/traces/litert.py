@@ -29,6 +29,7 @@ LIGHT_KERNELS = {
     "Copy": "CONCATENATION",
     "Divide": "DIV",
     "HardSwish": "HARD_SWISH",
+    "Invalid Unary Op": "LOOKUP_TABLE",  # which it makes of quantized ops on one tensor
     "LeakyReLU": "LEAKY_RELU",
     "Max Pooling": "MAX_POOL_2D",
     "Multiply": "MUL",

@@ -68,6 +68,10 @@ def is_decided(speedup: Speedup) -> bool:
     return speedup.effect != "unknown"
 
 
+def is_promising(speedup: Speedup) -> bool:
+    return speedup.effect in ("faster", "unknown") and speedup.ratio > SAME_WITHIN
+
+
 def gate_limit(percent: float) -> float:
     """A gate under the width of `same` would fail on the difference between two processes."""
     return max(percent, round(100 * (SAME_WITHIN - 1)))

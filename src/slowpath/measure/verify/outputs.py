@@ -97,11 +97,12 @@ def compare_outputs(
     for name in (name for name, error in errors.items() if error):
         if words := slices_off(name, expected, actual, terms, bounds):
             return Outputs("different", worst, allowed, f"{words} {on}", top1)
-    if doubt := _doubt(expected, actual, errors, terms):
-        return Outputs("unproven", worst, allowed, f"{doubt} {on}")
     agreement = "" if top1 is None else f", top-1 agreement {top1:.1%}"
     closeness = f"within {worst:.1e}" if worst else "identical"
     closeness = f"off by {worst:.1e} ({drift or limit + ' allowed'})" if worst > EXACT else closeness
+    if doubt := _doubt(expected, actual, errors, terms):
+        reason = f"it is {closeness} {on}, though {doubt.rstrip(',')}" if drift else f"{doubt} {on}"
+        return Outputs("unproven", worst, allowed, reason)
     closeness = f"the first step's loss is {closeness}" if terms.is_loss else closeness
     return Outputs("equal", worst, allowed, f"{closeness} {on}{agreement}", top1, worst > EXACT)
 
