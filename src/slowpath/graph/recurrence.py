@@ -13,6 +13,15 @@ STEP_TENSORS = 200  # more than any one step has; it bounds the search for the n
 CONVERSIONS = ("QUANTIZE", "DEQUANTIZE")
 
 
+@dataclass(frozen=True, repr=False)
+class Subgraph:
+    """What an op calls. A WHILE has its `cond` and its `body` among its attributes."""
+
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    ops: list[Op]
+
+
 @dataclass(frozen=True)
 class Loop:
     """`copies` are the ops that write the whole of `buffer`, the output so far, to add one step to it."""

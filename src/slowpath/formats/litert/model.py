@@ -9,6 +9,7 @@ from typing import Any
 
 from slowpath.formats.litert import flatbuffer, profiled, reader, releases, state, versions, weights
 from slowpath.formats.litert.isolate import isolate
+from slowpath.formats.litert.loops import LoopTransaction
 from slowpath.formats.litert.transaction import LiteRTTransaction
 from slowpath.formats.model import Model, OpModel
 from slowpath.graph.mutable import Lowering, MutableGraph, Recipe, Value
@@ -72,6 +73,14 @@ class LiteRTModel(Model):
         if not transaction.dequantizes_weights:
             return ()
         return (Tradeoff("size", _growth(self.path.stat().st_size, path.stat().st_size)),)
+
+    def with_loops_edited(self, path: Path, change: Callable[[LoopTransaction], object]) -> LiteRTModel:
+        tree = flatbuffer.parse(self.path, self._mapped)
+        transaction = LoopTransaction(tree, self._tree, self.ops)
+        change(transaction)
+        transaction.commit()
+        self._write_in_its_place(tree, path)
+        return LiteRTModel(path)
 
     def write_calibrated(self, signature: str, inputs: list[str], worker: Worker, path: Path) -> None:
         bare = path.with_suffix(".calibrated")

@@ -20,6 +20,7 @@ from slowpath.formats.litert.flatbuffer import (
     stored_values,
     text,
 )
+from slowpath.graph.recurrence import Subgraph
 from slowpath.graph.view import Conv3D, Convolution, Graph, Kind, Op, Quantization, Tensor, give_unique_names
 
 KINDS = {
@@ -76,6 +77,7 @@ def read_entries(model: Any) -> dict[str, Entry]:
 def read_graph(model: Any, signature: str, entry: Entry) -> Graph:
     ops: list[Op] = []
     subgraphs: dict[int, list[Tensor]] = {}
+    called: dict[int, Subgraph] = {}
 
     def visit(number: int) -> None:
         subgraph = model.subgraphs[number]
@@ -86,16 +88,24 @@ def read_graph(model: Any, signature: str, entry: Entry) -> Graph:
             tensors[index].is_output = True
         for index in items(subgraph.inputs):
             tensors[index].is_opaque = True
+        inputs, outputs = (
+            [tensors[at] for at in items(side)] for side in (subgraph.inputs, subgraph.outputs)
+        )
+        called[number] = Subgraph(inputs, outputs, [])
         for index, stored in enumerate(items(subgraph.operators)):
             op = _op(model, stored, (number, index), tensors)
             op.link()
             ops.append(op)
-            for inner in _called_subgraphs(stored):
+            called[number].ops.append(op)
+            for inner in called_subgraphs(stored):
                 if inner not in subgraphs:
                     visit(inner)
-                    parameters = [subgraphs[inner][at] for at in items(model.subgraphs[inner].inputs)]
-                    for argument, parameter in zip(op.inputs[::-1], parameters[::-1], strict=False):
+                    for argument, parameter in zip(op.inputs[::-1], called[inner].inputs[::-1], strict=False):
                         Op("", "", Kind.MOVE, None, None, [argument], [parameter]).link()
+            if op.type == "WHILE":
+                op.attributes = {
+                    part: called[op.options[f"{part}_subgraph_index"]] for part in ("cond", "body")
+                }
 
     visit(entry.subgraph)
     give_unique_names(ops)
@@ -111,7 +121,7 @@ def outputs_of(model: Any, number: int) -> set[int]:
     return named.union(items(model.subgraphs[number].outputs))
 
 
-def _called_subgraphs(op: Any) -> list[int]:
+def called_subgraphs(op: Any) -> list[int]:
     fields = vars(op.builtinOptions or op.builtinOptions2 or schema.ExpOptionsT())
     return [value for name, value in fields.items() if name.endswith("SubgraphIndex")]
 

@@ -6,6 +6,7 @@ from slowpath.backends.litert.backend import LITERT
 from slowpath.graph.cost import cost_of
 from slowpath.graph.recurrence import Loop, recurrent_loops, unrolled_steps
 from slowpath.graph.view import Op
+from slowpath.passes.recurrent.rewrite import improvable, restructure_loops
 from slowpath.results.findings import FINDING_SHARE, Basis, Finding
 from slowpath.results.wording import count, percent, shape_text
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
@@ -23,11 +24,16 @@ note.
 
 The converter fuses only the LSTM of Keras 2. For the others, with `return_sequences=True`, it adds each step
 to the output by slicing the whole output and joining it again. The time then grows with the square of the
-length.
+length. The slices change size, so the runtime also prepares the loop's ops again at every step.
 
 ## Fix the file
 
-It needs a new conversion.
+`slowpath fix` rewrites each counted loop, whatever its cell. The steps run in blocks, so that a step copies
+only the rows of its block, and the input is multiplied by its weights for a whole block at once. A loop of a
+few steps is written out. The file stays stateless, takes the same lengths, and needs no newer runtime.
+
+A loop stays as it is if anything but a counter can end it, or if it holds a custom op, a variable, a random
+op or another loop. A fully quantized loop keeps its copies, as it rounds the whole output again at each step.
 
 ## Fix the source
 
@@ -106,7 +112,7 @@ def _finding(loops: list[Loop], ops: list[Op], cost: str, basis: Basis, share: f
     message = f"{article} {first.cell} runs as a WHILE loop{length}{others}. {cost}"
     message += f" {ADVICE.get(first.cell, OTHER_ADVICE)}" if share else ""
     names = (*(loop.op.name for loop in loops), *(op.name for op in ops))
-    return Finding(NAME, basis, names, message, False, share)
+    return Finding(NAME, basis, names, message, bool(improvable(loop.op for loop in loops)), share)
 
 
 def _estimate(evidence: Evidence, loops: list[Loop], ops: list[Op]) -> float:
@@ -131,5 +137,6 @@ RULE = Rule(
     "A recurrent layer runs as a loop of small ops, and copies its output.",
     PAGE,
     detect,
+    steps=(restructure_loops,),
     runtime=LITERT,
 )
