@@ -32,14 +32,18 @@ lint: .venv/.full
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+ifdef MODELS
+bench: .venv/.full
+	$(BIN)/python benchmarks/public_models.py $(MODELS)
+else
 bench: .venv/.full $(OLD)/.tried $(PEERS)/.ready
 	$(BIN)/python benchmarks/kinds.py
 	$(BIN)/python benchmarks/peers.py $(PEERS)/bin/python
-	$(if $(MODELS),$(BIN)/python benchmarks/public_models.py $(MODELS))
 	$(BIN)/python benchmarks/run.py $(wildcard $(OLD)/bin/python) $(STACKS)
 	$(BIN)/python benchmarks/keras_models.py $(wildcard $(OLD)/bin/python)
 	$(BIN)/python benchmarks/long_logs.py
 	$(BIN)/python benchmarks/growth.py
+endif
 
 campaign: .venv/.full
 	$(BIN)/python benchmarks/campaign/run.py

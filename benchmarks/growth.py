@@ -21,7 +21,6 @@ from slowpath.backends.registry import BACKENDS
 from slowpath.formats.recognise import read_model
 from slowpath.measure.pool import open_pool
 from slowpath.passes.base import PassContext
-from slowpath.passes.cleanups import cleanups
 from slowpath.results.errors import Refusal
 from slowpath.results.options import Options
 from slowpath.rules import RULES
@@ -53,8 +52,11 @@ def steps(kind, blocks, nodes, only=None):
         model = read_model(path)
         graph = model.graph()
         proposers = [partial(rule.passes_for, runtime=model.runtime) for rule in RULES]
+        proposers += [
+            partial(rule.step_for, step, runtime=model.runtime) for rule in RULES for step in rule.steps
+        ]
         seconds["Proposing rewrites"], rewrites = cpu_seconds(
-            lambda: {each.name: each for propose in (*proposers, cleanups) for each in propose(graph)}
+            lambda: {each.name: each for propose in proposers for each in propose(graph)}
         )
         for name in (name for name in rewrites if only is None or name in only):
             with contextlib.suppress(Refusal):

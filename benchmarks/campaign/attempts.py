@@ -71,8 +71,10 @@ class Attempts:
     def _search(self, start):
         evaluator, backend = self._evaluator, backend_of(start.model)
         best = mended = yield from self._with_rules(start)
-        for step in backend.cleanups(mended.loaded.graph):
-            best = yield from self._try(best, step)
+        for rule in rules_of(evaluator.job):
+            for step in rule.steps:
+                for each in rule.step_for(step, best.loaded.graph, best.model.runtime):
+                    best = yield from self._try(best, each)
         if evaluator.job.options.tolerance is not None:
             source = best if backend.unfit_for_lossy.isdisjoint(best.recipe.step_names) else mended
             source.loaded.runner.load()  # an untimed result is unloaded once it is judged

@@ -9,7 +9,7 @@ from support.timer import speedup, timer
 
 from slowpath.backends.registry import BACKENDS
 from slowpath.engine.evaluator import Evaluator
-from slowpath.engine.policy import CAST, CHECK, CLEANUP, FIX, FIX_FOR_TARGET, TUNE
+from slowpath.engine.policy import CAST, CHECK, FIX, FIX_FOR_TARGET, TUNE, Speed
 from slowpath.engine.trial import Status
 from slowpath.formats.litert import weights
 from slowpath.job import Job
@@ -20,6 +20,7 @@ from slowpath.results.options import Options
 
 COPY = written_by("copy", lambda model, path: model.edited_copy(id, path))
 SCRAMBLE = written_by("scramble", lambda model, path: model.edited_copy(weights.randomize, path))
+CLEANUP = replace(FIX, speed=Speed.NOT_SLOWER)
 KEPT, TOO_SLOW, UNVERIFIED = Status.KEPT, Status.TOO_SLOW, Status.UNVERIFIED
 
 

@@ -1,27 +1,21 @@
 import json
 import runpy
-from dataclasses import replace
 
 import numpy as np
 import pytest
 from support.command import digest, json_report, noise, relative_error, slowpath_command
 from support.litert import flex_op, plain_convolution, run, times_zero, upsampler
 from support.passes import written_by
+from support.steps import offer_steps
 from support.timer import inject
 
 import slowpath
-from slowpath.backends.litert.backend import LITERT
-from slowpath.backends.registry import BACKENDS
 from slowpath.formats.litert import weights
 from slowpath.formats.recognise import read_model
 from slowpath.passes.cleanups import WINOGRAD
 from slowpath.results.errors import CannotRun
 
 QUICK = {"budget": 20, "threads": 1}
-
-
-def offer(monkeypatch, cleanups):
-    monkeypatch.setitem(BACKENDS, "litert", replace(LITERT, cleanups=lambda graph: cleanups))
 
 
 def rows(report):
@@ -55,7 +49,7 @@ def test_a_wrong_a_crashing_and_an_unproven_candidate_are_rows(tmp_path, monkeyp
 
     offered = [written_by("scrambled", scrambled), written_by("crashing", crashing)]
     offered.append(written_by("raising", lambda *_: [][0]))
-    offer(monkeypatch, offered)
+    offer_steps(monkeypatch, offered)
     model = plain_convolution(tmp_path / "plain.tflite")
     found = rows(slowpath.tune(model, tmp_path / "a", **QUICK))
     assert found["scrambled"].status == found["crashing"].status == "failed"
@@ -64,7 +58,7 @@ def test_a_wrong_a_crashing_and_an_unproven_candidate_are_rows(tmp_path, monkeyp
     assert digest(tmp_path / "a/model.tflite") == digest(model)
 
     flat = upsampler(tmp_path / "flat.tflite", then=times_zero)
-    offered[:] = [written_by("copied", lambda model, path: model.edited_copy(id, path))]
+    offer_steps(monkeypatch, [written_by("copied", lambda model, path: model.edited_copy(id, path))])
     found = rows(slowpath.tune(flat, tmp_path / "b", ignore=["slow-transposed-conv"], **QUICK))
     assert found["copied"].status == "failed" and "unproven" in found["copied"].reason
 
@@ -102,7 +96,7 @@ def test_quantized_candidates_need_a_tolerance_and_real_inputs(tmp_path, toleran
 
 def test_winograd_tiles_are_not_quantized(tmp_path, monkeypatch):
     copied = written_by(WINOGRAD, lambda model, path: model.edited_copy(id, path))
-    offer(monkeypatch, [copied])
+    offer_steps(monkeypatch, [copied])
     inject(monkeypatch, lambda *_: 2.0)
     np.save(tmp_path / "x.npy", noise(4, 32, 32, 32))
     model = plain_convolution(tmp_path / "plain.tflite")
@@ -118,7 +112,7 @@ def test_a_distant_second_wins_if_the_leader_fails(slow_tflite, tmp_path, monkey
             raise CannotRun("The worker crashed.", "")
         return 100.0
 
-    offer(monkeypatch, [written_by("copied", lambda model, path: model.edited_copy(id, path))])
+    offer_steps(monkeypatch, [written_by("copied", lambda model, path: model.edited_copy(id, path))])
     inject(monkeypatch, far_ahead_without_xnnpack_until_it_crashes)
     found = rows(slowpath.tune(slow_tflite, tmp_path / "tuned", ignore=["slow-transposed-conv"], **QUICK))
     assert found["copied"].status == "winner" and found["copied, XNNPACK off"].status == "failed"
@@ -153,7 +147,7 @@ def test_a_quantized_winner_is_lossy_and_gets_the_credit(tmp_path, monkeypatch):
 
     np.save(tmp_path / "x.npy", noise(12, 32, 32, 32))
     inject(monkeypatch, lambda before, after, _: bytes_of(before) / bytes_of(after))
-    offer(monkeypatch, [])
+    offer_steps(monkeypatch, [])
     given = {"inputs": tmp_path / "x.npy", "tolerance": 0.05, **QUICK}
     report = slowpath.tune(plain_convolution(tmp_path / "m.tflite"), tmp_path / "out", **given)
     assert (report.outputs.verdict, report.outputs.lossy) == ("equal", True)

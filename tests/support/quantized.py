@@ -47,7 +47,7 @@ class Quantized(ModelBuilder):
             return y
         return self.op("DEQUANTIZE", [y], self.tensor(name, self.shape(self.tensors[y].shape[-1])), version=3)
 
-    def layer(self, kind, x, channels, name, taps=3, weights=None, **span):
+    def layer(self, kind, x, channels, name, taps=3, weights=None, zero=None, **span):
         inner, same = self.tensors[x].shape[-1], {"strideH": 1, "strideW": 1}
         shape, axis, options = {
             "CONV_2D": ((channels, taps, taps, inner), 0, schema.Conv2DOptionsT(**same)),
@@ -60,7 +60,9 @@ class Quantized(ModelBuilder):
             "FULLY_CONNECTED": ((channels, inner), 0, schema.FullyConnectedOptionsT(keepNumDims=True)),
             "BATCH_MATMUL": ((inner, channels), None, schema.BatchMatMulOptionsT()),
         }[kind]
-        weights = weights or self._weights(shape, None if self.weight_type == "uint8" else axis, channels)
+        weights = weights or self._weights(
+            shape, None if self.weight_type == "uint8" else axis, channels, zero
+        )
         inputs = [x, weights] if kind == "BATCH_MATMUL" else [x, weights, self._bias(x, weights, channels)]
         if kind == "TRANSPOSE_CONV":
             inputs[:2] = [self.constant(np.array(self.shape(channels), np.int32)), weights, x]
@@ -72,11 +74,14 @@ class Quantized(ModelBuilder):
         self.tensors[y].quantization = self.tensors[x].quantization
         return self.op("MAX_POOL_2D", [x], y, options)
 
-    def _weights(self, shape, axis, channels):
-        zero = 120 if self.weight_type == "uint8" else 0
-        index = self.constant(
-            (np.clip(noise(*shape, seed=len(self.tensors)) * 40, -120, 120) + zero).astype(self.weight_type)
-        )
+    def _weights(self, shape, axis, channels, zero=None):
+        """With a `zero` point far from 128, uint8 weights reach past what int8 holds."""
+        values = noise(*shape, seed=len(self.tensors)) * 40
+        if zero is None:
+            values, zero = np.clip(values, -120, 120), 120 if self.weight_type == "uint8" else 0
+        else:
+            values = np.clip(1.5 * values, 1 - zero, 255 - zero)
+        index = self.constant((values + zero).astype(self.weight_type))
         scales = (
             np.linspace(0.5, 1.2, 1 if axis is None else channels) / 40 / np.sqrt(np.prod(shape) / channels)
         )

@@ -18,6 +18,7 @@ from slowpath.engine.evaluator import Evaluator
 from slowpath.engine.export import note_batch_1, output_for, publish
 from slowpath.engine.policy import FIX, Policy
 from slowpath.engine.stages import steps_as_stages
+from slowpath.engine.tournament.preview import tune_preview
 from slowpath.engine.trial import Trial
 from slowpath.job import Job
 from slowpath.measure.verify.reference import worst_of
@@ -52,7 +53,9 @@ def fix(
             fix_for_target(job, destination, keep_slower)
         else:
             with running(job) as evaluator:
-                publish(evaluator, _fix(evaluator, keep_slower), destination, warms_up=True)
+                result = _fix(evaluator, keep_slower)
+                publish(evaluator, result, destination, warms_up=True)
+                job.caveat(tune_preview(evaluator, is_measured=result is evaluator.original))
         return job.report
 
 

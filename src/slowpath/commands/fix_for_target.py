@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from slowpath.backends.plans import Forecast
@@ -11,6 +12,7 @@ from slowpath.engine.export import publish
 from slowpath.engine.policy import FIX_FOR_TARGET
 from slowpath.formats.model import Model
 from slowpath.formats.output import Destination
+from slowpath.graph.view import Graph
 from slowpath.job import Job
 from slowpath.passes.base import Pass, PassContext, PassResult
 from slowpath.passes.fusion.einsum_as_matmul import as_matrix_products
@@ -33,14 +35,16 @@ def fix_for_target(job: Job, destination: Destination | None, keep_slower: bool)
         current = evaluator.original
         fixable = {finding.rule for finding in report.findings if finding.fixable}
         for rule in (each for each in rules_of(job) if each.name in fixable):
-            steps, why = _remedy(forecast, rule, current.model)
-            for step in steps[:1]:
+            for propose in (None, *rule.steps):
+                steps, why = _remedy(forecast, rule, propose, current.model)
+                if not steps:
+                    continue
+                step = steps[0]
                 if not (why or keep_slower):
                     report.rewrites.append(RewriteOutcome(step.name, rule.name, False, NEEDS_A_CLOCK))
                     continue
-                trial = evaluator.try_pass(
-                    current, _on_target(forecast, step), replace(FIX_FOR_TARGET, rule=rule.name)
-                )
+                policy = replace(FIX_FOR_TARGET, rule=rule.name, accepts=rule.accepts)
+                trial = evaluator.try_pass(current, _on_target(forecast, step), policy)
                 if trial.kept:
                     current, report.outputs = trial.kept, trial.outputs
                     trial = replace(trial, reason=why or "Kept because of --keep-slower, and not timed.")
@@ -48,14 +52,19 @@ def fix_for_target(job: Job, destination: Destination | None, keep_slower: bool)
         publish(evaluator, current, destination)
 
 
-def _remedy(forecast: Forecast, rule: Rule, model: Model) -> tuple[list[Pass], str | None]:
-    """The rule's passes, and why the target is sure to need the first, if it is."""
+def _remedy(
+    forecast: Forecast, rule: Rule, step: Callable[[Graph], Pass] | None, model: Model
+) -> tuple[list[Pass], str | None]:
+    """The rule's passes or one of its steps, and why the target is sure to need the first, if it is."""
+    graph = model.graph(forecast.job.graph.signature)
+    if step:
+        return rule.step_for(step, graph, model.runtime), None
     target, version = forecast.prediction.target, forecast.prediction.tensorflow
     kept_for = f"Kept for {target.name} on a prediction, and not timed"
     if rule is missing_kernel.RULE:
         einsums = [op for op in forecast.lacking_kernels(model) if op.type == "Einsum"]
         return [as_matrix_products(einsums)], f"{kept_for}: TensorFlow {version} has every kernel it needs."
-    steps = rule.passes_for(model.graph(forecast.job.graph.signature), model.runtime)
+    steps = rule.passes_for(graph, model.runtime)
     if rule is half_precision_on_cpu.RULE:
         return steps, f"{kept_for}: the {target.title} has no fast 16-bit arithmetic."
     return steps, None

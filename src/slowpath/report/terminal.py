@@ -247,9 +247,9 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
                 "yellow",
             )
     yield from tradeoff_lines(report.tradeoffs)
-    nothing = ""
+    nothing, within = "", " as a Keras file" * (report.environment.format in ("keras", "h5"))
     if report.command == "fix" and not (report.speedup or report.outputs):
-        nothing = "No rewrite was kept. " if report.rewrites else "Nothing to gain. "
+        nothing = "No rewrite was kept. " if report.rewrites else f"Nothing to gain{within}. "
         nothing = "No rewrite applies. " if report.findings and not report.rewrites else nothing
     if report.output is not None:
         yield plain(f"{nothing}Wrote {report.output}")
