@@ -5,10 +5,12 @@ import pytest
 import tensorflow as tf
 import tf_keras
 from support.command import noise, relative_error
-from support.litert import run
+from support.litert import op_types, run
+from support.passes import apply_pass
 
 from slowpath.formats.recognise import read_model
 from slowpath.graph.shapes import Shapes
+from slowpath.passes.recurrent.rewrite import restructure_loops
 from slowpath.results.measurements import OpTime, Profile
 from slowpath.rules.litert import outside_xnnpack
 from slowpath.rules.litert.unfused_rnn import detect
@@ -34,7 +36,7 @@ def test_a_copying_loop_is_found_and_the_source_fix_removes_it(tmp_path):
     graph = converted(model, tmp_path / "loop.tflite")
     [finding] = diagnose(graph).findings
     assert [graph.by_name[name].type for name in finding.ops] == ["WHILE", "CONCATENATION", "SLICE", "SLICE"]
-    assert "LSTM" in finding.message and "300 steps" in finding.message
+    assert "LSTM" in finding.message and "300 steps" in finding.message and finding.fixable
 
     cheap = Profile((OpTime(finding.ops[1], "CONCATENATION", 1, 0.04),), "profiler")
     assert [len(diagnose(graph, cheap).findings), len(diagnose(graph, cheap).notes)] == [0, 1]
@@ -51,6 +53,21 @@ def test_a_copying_loop_is_found_and_the_source_fix_removes_it(tmp_path):
     assert not fused.findings and not fused.notes
     x = noise(1, 300, 32)
     assert relative_error(run(tmp_path / "loop.tflite", x), run(tmp_path / "fused.tflite", x)) < 1e-4
+
+    apply_pass(restructure_loops(graph), tmp_path / "loop.tflite", tmp_path / "fixed.tflite")
+    assert relative_error(run(tmp_path / "loop.tflite", x), run(tmp_path / "fixed.tflite", x)) < 1e-4
+    assert not diagnose(read_model(tmp_path / "fixed.tflite").graph()).findings
+
+
+def test_masked_loops_of_any_length_lose_their_copies(tmp_path):
+    both_ways = tf_keras.layers.Bidirectional(tf_keras.layers.GRU(8, return_sequences=True))
+    layers = [tf_keras.Input((None, 4), batch_size=2), tf_keras.layers.Masking(), both_ways]
+    before, after = tmp_path / "before.tflite", tmp_path / "after.tflite"
+    apply_pass(restructure_loops(converted(tf_keras.Sequential(layers), before)), before, after)
+    assert "SLICE" in op_types(before) and "SLICE" not in op_types(after)
+    for steps in (1, 32, 75):
+        x = noise(2, steps, 4) * (noise(2, steps, 1, seed=1) > -0.5)
+        assert relative_error(run(before, x), run(after, x)) < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -27,11 +27,9 @@ MOST_UNROLLED_STEPS, MOST_UNROLLED_WEIGHTS = 4, 100_000
 
 
 def restructure_loops(graph: Graph) -> Pass:
-    scans = improvable(graph.ops)
-    is_quantized = any(
-        x.packed.quantization for scan in scans for op in scan.ops for x in _operands(scan, op)
-    )
-    names = tuple(scan.op.name for scan in scans)
+    names = tuple(scan.op.name for scan in improvable(graph.ops))
+    # A product of many rows may differ in its last bit, and any later quantized op may then round otherwise.
+    is_quantized = any(each.quantization for op in graph.ops for each in op.inputs)
     return Pass(NAME, EXACT, by_format({LiteRTModel: _write}), names, requantizes=is_quantized)
 
 
@@ -73,10 +71,6 @@ def _write(model: LiteRTModel, path: Path, get_worker: GetWorker) -> LiteRTModel
 
     scans = improvable(model.ops)
     return model.with_loops_edited(path, change) if scans else None
-
-
-def _operands(scan: Scan, op: Op) -> list[Tensor]:
-    return [scan.arguments.get(each, each) for each in op.inputs]
 
 
 def _size(tensors: Iterable[Tensor]) -> int:
