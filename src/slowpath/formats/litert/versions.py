@@ -95,6 +95,8 @@ def _needs(name: str, recipe: Recipe, output: Value) -> Iterator[int]:
     match name:
         case "ADD" | "SUB" if is_int16 and not options.get("pot_scale_int16", True):
             yield 3 if name == "ADD" else 5
+        case "BROADCAST_TO":  # no runtime has its version 1
+            yield 2
         case "CAST":
             yield by_type.get(output.dtype, 1)
         case "CONV_2D" if first.shape[3:] not in ((), (None,), second.shape[3:]):  # grouped

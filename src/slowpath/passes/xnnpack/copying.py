@@ -13,6 +13,8 @@ from slowpath.passes.pattern import Pattern
 
 MOST_PARTS = 4  # that every release of XNNPACK joins or splits at once
 FEWEST_VALUES = 2048  # below this, a built-in kernel takes about as long as calling another op
+SHORT_RUN = 32  # bytes; copying this few at a time costs more than a transpose
+LONG_RUN = 16  # values
 Bounds = tuple[int, int | None]
 Forms = Callable[[Op], Sequence[Lowering]]
 
@@ -37,11 +39,13 @@ def _is_plain(op: Op) -> bool:
         return False
     sources = op.inputs if op.operation in ("concat", "pack") else [data_of(op)]
     x, tensors = sources[0], [*sources, *op.outputs]
+    shows_its_rank = op.operation == "mirror_pad"  # older files leave out the shapes that are dynamic
     is_quantized = x.dtype in ("int8", "uint8") and x.quantization and not x.quantization.per_channel
     return (
         bool(x.dtype == "float32" or is_quantized)
         and all((each.dtype, each.quantization) == (x.dtype, x.quantization) for each in tensors)
-        and all(each.shape and 0 not in each.shape for each in tensors)
+        and (shows_its_rank or all(each.shape for each in tensors))
+        and not any(0 in (each.shape or ()) for each in tensors)
         and not all(each.is_constant for each in sources)
         and any(map(_is_large, (sources, op.outputs)))
     )
@@ -49,12 +53,36 @@ def _is_plain(op: Op) -> bool:
 
 def _is_large(tensors: Sequence[Tensor]) -> bool:
     shapes = [each.shape or () for each in tensors]
-    return any(None in each[1:] for each in shapes) or sum(map(count_of, shapes)) >= FEWEST_VALUES
+    return any(not each or None in each[1:] for each in shapes) or sum(map(count_of, shapes)) >= FEWEST_VALUES
 
 
 def count_of(shape: Shape) -> int:
     """Its values, with each dynamic size at 1."""
     return prod(size or 1 for size in shape)
+
+
+def run_of(x: Tensor | Value, axis: int) -> int:
+    """The bytes from one position along `axis` to the next. A dynamic size counts as a long one."""
+    return prod(size or FEWEST_VALUES for size in (x.shape or ())[axis + 1 :]) * (
+        1 if "int" in x.dtype else 4
+    )
+
+
+def is_short(x: Tensor | Value, axis: int, whole: bool = False) -> bool:
+    """Whether copying one position along `axis`, or the `whole` axis, makes many short runs."""
+    runs = prod(size or LONG_RUN for size in (x.shape or ())[:axis])
+    return run_of(x, axis - whole) <= SHORT_RUN and runs >= LONG_RUN and axis > 0
+
+
+def to_the_front(shape: Shape, axis: int) -> list[int]:
+    """A batch stays first, which GPU delegates ask for."""
+    order = [each for each in range(len(shape)) if each != axis]
+    order.insert(int(axis > 1 and shape[0] in (1, None)), axis)
+    return order
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
 
 
 def resized(shape: Shape, axis: int, size: int | None) -> Shape:

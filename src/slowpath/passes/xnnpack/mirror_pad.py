@@ -14,8 +14,9 @@ WIDEST_SLICED = 8  # a wider margin is one backward slice, which XNNPACK leaves 
 
 @moving("mirror_pad")
 def mirror_pad(op: Op) -> list[Lowering]:
-    shape, amounts = op.inputs[0].shape or (), op.inputs[-1].integers or []
-    if len(amounts) != 2 * len(shape) or min(amounts) < 0:
+    amounts = op.inputs[-1].integers or []
+    shape = op.inputs[0].shape or (None,) * (len(amounts) // 2)
+    if not shape or len(amounts) != 2 * len(shape) or min(amounts) < 0:
         return []
     pads, skip = list(zip(amounts[::2], amounts[1::2], strict=True)), op.options.get("mode", 0) == REFLECT
     if any(size and max(pad) + skip > size for size, pad in zip(shape, pads, strict=True) if any(pad)):
@@ -25,7 +26,7 @@ def mirror_pad(op: Op) -> list[Lowering]:
 
 def _lower(op: Op, pads: list[Pair], skip: int, graph: MutableGraph) -> Value:
     """An input that is resized to less than its margin has to stay an error, and slices raise none."""
-    x = graph.read(op.inputs[0])
+    x = graph.read(op.inputs[0], op.inputs[0].shape or (None,) * len(pads))
     if wide := {axis: max(pad) + skip for axis, pad in enumerate(pads) if max(pad) > WIDEST_SLICED}:
         corner = cut(graph, x, {axis: (size - 1, size) for axis, size in wide.items()})
         graph.hold_sizes(corner.with_shape(tuple(1 if at in wide else None for at in range(len(pads)))), -1)

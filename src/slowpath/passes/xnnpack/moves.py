@@ -3,6 +3,14 @@
 from __future__ import annotations
 
 from slowpath.passes.pattern import Pattern
-from slowpath.passes.xnnpack.mirror_pad import mirror_pad
+from slowpath.passes.xnnpack import mirror_pad, nearest, ranks, repeats, short_runs
 
-PATTERNS: list[Pattern] = [mirror_pad]
+PATTERNS: list[Pattern] = [
+    mirror_pad.mirror_pad,
+    nearest.nearest_neighbour,
+    short_runs.along_the_front,
+    short_runs.strided_slice,
+    repeats.tile,
+    repeats.broadcast,
+    ranks.in_fewer_dimensions,
+]

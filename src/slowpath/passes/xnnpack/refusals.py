@@ -2,77 +2,88 @@
 
 from __future__ import annotations
 
-from slowpath.graph.shapes import transposed_output_shape
-from slowpath.graph.view import Convolution, Kind, Op
+from slowpath.graph.view import Op, Tensor
+from slowpath.passes.xnnpack.limits import HIGHEST_RANK, LIMITS, is_unpacked
+from slowpath.passes.xnnpack.weight_limits import WEIGHT_LIMITS
 
-ACCEPTED_TYPES = ("float32", "int8", "uint8")
-ACCEPTED_ACTIVATIONS = (None, "RELU", "RELU6", "RELU_N1_TO_1")
-NO_KERNEL = {
-    *("CONV_3D", "CONV_3D_TRANSPOSE", "LSTM", "RNN", "SVDF", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
-    *("UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_RNN"),
+ACTIVATIONS = (None, "RELU", "RELU6", "RELU_N1_TO_1")
+# The ops that XNNPACK has, by the types that it takes them in. Where it takes float32, float16 will do.
+_TYPES = {
+    ("float32",): "ABS AVERAGE_POOL_2D CEIL COS DIV EXP FLOOR GELU HARD_SWISH LOG MAXIMUM MINIMUM NEG PRELU "
+    "RELU RELU6 RELU_N1_TO_1 ROUND RSQRT SIN SOFTMAX SQRT SQUARE SQUARED_DIFFERENCE",
+    ("float32", "int8"): "ELU",
+    ("int8", "uint8"): "DEQUANTIZE",
+    ("float32", "int8", "uint8"): "ADD ASSIGN_VARIABLE BATCH_MATMUL CONCATENATION CONV_2D DEPTH_TO_SPACE "
+    "DEPTHWISE_CONV_2D FULLY_CONNECTED LEAKY_RELU LOGISTIC MAX_POOL_2D MEAN MUL PAD QUANTIZE READ_VARIABLE "
+    "REDUCE_MAX REDUCE_MIN RESHAPE RESIZE_BILINEAR SLICE SPACE_TO_DEPTH SPLIT STRIDED_SLICE SUB SUM TANH "
+    "TRANSPOSE TRANSPOSE_CONV",
 }
+TYPES = {name: types for types, names in _TYPES.items() for name in names.split()}
+NOT_IN_FLOAT16 = ("MAX_POOL_2D", "RESIZE_BILINEAR", "SPACE_TO_DEPTH", "TRANSPOSE_CONV")
+BINARY = ("ADD", "DIV", "MAXIMUM", "MINIMUM", "MUL", "PRELU", "SQUARED_DIFFERENCE", "SUB")
+# The file does not settle these. Most are MediaPipe's, and one composite of many is attention.
+UNDECIDED = {
+    *("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D"),
+    *("odml.scaled_dot_product_attention", "STABLEHLO_COMPOSITE", "VAR_HANDLE"),
+}
+NO_KERNEL = "XNNPACK has no kernel for this op"
 
 
 def certain_refusal(op: Op) -> str | None:
-    """A reason that follows from the file alone. Only the ops that can cost much are covered."""
-    if op.type in NO_KERNEL:
-        return "XNNPACK has no kernel for this op"
-    if not op.is_heavy or len(op.inputs) < 2:
+    """Why the current XNNPACK refuses the op, from the file alone. None if it takes it."""
+    if op.type in UNDECIDED or (op.outputs and is_unpacked(op.output)):
         return None
-    data = op.conv.data if op.conv else op.inputs[0]
-    if data.dtype not in (*ACCEPTED_TYPES, "float16"):
-        return f"its activations are {data.dtype}, and XNNPACK takes float32, int8 and uint8"
-    if op.conv:
-        return _convolution_refusal(op, op.conv)
-    weights = op.inputs[1]
-    if op.type == "BATCH_MATMUL":
-        if any(len(each.shape or ()) < 2 for each in (data, weights)):
-            return "an operand has fewer than two dimensions"
-        if data.dtype != weights.dtype and (data.dtype, weights.dtype) != ("float32", "int8"):
-            return f"it mixes {data.dtype} and {weights.dtype}"
-        if data.dtype == "int8" and weights.quantization and weights.quantization.zero_point:
-            return "its int8 right-hand side has a zero point other than 0"
-    return None
+    if op.custom:
+        return "it is a custom op"
+    if op.type not in TYPES:
+        return NO_KERNEL
+    try:
+        return _by_type(op) or _by_options(op)
+    except (IndexError, ValueError, TypeError, ZeroDivisionError):
+        return "its operands do not fit the op"
 
 
 def explain_refusal(op: Op) -> str:
     """For an op that was seen to run outside XNNPACK."""
     if reason := certain_refusal(op):
         return reason
-    if op.custom:
-        return "it is a custom op"
-    if op.kind is Kind.SHAPE or op.dtype in ("int32", "int64", "bool", "string"):
-        return "it works on sizes, indices or flags, not on activations"
-    for dtype in (op.dtype, *(each.dtype for each in op.inputs[:1])):
-        if dtype in ("int16", "float16", "float64", "complex64"):
-            return f"its activations are {dtype}"
-    if op.kind is Kind.MOVE and any(each.dtype == "int32" and not each.is_constant for each in op.inputs[1:]):
-        return "its sizes are computed at run time"
-    return f"this XNNPACK does not take it in {op.dtype} with these options"
+    if op.outputs and is_unpacked(op.output):
+        return "it unpacks weights for an op that XNNPACK refused"
+    if op.type in UNDECIDED:
+        return "XNNPACK takes only some uses of this op"
+    return "the file shows no reason, so this XNNPACK may be older, or a size may be known only at run time"
 
 
-def _convolution_refusal(op: Op, conv: Convolution) -> str | None:
-    if len(conv.data.shape or ()) != 4:
-        return "its input does not have four dimensions"
-    if not conv.filter.is_constant or (conv.bias and not conv.bias.is_constant):
-        return "its filter or bias is computed at run time"
-    if conv.activation not in ACCEPTED_ACTIVATIONS:
-        return f"its fused activation is {conv.activation}"
-    types = (conv.data.dtype, conv.filter.dtype)
-    if types[0] != types[1] and op.kind is Kind.DEPTHWISE_CONV:
-        return f"it has {types[1]} weights and {types[0]} activations, as dynamic-range quantization makes"
-    if types[0] != types[1] and types != ("float32", "int8"):
-        return f"it mixes {types[0]} activations and {types[1]} weights"
-    if op.kind is not Kind.TRANSPOSED_CONV:
-        return None if conv.bias else "it has no bias tensor"
-    if conv.output_shape and not conv.output_shape.is_constant:
-        return "its output shape is computed at run time, as a dynamic batch size causes"
-    kernel = (conv.filter.fixed_shape or ())[1:3]
-    if any(stride > size for stride, size in zip(conv.strides, kernel, strict=False)):
-        return "its stride is larger than its kernel"
-    output = transposed_output_shape(op)[1:3]
-    if conv.padding == "VALID" and any(
-        (have or size) < size for have, size in zip(output, kernel, strict=False)
-    ):
-        return "its output is smaller than its kernel"
+def _activations(op: Op) -> list[Tensor]:
+    """The tensors that hold its data, and not its weights, sizes or axes."""
+    if op.type in (*BINARY, "CONCATENATION"):
+        return [*op.inputs, *op.outputs]
+    if op.type == "READ_VARIABLE":
+        return op.outputs
+    data = op.conv.data if op.conv else op.inputs[op.type in ("SPLIT", "ASSIGN_VARIABLE")]
+    return [data] if op.type == "DEQUANTIZE" else [data, *op.outputs]
+
+
+def _by_type(op: Op) -> str | None:
+    types = TYPES[op.type]
+    takes_half = "float32" in types and op.type not in NOT_IN_FLOAT16
+    for tensor in _activations(op):
+        if tensor.dtype not in types and not (takes_half and tensor.dtype == "float16"):
+            listed = " and ".join(filter(None, (", ".join(types[:-1]), types[-1])))
+            return f"it is in {tensor.dtype}, and XNNPACK takes it only in {listed}"
+        if "int" in tensor.dtype and not tensor.quantization:
+            return f"its {tensor.dtype} values have no quantization scale"
+        if "int" in tensor.dtype and tensor.quantization and tensor.quantization.per_channel:
+            return "its activations have a scale for each channel"
+        if len(tensor.shape or ()) > HIGHEST_RANK:
+            return f"it has {len(tensor.shape or ())} dimensions, and XNNPACK takes {HIGHEST_RANK}"
+        if 0 in (tensor.shape or ()) and op.type not in ("CONCATENATION", "STRIDED_SLICE"):
+            return "one of its tensors is empty"
     return None
+
+
+def _by_options(op: Op) -> str | None:
+    if op.activation not in ACTIVATIONS:
+        return f"its fused activation is {op.activation}"
+    limits = LIMITS.get(op.type) or WEIGHT_LIMITS.get(op.type)
+    return next(limits(op), None) if limits else None

@@ -1,18 +1,21 @@
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from math import prod
 
 from slowpath.backends.litert.backend import LITERT
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.recurrence import recurrent_loops
 from slowpath.graph.view import Op
 from slowpath.passes.xnnpack.lower import lower_for_xnnpack
+from slowpath.passes.xnnpack.quantized import through_float
 from slowpath.passes.xnnpack.refusals import certain_refusal, explain_refusal
 from slowpath.results.findings import FINDING_SHARE, Basis, Finding, Switch
 from slowpath.results.logs import LoggedRun, exact_percent
 from slowpath.results.wording import count, milliseconds, percent
 from slowpath.rules.helpers.logged import layer_lines, logged_run, ops_behind, row_names, xnnpack_switch
+from slowpath.rules.helpers.refused_ops import next_step
 from slowpath.rules.ops.slow_transposed_conv import can_rewrite
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 from slowpath.traces.kernel_switches import in_excerpt
@@ -23,29 +26,55 @@ PAGE = """\
 
 The ops of a .tflite that XNNPACK refused, what they cost, and why. The runtime itself prints nothing.
 
+A run shows which ops were refused. The reasons, and all of it under `--static`, come from a table of the
+checks in XNNPACK's delegate. `--static` lists only convolutions, products, recurrent ops, and ops that `fix`
+can rewrite and that write a twentieth or more of the model's values.
+
 ## Why it is slow
 
-XNNPACK is LiteRT's fast CPU back end. An op that it refuses falls back to a built-in kernel, which can be
-several times slower. The number of such ops says little, so they are ranked by time.
+XNNPACK is LiteRT's fast CPU back end. An op that it refuses falls back to a built-in kernel. Some of those
+are as fast, and some work out a position for every value. So the ops are ranked by time, not counted.
 
 ## Fix the file
 
-`slowpath fix` brings refused transposed convolutions in, by writing them as plain ones. 3-D convolutions,
-`SPACE_TO_BATCH_ND` around a convolution, split depthwise layers, slow quantized ops and recurrent loops have
-rules of their own, which say what to do. The other causes need a new conversion.
+```
+slowpath fix MODEL -o OUT
+```
+
+Each refused op is written in other ops, verified and timed alone, and kept if that is faster.
+
+| Refused | Becomes |
+|---|---|
+| `MIRROR_PAD` | Slices of the edges, and a concatenation |
+| `RESIZE_NEAREST_NEIGHBOR` | Copies of whole rows, or nothing if it keeps the size |
+| `PACK`, `UNPACK`, `SPLIT_V`, `GATHER`, `STRIDED_SLICE` or a long `SPLIT` or `CONCATENATION`, that copies a \
+few bytes at a time | The same op between transposes, so that it copies whole planes |
+| `TILE`, `BROADCAST_TO` | Concatenations |
+| An op on more than six dimensions | The same op, with neighbouring axes merged |
+| `SELECT` on a comparison, `POW`, `ADD_N`, `LOG_SOFTMAX` and other float ops | Arithmetic that XNNPACK has |
+| `GATHER_ND` with an index for each value | A gather of whole rows |
+| A quantized op that XNNPACK takes only in float32 | That op between a `DEQUANTIZE` and a `QUANTIZE` |
+| `TRANSPOSE_CONV` | A plain convolution and a reshape |
+
+3-D convolutions, `SPACE_TO_BATCH_ND` around a convolution, split depthwise layers, slow quantized layers and
+recurrent loops have rules of their own. For any other op, the finding says why it stays.
 
 ## Fix the source
 
 | Reason | Change |
 |---|---|
-| The output shape is computed at run time | Fix the batch size: `keras.Input(shape, batch_size=1)` |
+| Sizes are computed at run time | Convert with fixed ones: `keras.Input(shape, batch_size=1)` |
 | Dynamic-range weights on a depthwise convolution | Quantize fully to int8, or use float16 weights |
-| int16 activations | Use int8 or float32 activations |
+| int16 or float64 activations | Use int8 or float32 activations |
 | A filter computed at run time | Make it a constant before converting |
-| No kernel for the op | Write it with ops that XNNPACK has |
+| `MIRROR_PAD` | Train with zero padding, which the convolution does for free |
+| `ARG_MAX`, `TOPK_V2` or non-max suppression | Search fewer values, or do so after the model |
+| The file shows no reason | Use a newer runtime |
 """
 RESOLUTION_MS = 0.004  # below this, most of an op's time is that of measuring it
 MOST_REASONS, WORTH_A_REASON = 4, 0.01
+WORTH_PREDICTING = 0.05  # of the values that the model's ops write
+RECURRENT = ("LSTM", "RNN", "SVDF")
 
 
 def detect(evidence: Evidence) -> Diagnosis:
@@ -86,28 +115,49 @@ def _measure(evidence: Evidence) -> Diagnosis:
     costs = {key: evidence.times_of(members) for key, members in groups.items()}
     amount = percent(share).capitalize() if outside == builtin else f"Another {percent(share)}"
     lines = [f"{amount} of the time is spent outside XNNPACK."]
+    remedies, listed = _Remedies(evidence), list[Op]()
     for (kind, why), rows in sorted(costs.items(), key=lambda item: -sum(row.ms for row in item[1])):
         ms, part = sum(row.ms for row in rows), sum(row.share for row in rows)
-        if len(lines) == 1 or (part >= WORTH_A_REASON and len(lines) <= MOST_REASONS):
-            lines.append(f"{kind} ({count(len(rows), 'op')}, {milliseconds(ms)} ms, {percent(part)}): {why}.")
-    message = "\n".join(lines)
+        if listed and part < WORTH_A_REASON:
+            break
+        members = [evidence.graph.by_name[row.name] for row in rows]
+        listed += members
+        if len(lines) <= MOST_REASONS:
+            cost = f"{count(len(rows), 'op')}, {milliseconds(ms)} ms, {percent(part)}"
+            lines.append(f"{kind} ({cost}): {why}.{'' if is_absent else remedies.advice(members)}")
+    finding = _finding("measured", ops, lines, remedies.cover(listed), share)
     sure_share = sum(row.share for row in outside if row.ms >= RESOLUTION_MS)
-    return diagnosis.add(_finding("measured", ops, message, share), sure_share >= FINDING_SHARE)
+    return diagnosis.add(finding, sure_share >= FINDING_SHARE)
 
 
 def _predict(evidence: Evidence) -> Diagnosis:
-    explained = _loop_steps(evidence)
-    ops = [op for op in evidence.graph.ops if certain_refusal(op) and op.name not in explained]
+    explained, remedies = _loop_steps(evidence), _Remedies(evidence)
+    refused = [op for op in evidence.graph.ops if certain_refusal(op) and op.name not in explained]
+    values = {op: _values(evidence, op) for op in evidence.graph.ops}
+    by_type = Counter[str]()
+    for op in refused:
+        by_type[op.type] += values[op]
+    large = {name for name, total in by_type.items() if total > WORTH_PREDICTING * sum(values.values())}
+    ops = [
+        op
+        for op in refused
+        if op.is_heavy or op.type.endswith(RECURRENT) or (op.type in large and remedies.cover([op]))
+    ]
     if not ops:
         return Diagnosis()
     share = (
         share_of_flops(ops, evidence.graph.ops, evidence.shapes) if any(op.is_heavy for op in ops) else None
     )
     weight = "" if share is None else f", which hold {percent(share)} of the FLOPs"
-    message = f"XNNPACK is expected to refuse these{weight}."
+    lines = [f"XNNPACK is expected to refuse these{weight}."]
     for (kind, why), members in _by_reason(ops, explain_refusal).items():
-        message += f"\n{kind} ({count(len(members), 'op')}): {why}."
-    return Diagnosis().add(_finding("predicted", ops, message, share), (share or 0) >= FINDING_SHARE)
+        lines.append(f"{kind} ({count(len(members), 'op')}): {why}.{remedies.advice(members)}")
+    finding = _finding("predicted", ops, lines, remedies.cover(ops), share)
+    return Diagnosis().add(finding, (share or 0) >= FINDING_SHARE)
+
+
+def _values(evidence: Evidence, op: Op) -> int:
+    return sum(prod(evidence.shapes.of(each) or (0,)) for each in op.outputs if not each.is_constant)
 
 
 def _from_log(evidence: Evidence, run: LoggedRun) -> Diagnosis:
@@ -117,6 +167,7 @@ def _from_log(evidence: Evidence, run: LoggedRun) -> Diagnosis:
         return diagnosis
     rows = [row for row in run.ops if row.backend == "builtin"]
     ops, is_absent = ops_behind(evidence, rows), diagnosis.switches[0].engaged == "no"
+    remedies = _Remedies(evidence)
     lines = [f"{exact_percent(share)} of the time is in built-in kernels, outside XNNPACK{in_excerpt(run)}."]
     if is_absent:
         lines.append("No op ran in XNNPACK: try --use_xnnpack=true, or a newer runtime.")
@@ -124,15 +175,39 @@ def _from_log(evidence: Evidence, run: LoggedRun) -> Diagnosis:
         of_type = [op for op in ops if op.type == total.type and not is_absent]
         cost = f"{count(total.count, 'op')}, {milliseconds(total.ms)} ms, {exact_percent(total.share)}"
         if total.share >= WORTH_A_REASON or total is outside[0]:
-            lines.append(f"{total.type} ({cost})" + (f": {explain_refusal(of_type[0])}." if of_type else ""))
+            why = f": {explain_refusal(of_type[0])}.{remedies.advice(of_type)}" if of_type else ""
+            lines.append(f"{total.type} ({cost}){why}")
     message = "\n".join([*lines, *([] if is_absent else layer_lines(evidence, ops))])
     names = tuple(op.name for op in ops) or row_names(rows)
-    finding = Finding(NAME, "log", names, message, any(map(can_rewrite, ops)), share)
+    finding = Finding(NAME, "log", names, message, remedies.cover(ops), share)
     return diagnosis.add(finding, share >= FINDING_SHARE)
 
 
-def _finding(basis: Basis, ops: list[Op], message: str, share: float | None) -> Finding:
-    return Finding(NAME, basis, tuple(op.name for op in ops), message, any(map(can_rewrite, ops)), share)
+def _finding(basis: Basis, ops: list[Op], lines: list[str], fixable: bool, share: float | None) -> Finding:
+    return Finding(NAME, basis, tuple(op.name for op in ops), "\n".join(lines), fixable, share)
+
+
+class _Remedies:
+    """Which ops the rule's steps can rewrite, and what to say of the others."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        graph = evidence.graph
+        passes = [each for step in RULE.steps for each in RULE.step_for(step, graph, evidence.runtime)]
+        matches = [(op.name, each) for step in passes for each in step.matches or () for op in each.op.parts]
+        self._rewritten = {name for name, match in matches if not match.refusal}
+        self._rewritten.update(name for step in passes if step.matches is None for name in step.ops)
+        self._refusals = {name: match.refusal.message for name, match in matches if match.refusal}
+
+    def cover(self, ops: Iterable[Op]) -> bool:
+        return any(op.name in self._rewritten or can_rewrite(op) for op in ops)
+
+    def advice(self, ops: list[Op]) -> str:
+        """For ops with one reason, the slowest first."""
+        left = [op for op in ops if not self.cover([op])]
+        if not left:
+            return ""
+        part = "" if left == ops else f"No rewrite for {len(left)} of them. "
+        return f" {part}{self._refusals.get(left[0].name) or next_step(left[0])}"
 
 
 def _by_reason(ops: Iterable[Op], explain: Callable[[Op], str]) -> dict[tuple[str, str], list[Op]]:
@@ -147,6 +222,6 @@ RULE = Rule(
     "Ops that XNNPACK refused run on slower kernels.",
     PAGE,
     detect,
-    steps=(lower_for_xnnpack,),
+    steps=(lower_for_xnnpack, through_float),
     runtime=LITERT,
 )
