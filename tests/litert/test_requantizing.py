@@ -168,7 +168,7 @@ def amplifier(path):
     for at in range(6):
         y = net.layer("CONV_2D", y, 16, f"conv_{at}", low=-12, high=12)
         y = net.op("HARD_SWISH", [y], net.activation(f"swish_{at}", 16, -0.4, 12))
-        if at == 3:  # whose ties round otherwise in float
+        if at == 4:  # whose ties round otherwise in float
             y = net.op("AVERAGE_POOL_2D", [y], net.activation("pool", 16, -0.4, 12), POOL, 2)
         y = net.op("ADD", [y, y], net.activation(f"twice_{at}", 16, -0.8, 16), schema.AddOptionsT(), 2)
     net.tree.operatorCodes[0].version = 3  # so that the file needs a recent runtime already

@@ -64,6 +64,9 @@ class Candidate:
     def tradeoffs(self) -> tuple[Tradeoff, ...]:
         return (*self.declared, *self.found)
 
+    def trades_since(self, base: Candidate) -> list[Tradeoff]:
+        return [each for each in self.tradeoffs if each not in base.tradeoffs]
+
     @classmethod
     def of(cls, loaded: LoadedModel) -> Candidate:
         return cls(loaded.model, Recipe(loaded.pool), loaded)

@@ -51,7 +51,7 @@ class Link:
     @property
     def is_plain(self) -> bool:
         """Exact, and with nothing given up. Such links can share a proof, as none could hide another."""
-        return _is_exact(self.step) and self.new.tradeoffs == self.base.tradeoffs
+        return _is_exact(self.step) and not self.new.trades_since(self.base)
 
 
 def _is_exact(step: Pass) -> bool:
@@ -180,7 +180,7 @@ class Chain:
             last.trial = self._evaluator.prove(base, last.trial, last.policy)
             return bool(last.trial.kept)
         proved = self._evaluator.prove(base, replace(last.trial, choices=()), replace(last.policy, rule=""))
-        if not proved.kept or last.new.tradeoffs != base.tradeoffs:
+        if not proved.kept or last.new.trades_since(base):
             return False
         for link in links:
             link.trial = replace(link.trial, outputs=proved.outputs)

@@ -27,9 +27,9 @@ from slowpath.measure.timing.clock import GLANCE, Pair, Timer, TimingBudget, ful
 from slowpath.measure.timing.statistics import combine, total_speedup
 from slowpath.measure.verify.outputs import EXACT, PRECISION_CHANGE, Rounding
 from slowpath.measure.verify.reference import Reference, not_running
+from slowpath.measure.verify.resizing import Resized
 from slowpath.passes.base import Choice, Pass, PassContext, PassResult
 from slowpath.results.errors import CannotRun, Reason, Refusal, Rejected
-from slowpath.results.findings import Tradeoff, in_words
 from slowpath.results.measurements import Outputs, Speedup
 
 
@@ -146,7 +146,7 @@ class Evaluator:
     def race(self, base: Candidate, trial: Trial, policy: Policy) -> Trial:
         """A kept trial's race again, under another policy."""
         raced = self._guarded(trial, policy, partial(self._race, base, trial, policy))
-        return _with_reason(raced, _fresh(base, raced.kept)) if raced.kept else raced
+        return raced.giving_up(raced.kept.trades_since(base)) if raced.kept else raced
 
     def _guarded(self, given: Trial, policy: Policy, decide: Callable[[], Trial]) -> Trial:
         """A failure becomes the trial's status, and only what is kept stays loaded."""
@@ -179,15 +179,27 @@ class Evaluator:
         if failure:
             outputs = not_running(failure, self.tolerance(new.recipe.since(reference.recipe)), "load")
             return Trial(Status.UNVERIFIED, doubt(policy, new, outputs) or "", new, outputs)
-        if policy.outputs not in (Proof.UNCHECKED, Proof.LATER):
+        if policy.outputs is Proof.LATER:
+            return self._judge_by_speed(base, trial, policy)
+        if policy.outputs is not Proof.UNCHECKED:
             trial = self._verified(base, trial, policy, is_new)
         if trial.kept and policy.speed is not Speed.UNTIMED:
             trial = self._race(self.original if policy.races_original else base, trial, policy)
-        if not trial.kept:
-            return trial
-        weighed = self._weigh_tradeoffs(base, trial, policy)
-        is_offer = weighed.status is Status.NOT_ALLOWED and policy.outputs is Proof.LATER
-        return self._prove(base, trial, policy) if is_offer else weighed  # an offer has to hold too
+        return self._weigh_tradeoffs(base, trial, policy) if trial.kept else trial
+
+    def _judge_by_speed(self, base: Candidate, trial: Trial, policy: Policy) -> Trial:
+        """What gives something up has to gain by itself, and is proved before it is offered."""
+        new = trial.candidate
+        assert new is not None
+        new.found = tradeoffs.newer_runtime(new.model, new.first_release)
+        if tradeoffs.size_guards(new.loaded.graph) > tradeoffs.size_guards(base.loaded.graph):
+            new.found += tradeoffs.lost_resizing(self._resized(new))
+        trial = self._race(
+            base, trial, replace(policy, speed=Speed.FASTER) if new.trades_since(base) else policy
+        )
+        if trial.kept and policy.objection(new.trades_since(base), self.job.options):
+            return self._prove(base, trial, policy)
+        return trial.giving_up(new.trades_since(base))
 
     def _prove(self, base: Candidate, trial: Trial, policy: Policy) -> Trial:
         trial = self._verified(base, trial, policy, is_new=True)
@@ -212,7 +224,7 @@ class Evaluator:
         assert new is not None
         new.found = tradeoffs.newer_runtime(new.model, new.first_release)
         if outputs and new.runs and self.original.runs:
-            resized = self._resizing.of(new, *self._terms(self.original, new))
+            resized = self._resized(new)
             if resized.wrong:
                 outputs = Outputs("different", None, outputs.tolerance, resized.wrong)
                 why = doubt(policy, new, outputs) or ""
@@ -220,10 +232,10 @@ class Evaluator:
             ports = self._ports(new) if new.recipe.is_converted else None
             checks = tradeoffs.dropped_check(self._reference(self.original, ports), new, ports)
             new.found += (*tradeoffs.lost_resizing(resized), *checks)
-        if objection := policy.objection(_fresh(base, new), self.job.options):
+        if objection := policy.objection(new.trades_since(base), self.job.options):
             reason = f"{trial.pace}, but {objection}" if trial.pace else f"With it, {objection}"
             return replace(trial, status=Status.NOT_ALLOWED, reason=reason)
-        return _with_reason(trial, _fresh(base, new))
+        return trial.giving_up(new.trades_since(base))
 
     def _load(
         self, reference: Candidate, base: Candidate, new: Candidate, policy: Policy
@@ -304,7 +316,10 @@ class Evaluator:
         return proofs.labelled_between(outputs, first, second)
 
     def shapes_taken_by(self, result: Candidate) -> dict[str, Shape | None]:
-        return self._resizing.of(result, *self._terms(self.original, result)).free_shapes(result.loaded.graph)
+        return self._resized(result).free_shapes(result.loaded.graph)
+
+    def _resized(self, new: Candidate) -> Resized:
+        return self._resizing.of(new, *self._terms(self.original, new))
 
     def _terms(self, base: Candidate, new: Candidate) -> tuple[float, Rounding]:
         tolerance = self.tolerance(new.recipe.since(base.recipe))
@@ -371,13 +386,3 @@ def _gain_by_op(benchmark: PerOpBenchmark, choices: Sequence[Choice]) -> Speedup
     timed = {*gains, *(part.name for each in choices if each.speedup for part in each.op.parts)}
     untouched_ms = sum(row.ms for row in benchmark.profile.ops if row.name not in timed)
     return total_speedup(list(gains.values()), untouched_ms)
-
-
-def _fresh(base: Candidate, new: Candidate) -> list[Tradeoff]:
-    return [each for each in new.tradeoffs if each not in base.tradeoffs]
-
-
-def _with_reason(trial: Trial, given_up: Sequence[Tradeoff]) -> Trial:
-    return replace(
-        trial, reason=trial.pace and trial.pace + (f", but {in_words(given_up)}." if given_up else ".")
-    )

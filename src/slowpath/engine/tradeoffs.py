@@ -7,6 +7,7 @@ from pathlib import Path
 
 from slowpath.engine.candidate import Candidate
 from slowpath.formats.model import Model
+from slowpath.graph.view import Graph, Kind
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.verify.outputs import Rounding
 from slowpath.measure.verify.reference import Reference
@@ -36,6 +37,11 @@ def dropped_check(reference: Reference, new: Candidate, ports: PortMap | None) -
     names = (each.dropped_check(new.loaded.runner, ports) for each in reference.signatures)
     name = next(filter(None, names), None)
     return (Tradeoff("checks", f"it answers on {name}, where the original raises an error"),) if name else ()
+
+
+def size_guards(graph: Graph) -> int:
+    """How many of the ops that `hold_sizes` adds it has, each of which may cost a resize."""
+    return sum(op.kind is Kind.STACK and not (op.output.consumers or op.output.is_output) for op in graph.ops)
 
 
 def lost_resizing(resized: Resized) -> tuple[Tradeoff, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from slowpath.engine.candidate import Candidate
@@ -11,7 +11,7 @@ from slowpath.engine.policy import Policy, Proof, Speed
 from slowpath.measure.timing.statistics import is_promising
 from slowpath.passes.base import Choice
 from slowpath.results.errors import CannotRun, Refusal
-from slowpath.results.findings import RewriteOutcome
+from slowpath.results.findings import RewriteOutcome, Tradeoff, in_words
 from slowpath.results.measurements import Outputs, Speedup
 
 LEVEL = 0.99  # a brief race cannot tell a smaller loss from none
@@ -47,6 +47,11 @@ class Trial:
     @property
     def kept(self) -> Candidate | None:
         return self.candidate if self.status is Status.KEPT else None
+
+    def giving_up(self, trades: Sequence[Tradeoff]) -> Trial:
+        """With the whole of its reason, if it is kept."""
+        ending = f", but {in_words(trades)}." if trades else "."
+        return replace(self, reason=self.pace and self.pace + ending) if self.kept else self
 
     def outcomes(self, rule: str) -> list[RewriteOutcome]:
         """For the report, with the main one first."""
