@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from math import prod
 
 from slowpath.engine.policy import Policy, Proof
 from slowpath.engine.tradeoffs import newer_runtime
@@ -27,6 +28,7 @@ from slowpath.results.measurements import Outputs, Speedup
 SEEDS = (0, 1, 2)
 FOR_THE_WHOLE = 0.25  # of the budget is kept to verify and time the whole model
 WORTH_LOWERING = 0.005  # of the call, for all the refused ops of one type
+LARGEST_COMPARED = 2**18  # values
 NO_FASTER = "In isolation, it is no faster."
 
 
@@ -120,8 +122,9 @@ class OpAutotuner:
 
             original = cut(subject.shapes)
             pieces = {lowering: cut(subject.shapes, lowering) for lowering in forms}
-            verdicts = {lowering: self._compare(op, original, piece) for lowering, piece in pieces.items()}
-            sound = [lowering for lowering, verdict in verdicts.items() if verdict.verdict == "equal"]
+            to_compare = pieces if self._is_compared(subject, match) else {}
+            verdicts = {each: self._compare(op, original, pieces[each]) for each in to_compare}
+            sound = [each for each in forms if each not in verdicts or verdicts[each].verdict == "equal"]
             if not sound:
                 worst = worst_of(list(verdicts.values()))
                 return f"In isolation, its outputs are {worst.verdict}: {worst.reason}."
@@ -138,12 +141,19 @@ class OpAutotuner:
             if objection := objections[best]:
                 return objection
 
-            outputs = verdicts[best]
             if subject.shapes.assumed_batch and (other := _at_other_sizes(subject.shapes, op)):
-                outputs = worst_of([outputs, self._compare(op, cut(other), cut(other, best))])
-            if outputs.verdict != "equal":
-                return f"At another size, its outputs are {outputs.verdict}: {outputs.reason}."
-            return Choice(op, best, speedup, outputs)
+                verdicts[best] = worst_of([verdicts[best], self._compare(op, cut(other), cut(other, best))])
+                if verdicts[best].verdict != "equal":
+                    return (
+                        f"At another size, its outputs are {verdicts[best].verdict}: {verdicts[best].reason}."
+                    )
+            return Choice(op, best, speedup, verdicts.get(best))
+
+    def _is_compared(self, subject: Subject, match: Match) -> bool:
+        """A large refused op is left to the proof of the whole model, as its own would take as long."""
+        if self.requantizes or match.is_refused is None or not isinstance(subject, LoadedModel):
+            return True
+        return prod(subject.shapes.of(match.op.output) or ()) <= LARGEST_COMPARED
 
     def _is_promising(self, speedup: Speedup) -> bool:
         """A likely gain goes on, since the race of the whole model has the last word."""

@@ -78,7 +78,9 @@ class Probes:
 
     def _undisturbed(self, runner: Runner) -> Undisturbed | None:
         loaded, call = self.loaded, self.loaded.workload.call
-        ms = time_one(runner, call, GLANCE).ms
+        runner.select(call)
+        is_known = runner is loaded.runner and self.ms > per_op.TRACE_MS / 4  # and takes long to time again
+        ms = self.ms if is_known else time_one(runner, call, GLANCE).ms
         calls = max(1, min(10, round(per_op.TRACE_MS / ms)))
         ms = min(ms, runner.processor_ms(calls))
         trace = per_op.trace_call(runner, loaded.graph, call, loaded.shapes, ms)

@@ -96,15 +96,15 @@ class Rule:
     page: str
     detect: Callable[[Evidence], Diagnosis]
     propose: Callable[[Graph], list[Pass]] = lambda graph: []
-    steps: tuple[Callable[[Graph], Pass], ...] = ()
-    accepts: tuple[TradeoffKind, ...] = ()  # what `fix` states and needs no --allow for, as it is the point
     needs_trial: bool = False
     suspects: Callable[[Evidence], bool] | None = None
     is_fallback: bool = False
     shows_at_batch_1: bool = False  # so its rewrite is judged there too
     runtime: Backend | None = None  # the only one that it is about
     rewrites_in: Backend | None = None  # the only one that has what it proposes
+    steps: tuple[Callable[[Graph], Pass], ...] = ()
     steps_in: Backend | None = None
+    accepts: tuple[TradeoffKind, ...] = ()  # trades that are its point, so `fix` needs no --allow for them
 
     def is_about(self, runtime: str) -> bool:
         return self.runtime is None or self.runtime.name == runtime
