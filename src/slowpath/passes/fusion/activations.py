@@ -1,83 +1,154 @@
-"""A PReLU or leaky ReLU that is spelled out in several ops, as one.
+"""An activation that is spelled out in several ops, as the runtime's own.
 
-However it is spelled, each step is a function of one tensor with one slope above zero and one below.
+However it is spelled, it is a function of one tensor, and is recognised by its formula on each piece.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
-import numpy as np
+from slowpath.formats.litert.releases import FIRST_RELEASES
+from slowpath.graph.mutable import MutableGraph, Value
+from slowpath.graph.resizing import NEAR
+from slowpath.graph.view import Graph, Op, Tensor, region
+from slowpath.passes.base import Match
+from slowpath.passes.fusion.piecewise import (
+    EXP,
+    KINKS,
+    ONE,
+    SQUARE,
+    STEPS,
+    Piecewise,
+    X,
+    is_close,
+    piecewise,
+    stored,
+)
+from slowpath.results.wording import release_of
 
-from slowpath.graph.mutable import Lowering
-from slowpath.graph.view import Graph, Op, Tensor
-from slowpath.passes.fusion.products import scaled_operand
-from slowpath.passes.pattern import pattern
-
-LONGEST_SPELLING = 6  # ops from the input to the result
-UNARY = {"relu": lambda x: np.maximum(x, 0), "abs": np.abs, "neg": np.negative}
-BINARY = {"add": np.add, "sub": np.subtract, "maximum": np.maximum, "minimum": np.minimum}
-SCALING = {"mul": np.multiply, "div": np.divide}
-STEPS = (*UNARY, *BINARY, *SCALING)
-
-
-@dataclass(frozen=True)
-class PiecewiseLinear:
-    """A function of `source`, by its values at 1 and at -1."""
-
-    source: Tensor
-    above: Any = 1.0
-    below: Any = -1.0
+LONGEST_SPELLING = 12  # ops
+FREE_RELEASE = (1, 12)  # no runtime in use is older
+ZERO = 0 * ONE
+# By op: its knots, and its formula on each piece.
+SHAPES: dict[str, tuple[Any, ...]] = {
+    "relu": ([0], ZERO, X),
+    "abs": ([0], -X, X),
+    "relu6": ([0, 6], ZERO, X, 6 * ONE),
+    "relu_n1_to_1": ([-1, 1], -ONE, X, ONE),
+    "elu": ([0], EXP - ONE, X),
+    "hard_swish": ([-3, 3], ZERO, X / 2 + SQUARE / 6, X),
+}
+MAKES_NAN = {"div", "log", "sqrt", "rsqrt", "pow", "softmax", "log_softmax"}
+Form = Callable[[MutableGraph, Value], Value]
 
 
-@pattern(*BINARY)
-def as_one_activation(view: Graph, op: Op) -> Lowering | None:
-    # The nearest source that explains the result: a further one may lie behind another activation.
-    found = next(filter(None, (_of_op(op, source, LONGEST_SPELLING) for source in _sources(op))), None)
-    if not found or np.any(found.above != 1):
+def as_one_activation(view: Graph) -> Iterator[Match]:
+    def form(function: Piecewise, x: Tensor, ops: Sequence[Op]) -> Form | None:
+        slopes = function.formulas[0, 1]
+        # Older runtimes and GPU delegates take slopes along the last axis only.
+        is_by_last_axis = not slopes.ndim or slopes.size == slopes.shape[-1] == (x.shape or (0,))[-1]
+        return one_op(view, function) if len(ops) > 1 and is_by_last_axis else None
+
+    return spelled_out(view, form)
+
+
+def spelled_out(
+    view: Graph, form_of: Callable[[Piecewise, Tensor, Sequence[Op]], Form | None]
+) -> Iterator[Match]:
+    """The regions that have a form. The nearest source is taken: a further one may lie behind another."""
+    order, taken, found = {op: at for at, op in enumerate(view.ops)}, set[Op](), []
+    constant = cache(lambda tensor: stored(tensor) is not None)
+    for last in reversed(view.ops):
+        if last in taken or not _is_step(last) or last.output.dtype != "float32" or not last.output.shape:
+            continue
+        for x, ops in _sources(last, order, constant):
+            function = piecewise(x, ops)
+            if not function or (function.hides_nan and may_be_nan(x)):
+                continue
+            if form := form_of(function, x, ops):
+                spread = [
+                    op for each in ops for tensor in each.inputs if (op := tensor.made_by("broadcast_to"))
+                ]
+                members = [*(op for op in spread if constant(op.output)), *ops]
+                found.append(Match(region(members, last), [partial(_apply, form, x)]))
+                taken.update(ops)
+                break
+    return reversed(found)
+
+
+def _apply(form: Form, x: Tensor, graph: MutableGraph) -> Value:
+    return form(graph, graph.read(x))
+
+
+def _is_step(op: Op) -> bool:
+    is_plain = {each.dtype for each in (*op.inputs, *op.outputs)} <= {"float32", "bool"}
+    return op.operation in STEPS and is_plain and len(op.outputs) == 1 and not op.is_guarded
+
+
+def _sources(
+    last: Op, order: dict[Op, int], constant: Callable[[Tensor], bool]
+) -> Iterator[tuple[Tensor, list[Op]]]:
+    """Each tensor that alone decides the result, with the ops in between, if nothing else needs those."""
+    ops, needed = [last], set[Tensor]()
+    while len(ops) <= LONGEST_SPELLING:
+        needed |= {each for each in ops[0].inputs if not constant(each)}
+        if not needed:
+            return
+        latest = max(needed, key=lambda each: order.get(each.producer, -1) if each.producer else -1)
+        has_kink = any(op.operation in KINKS or op.activation for op in ops)
+        if has_kink and len(needed) == 1 and (latest.shape, latest.dtype) == (last.output.shape, "float32"):
+            yield latest, ops
+        op = latest.producer
+        if not op or op not in order or not _is_step(op) or latest.is_output or {*latest.consumers} - {*ops}:
+            return
+        ops, needed = [op, *ops], needed - {latest}
+
+
+def may_be_nan(x: Tensor) -> bool:
+    """Whether a NaN in it may be by design: from the caller, or from arithmetic since the last product."""
+    level = [x]
+    for _ in range(NEAR):
+        makers = [each.producer for each in dict.fromkeys(level) if not each.is_constant]
+        if any(not op or _makes_nan(op) for op in makers):
+            return True
+        level = [each for op in makers if op and not op.is_heavy for each in op.inputs]
+    return bool(level)
+
+
+def _makes_nan(op: Op) -> bool:
+    return op.operation in MAKES_NAN and not (op.operation == "div" and op.inputs[1].is_constant)
+
+
+def can_use(view: Graph, operation: str) -> bool:
+    """Whether the format has the op, and the file already needs a runtime that has it."""
+
+    def first(name: str) -> tuple[int, ...]:
+        return release_of(FIRST_RELEASES.get(name, "0").split()[0])
+
+    types, release = {op.type for op in view.ops}, first(operation.upper())
+    is_old = release <= FREE_RELEASE or types.isdisjoint(FIRST_RELEASES) or release <= max(map(first, types))
+    return operation in view.capabilities.operations and is_old
+
+
+def _unary(operation: str, graph: MutableGraph, x: Value) -> Value:
+    return graph.emit(operation, [x])
+
+
+def one_op(view: Graph, function: Piecewise) -> Form | None:
+    for name, (knots, *formulas) in SHAPES.items():
+        if function.is_like(knots, *formulas):
+            return partial(_unary, name) if can_use(view, name) else None
+    if function.knots != (0,) or function.formulas[:, [0, 2, 3]].any():
         return None
-    x, slopes, shape = found.source, -np.asarray(found.below), op.output.shape
-    if not shape or not np.isfinite(slopes).all() or not slopes.any() or np.all(slopes == 1):
+    slopes, above = function.formulas[:, 1]
+    if not is_close(above, 1):
         return None
-    if np.ptp(slopes) == 0:
-        return lambda graph: graph.emit("leaky_relu", [graph.read(x)], alpha=float(slopes.flat[0]))
-    if slopes.size == slopes.shape[-1] == shape[-1] and "prelu" in view.capabilities.operations:
-        return lambda graph: graph.emit("prelu", [graph.read(x), graph.constant(slopes.ravel(), "float32")])
-    return None
-
-
-def _sources(last: Op) -> list[Tensor]:
-    found, level = {}, [last]
-    for _ in range(LONGEST_SPELLING):
-        tensors = dict.fromkeys(each for op in level for each in op.inputs if each.shape == last.output.shape)
-        found.update(tensors)
-        level = [op for each in tensors if (op := each.made_by(*STEPS))]
-    return [each for each in found if any(reader is not each.consumers[0] for reader in each.consumers)]
-
-
-def _of_tensor(tensor: Tensor, source: Tensor, depth: int) -> PiecewiseLinear | None:
-    if tensor is source:
-        return PiecewiseLinear(source)
-    if (values := tensor.values) is not None:
-        return None if values.any() else PiecewiseLinear(source, 0.0, 0.0)
-    op = tensor.made_by(*STEPS, alone=True) if depth > 0 and tensor.dtype == "float32" else None
-    return _of_op(op, source, depth - 1) if op else None
-
-
-def _of_op(op: Op, source: Tensor, depth: int) -> PiecewiseLinear | None:
-    if op.activation not in (None, "RELU"):
+    if not slopes.ndim:
+        return lambda graph, x: graph.emit("leaky_relu", [x], alpha=float(slopes))
+    while len(slopes) == 1:
+        slopes = slopes[0]
+    if "prelu" not in view.capabilities.operations:
         return None
-    if op.operation in SCALING:
-        x, values = scaled_operand(op)
-        if values is None or not (part := _of_tensor(x, source, depth)):
-            return None
-        with np.errstate(all="ignore"):
-            ends = [SCALING[op.operation](end, values) for end in (part.above, part.below)]
-    else:
-        parts = [part for each in op.inputs if (part := _of_tensor(each, source, depth))]
-        if len(parts) < len(op.inputs):
-            return None
-        function: Any = (UNARY | BINARY)[op.operation]
-        ends = [function(*(each.above for each in parts)), function(*(each.below for each in parts))]
-    return PiecewiseLinear(source, *([np.maximum(end, 0) for end in ends] if op.activation else ends))
+    return lambda graph, x: graph.emit("prelu", [x, graph.constant(slopes, "float32")])
