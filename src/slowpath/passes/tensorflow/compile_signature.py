@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from slowpath.formats.keras.model import KerasModel
@@ -32,6 +33,25 @@ CHECKS_ITS_INDEX = {
 }
 # What these give is in range, whatever they were given.
 GIVES_VALID_INDICES = ("ArgMax", "ArgMin", "TopK", "Where", "NonMaxSuppression", "Unique", "FloorMod", "Size")
+# Ops of inference graphs that have no XLA kernel. The registry lists XLA's only after a compilation.
+NO_KERNEL = re.compile(
+    r"CombinedNonMaxSuppression|NonMaxSuppression(V2|V5|WithOverlaps)?|CropAndResize|Resize(Area|Bicubic)"
+    r"|ScaleAndTranslate|ImageProjectiveTransform.*|Extract(Glimpse.*|VolumePatches)|Dilation2D"
+    r"|MaxPoolWithArgmax|Fractional(Avg|Max)Pool|Fused.*PadConv2D|AudioSpectrogram|AudioMicrofrontend|Mfcc"
+    r"|CTC(BeamSearchDecoder|GreedyDecoder|Loss)|BlockLSTM.*|(LSTM|GRU)BlockCell|CudnnRNN.*|EditDistance"
+    r"|Segment(Max|Mean|Min|Prod|Sum)|UniqueWithCounts.*|NthElement|HistogramFixedWidth|Eig|Lu|MatrixSolveLs"
+    r"|Sparse(Add|Bincount|Concat|Cross.*|DenseCwise.*|FillEmptyRows|Reduce.*|Reorder|Reshape|Segment.*"
+    r"|Slice|Softmax|Split|TensorDense.*)|Ragged.*|LookupTable.*|(Eager)?PyFunc.*|Quantized.*"
+    r"|TensorListScatter.*|TensorListResize|ResourceGatherNd|Inplace(Add|Sub|Update)"
+)
+
+
+def why_xla_cannot(graph: Graph) -> str | None:
+    if lacking := sorted({op.type for op in graph.ops if NO_KERNEL.fullmatch(op.type)}):
+        return f"XLA has no kernel for {listed(lacking)}."
+    if any(tensor.dtype == "string" for op in graph.ops for tensor in op.outputs):
+        return "XLA cannot compile ops on strings."
+    return None
 
 
 def compile_signature(graph: Graph, keeps_behaviour: bool = True) -> Pass:
@@ -70,8 +90,8 @@ def _lost_checks(graph: Graph) -> tuple[Tradeoff, ...]:
 def _refuse_what_xla_changes(graph: Graph) -> None:
     if changed := sorted({op.type for op in graph.ops if op.type.startswith(CHANGED_BY_XLA)}):
         raise Refusal(Reason.CHANGES_BEHAVIOUR, f"XLA would drop or change its {listed(changed)}.")
-    if any(tensor.dtype == "string" for op in graph.ops for tensor in op.outputs):
-        raise Refusal(Reason.UNSUPPORTED, "XLA cannot compile ops on strings.")
+    if why := why_xla_cannot(graph):
+        raise Refusal(Reason.UNSUPPORTED, why)
 
 
 def _mark(graph_def: Any, name: str) -> None:

@@ -8,7 +8,7 @@ from slowpath.graph.view import Graph
 from slowpath.measure.profile.traffic import with_kernels_as_ops
 from slowpath.passes.base import Pass
 from slowpath.passes.cleanups import FOR_PACKED_FILTERS, steps_of
-from slowpath.passes.tensorflow.compile_signature import IN_SOURCE, compile_signature
+from slowpath.passes.tensorflow.compile_signature import IN_SOURCE, compile_signature, why_xla_cannot
 from slowpath.results.findings import Finding
 from slowpath.results.measurements import OpTime, Profile
 from slowpath.results.wording import count, listed, percent
@@ -44,13 +44,14 @@ slowpath tune MODEL -o DIR
 
 For tiny or light ops in a SavedModel, `fix` tries `compile-with-xla`, which marks the signature as
 `jit_compile=True` does. With a dynamic input size that needs `--allow inefficient-op`, as each new shape is
-compiled again. `tune` also tries other settings and the other runtime.
+compiled again. A model with an op that XLA lacks, such as `CombinedNonMaxSuppression` or one on strings, is
+not tried, and the finding names the op. `tune` also tries other settings and the other runtime.
 
 ## Fix the source
 
 | What is slow | Try |
 |---|---|
-| Loop steps | `jit_compile=True`; a larger batch; moving work that needs no earlier step out of the loop |
+| Loop steps | `jit_compile=True`, if XLA has the ops; a larger batch; moving work out of the loop |
 | Many tiny ops | One op on the whole tensor in place of a Python loop over its parts |
 | A convolution or a product | Channels in multiples of 8, float32 or int8, no groups |
 | A light op | Doing it on a smaller tensor, along the last axis, or once outside the model |
@@ -63,7 +64,7 @@ SURE_TINY_OPS_SHARE = 0.7  # where compiling cannot be tried
 
 
 def propose(graph: Graph) -> list[Pass]:
-    is_open = not graph.compiled_ops and not graph.is_training
+    is_open = not graph.compiled_ops and not graph.is_training and not why_xla_cannot(graph)
     return [compile_signature(graph)] if is_open else []
 
 
@@ -111,6 +112,8 @@ def detect(evidence: Evidence) -> Diagnosis:
         return Diagnosis()
     (waste, where), trial = found, evidence.trials.get(NAME)
     message = where + _describe(waste) + (f" Compiled with XLA, the model is {trial}." if trial else "")
+    if evidence.backend.has_xla and (why := why_xla_cannot(evidence.graph)):
+        message += f" The model cannot be compiled as a whole: {why}"
     is_cured = bool(trial and trial.effect == "faster" and trial.ratio >= WORTH_COMPILING)
     rewrite = compile_signature(evidence.graph)
     if is_cured and evidence.graph.network:
