@@ -105,6 +105,10 @@ class MutableGraph(ABC):
     @abstractmethod
     def _copy(self, op: Op, recipe: Recipe, outputs: Sequence[Value]) -> list[Any]: ...
 
+    def expose(self, value: Value, name: str) -> None:
+        """Make it a further output of an isolated op's model."""
+        raise NotImplementedError
+
     def replace(self, op: Op, lowering: Lowering) -> None:
         self.retire(op)
         result = lowering(self)

@@ -42,6 +42,7 @@ class LiteRTTransaction(MutableGraph):
         self._has_flex = any(op_type(code).startswith("Flex") for code in self._codes)
         self._edits: dict[int, _SubgraphEdit] = {}
         self._guards: dict[Op, tuple[_SubgraphEdit, int]] = {}  # the result of each, by the op that it is for
+        self._guarded: set[tuple[Op, int]] = set()
         self._held: dict[Op, Tensor] = {}  # for the guards that another op may make needless
         self.dequantizes_weights = False
 
@@ -63,6 +64,9 @@ class LiteRTTransaction(MutableGraph):
                 value = self.emit("add", [value, self.constant(0, value.dtype)])
             self._edit.merge(index, value.ref)
 
+    def expose(self, value: Value, name: str) -> None:
+        self._edit.expose(value.ref, name)
+
     def can_resize(self, tensor: Tensor) -> bool:
         return tensor not in self._settled
 
@@ -81,15 +85,18 @@ class LiteRTTransaction(MutableGraph):
             axis: (size - 1, None, 1) if size and axis != free else (0, 1, 2)
             for axis, size in enumerate(x.shape)
         }
-        if op in self._guards or all(end for _, end, _ in bounds.values()):
+        if (op, x.ref) in self._guarded or all(end for _, end, _ in bounds.values()):
             return
+        self._guarded.add((op, x.ref))
         corner = self.window(x, bounds, (1,) * rank)
         if x.dtype == "float32":  # the int8 calibrator would give PACK the range of one value, and crash
             corner = self.emit("cast", [corner], like=Value(corner.shape, "int32"))
         single = self.constant(np.zeros((1,) * rank), corner.dtype, corner.quantization)
-        self._guards[op] = self._edit, self.emit("pack", [corner, single], (2, *corner.shape)).ref
-        if isinstance(x.origin, Tensor) and not free and None not in x.shape[1:]:
-            self._held[op] = x.origin
+        guard = self.emit("pack", [corner, single], (2, *corner.shape)).ref
+        if isinstance(x.origin, Tensor) and not free and None not in x.shape[1:] and op not in self._held:
+            self._guards[op], self._held[op] = (self._edit, guard), x.origin
+        else:
+            self._edit.kept.add(guard)
 
     def is_pinned(self, op: Op) -> bool:
         def is_awkward(tensor: Tensor) -> bool:
@@ -150,8 +157,17 @@ class LiteRTTransaction(MutableGraph):
 
     def _emit(self, recipe: Recipe, outputs: Sequence[Value]) -> list[int]:
         placed = [replace(each, ref=self._new_tensor(each)) for each in outputs]
-        self._edit.add(emitter.emit(self._tree, recipe, placed))
+        added = emitter.emit(self._tree, recipe, placed)
+        if recipe.operation == "dequantize" and recipe.inputs[0].dtype == "float16" and self._half_version:
+            added.opcodeIndex = emitter.code_index(self._tree, "DEQUANTIZE", self._half_version)
+        self._edit.add(added)
         return [each.ref for each in placed]
+
+    @cached_property
+    def _half_version(self) -> int:
+        """At which the file unpacks float16 already. Converters declare that lower than the tables do."""
+        ops = (op for op in self.ops if op.type == "DEQUANTIZE" and op.inputs[0].dtype == "float16")
+        return min((self._codes[op.stored.opcodeIndex].version for op in ops), default=0)
 
     def _copy(self, op: Op, recipe: Recipe, outputs: Sequence[Value]) -> list[int]:
         if op.is_heavy and op.inputs[1].quantization and not recipe.inputs[1].quantization:
@@ -165,6 +181,8 @@ class LiteRTTransaction(MutableGraph):
         copied.opcodeIndex = emitter.code_index(self._tree, op.type, version)
         copied.builtinOptions = emitter.with_options(op.stored.builtinOptions, recipe.options)
         copied.inputs = [-1 if index < 0 else next(given).ref for index in items(op.stored.inputs)]
+        if added := [each.ref for each in given]:  # such as a bias, where the op had none
+            copied.inputs = [index for index in copied.inputs if index >= 0] + added
         copied.outputs = [self._new_tensor(each) for each in outputs]
         self._edit.add(copied)
         return list(copied.outputs)
@@ -201,9 +219,17 @@ class _SubgraphEdit:
         self._droppable.add(op)
         self._written.update(op.outputs)
 
+    def expose(self, index: int, name: str) -> None:
+        self.tensors[index].name = name
+        if index not in self._outputs:
+            self._outputs.add(index)
+            self.subgraph.outputs.append(index)
+
     def merge(self, old: int, new: int) -> bool:
         """Make the two one tensor, under the old index where it can. False if both have to stay."""
         old, new = self._final(old), self._final(new)
+        if old == new:
+            return True
         is_inner = new in self._written and new not in self._outputs
         if is_inner and (new >= self._first_new or old in self._outputs):
             old, new = new, old

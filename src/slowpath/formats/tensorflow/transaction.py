@@ -71,6 +71,9 @@ class TensorFlowTransaction(MutableGraph):
         edge = self._existing(tensor).ref
         self._moves[self._scope][edge if ":" in edge else f"{edge}:0"] = value.ref
 
+    def expose(self, value: Value, name: str) -> None:
+        self._scope.add(name, "Identity", [value.ref], T=TYPE_CODES[value.dtype])
+
     def is_pinned(self, op: Op) -> bool:
         tensors, sources = (*op.inputs, *op.outputs), [each.producer for each in op.inputs if each.producer]
         scope = self._scopes[op.ref[0]]
@@ -86,11 +89,14 @@ class TensorFlowTransaction(MutableGraph):
 
     def commit(self, is_frozen: bool = True) -> None:
         for scope, suspects in self._suspects.items():
-            scope.redirect(self._moves[scope], scope.nodes)
+            scope.redirect(_followed(self._moves[scope]), scope.nodes)
             # A SavedModel's collections list every node of a TensorFlow 1 loop or branch.
             if is_frozen or not scope.has_tf1_control_flow:
-                may_go = partial(self._may_go, scope, _colocated(scope))
-                scope.drop_unread(suspects | self._droppable[scope], may_go)
+                held = _colocated(scope)
+                scope.drop_unread(suspects | self._droppable[scope], partial(self._may_go, scope, held))
+                # A frozen weight is held by the Identity that read it, until that has gone.
+                if held and (freed := held - (still_held := _colocated(scope))):
+                    scope.drop_unread(freed, partial(self._may_go, scope, still_held))
 
     def _may_go(self, scope: Scope, colocated: set[str], node: Any) -> bool:
         is_pure = node.op not in self._scopes and operation_of(node.op) in PURE
@@ -111,6 +117,8 @@ class TensorFlowTransaction(MutableGraph):
             return
         if self._scope.function:  # which spells an edge with the name that the op gives to its output
             self._moves[self._scope] |= dict.fromkeys(op.output.ref or (), self._scope.edge(node.name))
+        if "_output_shapes" in node.attr:
+            del node.attr["_output_shapes"].list.shape[1:]
         node.op, node.input[:] = "Identity", [result.ref, *controls]
         node.attr["T"].type = TYPE_CODES[result.dtype]
 
@@ -176,6 +184,19 @@ class TensorFlowTransaction(MutableGraph):
         while self._anchor and self._unanchored:
             _, waiting = self._unanchored.popitem()
             waiting.input.extend(self._anchor if waiting.op == "Const" else ())
+
+
+def _followed(moves: Mapping[str, str]) -> dict[str, str]:
+    """What took a tensor's place may have been replaced in turn."""
+
+    def last(edge: str) -> str:
+        seen = set()
+        while edge not in seen and (moved := moves.get(edge) or moves.get(f"{edge}:0")):
+            seen.add(edge)
+            edge = moved
+        return edge
+
+    return {old: last(new) for old, new in moves.items()}
 
 
 def _colocated(scope: Scope) -> set[str]:

@@ -1,0 +1,1 @@
+"""Work that the outputs do not need."""
