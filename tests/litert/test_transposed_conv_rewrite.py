@@ -6,12 +6,15 @@ from ai_edge_litert import schema_py_generated as schema
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.command import noise, relative_error
-from support.litert import integers, op_types, rewrite_all, run, transposed_conv, upsampler
+from support.litert import integers, like, op_types, rewrite_all, run, transposed_conv, upsampler
+from support.passes import apply_pass
 from support.patterns import Net
+from support.single_ops import pick
 
 from slowpath.formats.litert import flatbuffer
 from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.formats.recognise import read_model
+from slowpath.passes.conv.transposed_conv import as_plain_convolutions
 from slowpath.results.errors import Refusal
 
 
@@ -143,3 +146,23 @@ def test_what_cannot_be_written_back_whole_is_refused(tmp_path, slow_tflite, fie
     setattr(tree.subgraphs[0].operators[0], field, value)
     with pytest.raises(Refusal, match=sentence):
         flatbuffer.write(tree, tmp_path / "b.tflite")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_bias_that_is_added_afterwards_goes_into_the_convolution(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    shape, activation = pick(random, (3,), (1, 1, 1, 3), (), (16, 1)), pick(random, 0, 1, 3)
+    layer = {"bias": pick(random, True, False), "activation": pick(random, "NONE", "NONE", "RELU")}
+
+    def biased(builder, y):
+        operands = [y, builder.constant(np.float32(random.normal(size=shape)))][:: pick(random, 1, -1)]
+        return builder.op("ADD", operands, like(builder, y, "biased"), schema.AddOptionsT(activation))
+
+    sizes, after = (pick(random, 1, None), 5, 4, 2), tmp_path / "b.tflite"
+    before = upsampler(tmp_path / "a.tflite", sizes, (3, 3, 3, 2), (4, 4), then=biased, **layer)
+    apply_pass(as_plain_convolutions(read_model(before).graph()), before, after, form=seed)
+    sums = [op for op in read_model(after).graph().ops if op.type == "ADD" and op.dtype == "float32"]
+    assert bool(sums) == (shape == (16, 1) or layer["activation"] == "RELU")
+    x = noise(sizes[0] or 2, *sizes[1:])
+    for xnnpack in (True, False):
+        np.testing.assert_allclose(run(after, x, xnnpack), run(before, x, False), atol=1e-5, strict=True)

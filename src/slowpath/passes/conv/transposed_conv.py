@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
+from slowpath.graph.chains import FUSED_ACTIVATIONS, Step, fusable_tail
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.shapes import transposed_output_shape
 from slowpath.graph.sizes import by_remainder, reshaped, resizable_sizes_of
-from slowpath.graph.view import Convolution, Graph, Kind, Op, Pair, Shape
-from slowpath.passes.base import Pass
+from slowpath.graph.view import Capabilities, Convolution, Graph, Kind, Op, Pair, Shape, region
+from slowpath.passes.base import Match, Pass
 from slowpath.passes.conv.convolving import LANES, ConvAttributes, convolve, hold_channels, refuse_16_bits
 from slowpath.passes.conv.phases import Axis, phase_filter
 from slowpath.passes.conv.weights import arranged
-from slowpath.passes.pattern import each_op, pattern_pass
+from slowpath.passes.pattern import checked, pattern_pass
 from slowpath.results.errors import Reason, Refusal
 
 LANE_WIDTHS = (LANES, 2 * LANES, 4 * LANES)  # from AVX2 to AVX-512. Fewer channels leave lanes idle.
@@ -34,20 +38,33 @@ class Plan:
 
 
 def as_plain_convolutions(graph: Graph) -> Pass:
-    return pattern_pass(
-        "transposed-conv-as-conv",
-        Graph.of(graph.of_kind(Kind.TRANSPOSED_CONV)),
-        each_op(partial(forms, resizable=graph.capabilities.resizable)),
-    )
+    return pattern_pass("transposed-conv-as-conv", graph, _matches)
 
 
-def forms(op: Op, resizable: bool = False) -> list[Lowering]:
+def _matches(graph: Graph) -> Iterator[Match]:
+    for op in graph.of_kind(Kind.TRANSPOSED_CONV):
+        added = _added_bias(op, graph.capabilities)
+        whole = region([op, added.op], op) if added else op
+        yield checked(whole, partial(forms, op, graph.capabilities.resizable, added))
+
+
+def _added_bias(op: Op, can: Capabilities) -> Step | None:
+    """Converters before 2.3 left the bias in an ADD, which is slow on few channels."""
+    channels = (op.output.shape or (None,))[-1]
+    if not channels or op.activation or (op.bias and op.bias.values is None):
+        return None
+    steps = fusable_tail(op.output, tuple("NHWC"), channels, can).steps[:1]
+    fits = (each for each in steps if each.op.activation in (None, *FUSED_ACTIVATIONS))
+    return next((each for each in fits if each.op.operation == "add"), None)
+
+
+def forms(op: Op, resizable: bool = False, added: Step | None = None) -> list[Lowering]:
     plan = _plan(op, resizable)
     along = "rows" if transposed_output_shape(op)[2] == 1 else "columns"
     width = plan.rows.phases * plan.columns.phases * plan.channels[1]
     steps = sorted({max(1, lanes // width) for lanes in (1, *LANE_WIDTHS)})
     plans = [replace(plan, **{along: replace(getattr(plan, along), step=step)}) for step in steps]
-    return [partial(_lower, op, _with_fewer_zeros(each)) for each in plans]
+    return [partial(_lower, op, _with_fewer_zeros(each), added) for each in plans]
 
 
 def _with_fewer_zeros(plan: Plan) -> Plan:
@@ -109,7 +126,7 @@ def _fixed_axis(conv: Convolution, axis: int, kernel: int, outputs: int) -> tupl
     return Axis(kernel, stride, front), inputs
 
 
-def _lower(op: Op, plan: Plan, graph: MutableGraph) -> Value:
+def _lower(op: Op, plan: Plan, added: Step | None, graph: MutableGraph) -> Value:
     conv, rows, columns = op.conv, plan.rows, plan.columns
     assert conv is not None
     x = graph.read(conv.data, (plan.batch, *(plan.inputs or (None, None)), plan.channels[0]))
@@ -119,14 +136,18 @@ def _lower(op: Op, plan: Plan, graph: MutableGraph) -> Value:
     wanted = graph.capabilities.filter_layout
     arrange = partial(phase_filter, layout=conv.filter_layout, wanted=wanted, rows=rows, columns=columns)
     kernel, bias = arranged(graph, conv.filter, arrange, repeats), None
-    if conv.bias:
+    if added:
+        terms = (each.values for each in (added.op.inputs[1 - added.position], conv.bias) if each)
+        total = sum((np.ravel(each) for each in terms if each is not None), np.zeros(channels, np.float32))
+        bias = graph.constant(np.tile(total, repeats), "float32")
+    elif conv.bias:
         bias = arranged(graph, conv.bias, lambda ops, x: ops.take(x, [*range(channels)] * repeats), repeats)
     if plan.inputs and plan.outputs:
         along = zip((rows, columns), plan.inputs, plan.outputs, strict=True)
         amounts = [(axis.lasting_padding if follows else axis.padding)(*sizes) for axis, *sizes in along]
     else:
         amounts = [axis.full_padding(conv.padding) for axis in (rows, columns)]
-    how = ConvAttributes((rows.step, columns.step), activation=conv.activation)
+    how = ConvAttributes((rows.step, columns.step), activation=(added.op if added else conv).activation)
     y = convolve(graph, graph.pad(x, [(0, 0), *amounts, (0, 0)]), kernel, bias, how, op)
     if follows:
         return _to_resizable_size(plan, graph, x, y)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from slowpath.graph.layout.op_types import ELEMENTWISE
+from slowpath.graph.layout.op_types import ELEMENTWISE, PADS
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.view import Op, Tensor, downstream
 from slowpath.passes.xnnpack.copying import SHORT_RUN, joined, moving, run_of
@@ -60,7 +60,10 @@ def _meets_a_skip(op: Op) -> bool:
     def has_the_size(tensor: Tensor) -> bool:
         return len(tensor.shape or ()) == 4 and (tensor.shape or ())[1:3] == size
 
-    reached = set(downstream([op.output], lambda reader, _: any(map(has_the_size, reader.outputs))))
+    def keeps_it(reader: Op, _: Tensor) -> bool:
+        return reader.type in PADS or any(map(has_the_size, reader.outputs))
+
+    reached = set(downstream([op.output], keeps_it))
     return any(
         has_the_size(other) and other not in reached and not fixed_axes(other) & HEIGHT_AND_WIDTH
         for tensor in reached

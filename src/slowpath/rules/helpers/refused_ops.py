@@ -1,9 +1,13 @@
-"""What to do about an op that XNNPACK refused, and that no step of `outside-xnnpack` rewrites."""
+"""Which of the ops that XNNPACK refused can be rewritten, and what to do about the others."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 from slowpath.graph.view import Kind, Op
+from slowpath.passes.base import Pass
 from slowpath.passes.xnnpack.refusals import NO_KERNEL, TYPES, certain_refusal
+from slowpath.rules.ops.slow_transposed_conv import can_rewrite
 
 _BY_TYPE = {
     "CONV_3D CONV_3D_TRANSPOSE": "See conv3d-outside-xnnpack.",
@@ -30,6 +34,27 @@ BY_REASON = {
     "is in float64": "No exact rewrite exists: convert the model in float32.",
     "rescales by": "Check the range that calibration gave its tensors.",
 }
+
+
+class Remedies:
+    """Which ops the passes can rewrite, and what to say of the others."""
+
+    def __init__(self, passes: Sequence[Pass]) -> None:
+        matches = [(op.name, each) for step in passes for each in step.matches or () for op in each.op.parts]
+        self._rewritten = {name for name, match in matches if not match.refusal}
+        self._rewritten.update(name for step in passes if step.matches is None for name in step.ops)
+        self._refusals = {name: match.refusal.message for name, match in matches if match.refusal}
+
+    def cover(self, ops: Iterable[Op]) -> bool:
+        return any(op.name in self._rewritten or can_rewrite(op) for op in ops)
+
+    def advice(self, ops: list[Op]) -> str:
+        """For ops with one reason, the slowest first."""
+        left = [op for op in ops if not self.cover([op])]
+        if not left:
+            return ""
+        part = "" if left == ops else f"No rewrite for {len(left)} of them. "
+        return f" {part}{self._refusals.get(left[0].name) or next_step(left[0])}"
 
 
 def next_step(op: Op) -> str:

@@ -15,8 +15,7 @@ from slowpath.results.findings import FINDING_SHARE, Basis, Finding, Switch
 from slowpath.results.logs import LoggedRun, exact_percent
 from slowpath.results.wording import count, milliseconds, percent
 from slowpath.rules.helpers.logged import layer_lines, logged_run, ops_behind, row_names, xnnpack_switch
-from slowpath.rules.helpers.refused_ops import next_step
-from slowpath.rules.ops.slow_transposed_conv import can_rewrite
+from slowpath.rules.helpers.refused_ops import Remedies
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 from slowpath.traces.kernel_switches import in_excerpt
 
@@ -115,7 +114,7 @@ def _measure(evidence: Evidence) -> Diagnosis:
     costs = {key: evidence.times_of(members) for key, members in groups.items()}
     amount = percent(share).capitalize() if outside == builtin else f"Another {percent(share)}"
     lines = [f"{amount} of the time is spent outside XNNPACK."]
-    remedies, listed = _Remedies(evidence), list[Op]()
+    remedies, listed = _remedies(evidence), list[Op]()
     for (kind, why), rows in sorted(costs.items(), key=lambda item: -sum(row.ms for row in item[1])):
         ms, part = sum(row.ms for row in rows), sum(row.share for row in rows)
         if listed and part < WORTH_A_REASON:
@@ -131,7 +130,7 @@ def _measure(evidence: Evidence) -> Diagnosis:
 
 
 def _predict(evidence: Evidence) -> Diagnosis:
-    explained, remedies = _loop_steps(evidence), _Remedies(evidence)
+    explained, remedies = _loop_steps(evidence), _remedies(evidence)
     refused = [op for op in evidence.graph.ops if certain_refusal(op) and op.name not in explained]
     values = {op: _values(evidence, op) for op in evidence.graph.ops}
     by_type = Counter[str]()
@@ -167,7 +166,7 @@ def _from_log(evidence: Evidence, run: LoggedRun) -> Diagnosis:
         return diagnosis
     rows = [row for row in run.ops if row.backend == "builtin"]
     ops, is_absent = ops_behind(evidence, rows), diagnosis.switches[0].engaged == "no"
-    remedies = _Remedies(evidence)
+    remedies = _remedies(evidence)
     lines = [f"{exact_percent(share)} of the time is in built-in kernels, outside XNNPACK{in_excerpt(run)}."]
     if is_absent:
         lines.append("No op ran in XNNPACK: try --use_xnnpack=true, or a newer runtime.")
@@ -187,27 +186,9 @@ def _finding(basis: Basis, ops: list[Op], lines: list[str], fixable: bool, share
     return Finding(NAME, basis, tuple(op.name for op in ops), "\n".join(lines), fixable, share)
 
 
-class _Remedies:
-    """Which ops the rule's steps can rewrite, and what to say of the others."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        graph = evidence.graph
-        passes = [each for step in RULE.steps for each in RULE.step_for(step, graph, evidence.runtime)]
-        matches = [(op.name, each) for step in passes for each in step.matches or () for op in each.op.parts]
-        self._rewritten = {name for name, match in matches if not match.refusal}
-        self._rewritten.update(name for step in passes if step.matches is None for name in step.ops)
-        self._refusals = {name: match.refusal.message for name, match in matches if match.refusal}
-
-    def cover(self, ops: Iterable[Op]) -> bool:
-        return any(op.name in self._rewritten or can_rewrite(op) for op in ops)
-
-    def advice(self, ops: list[Op]) -> str:
-        """For ops with one reason, the slowest first."""
-        left = [op for op in ops if not self.cover([op])]
-        if not left:
-            return ""
-        part = "" if left == ops else f"No rewrite for {len(left)} of them. "
-        return f" {part}{self._refusals.get(left[0].name) or next_step(left[0])}"
+def _remedies(evidence: Evidence) -> Remedies:
+    graph, runtime = evidence.graph, evidence.runtime
+    return Remedies([each for step in RULE.steps for each in RULE.step_for(step, graph, runtime)])
 
 
 def _by_reason(ops: Iterable[Op], explain: Callable[[Op], str]) -> dict[tuple[str, str], list[Op]]:

@@ -34,8 +34,9 @@ slowpath fix MODEL -o OUT
 
 With stride s, every s-th output is a plain convolution with every s-th tap. `fix` writes the op as one such
 convolution with s times the channels, and a reshape. That is the same sum in another order, so only rounding
-differs. Each op is timed both ways, and the faster is kept. One difference: an infinite input spreads to
-a few more outputs, as it also meets the zeros that pad the new filter.
+differs. In a .tflite, a bias that the next op adds goes into the convolution too. Each op is timed both ways,
+and the faster is kept. One difference: an infinite input spreads to a few more outputs, as it also meets the
+zeros that pad the new filter.
 
 ## Fix the source
 
