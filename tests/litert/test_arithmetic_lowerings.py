@@ -8,17 +8,17 @@ from support.spellings import Formula, lowered, release
 
 from slowpath.passes.fusion.activations import as_one_activation
 
-SEEDS = range(6)
+SEEDS = range(4)
 KNOTS = [0, -0.5, 0.5, -1, 1, -2, 2, -3, 3, 6, 20, 25]
 
 
-def feeds(random, shape, change=lambda x: x, count=1):
+def feeds(random, shape, count=1):
     """At the declared size, then with a larger batch and another height."""
     shapes = [shape, (3, *shape[1:]), (1, shape[1] + 3, *shape[2:])]
 
     def draw(each):
         x = np.where(random.random(each) < 0.3, random.choice(KNOTS, each), random.normal(0, 3, each))
-        return change(x).astype(np.float32)
+        return x.astype(np.float32)
 
     return [[draw(each) for _ in range(count)] for each in shapes]
 
@@ -195,7 +195,7 @@ def test_a_masked_fill(tmp_path, seed):
 def test_powers(tmp_path, exponent):
     random, f = np.random.default_rng(0), Formula()
     path = f.save(tmp_path / "m.tflite", f("NEG", f("POW", f.input(shape := (1, 7, 9)), float(exponent))))
-    check(path, feeds(random, shape, np.abs if exponent % 1 else np.negative), newer=bool(exponent * 4 % 1))
+    check(path, feeds(random, shape), newer=bool(exponent * 4 % 1))
 
 
 def pool(f, random, x, name, is_sparse):

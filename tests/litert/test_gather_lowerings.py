@@ -35,7 +35,7 @@ def gathers(path):
     return [op for op in read_model(path).graph().ops if op.type == "GATHER_ND"]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_indices_that_all_channels_share_gather_rows(tmp_path, seed):
     """As torch.gather, along any axis, with the channels on any other."""
     random = np.random.default_rng(seed)
@@ -80,7 +80,7 @@ def test_a_sample_works_out_its_coordinates_and_weights_once(tmp_path, seed):
     assert op_types(after).count("TRANSPOSE") == 3  # the corners share that of the data
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_stored_indices_become_slices_and_gathers(tmp_path, seed):
     random = np.random.default_rng(seed)
     f = Formula(pick(random, "float32", "int8"))

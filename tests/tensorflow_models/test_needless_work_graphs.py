@@ -10,6 +10,7 @@ from support.tensorflow_models import save, spec
 from tensorflow.python.framework import kernels
 
 from slowpath.formats.recognise import read_model
+from slowpath.passes.fusion.activations import as_one_activation
 from slowpath.passes.tensorflow.compile_signature import NO_KERNEL, compile_signature
 from slowpath.results.errors import Refusal
 from slowpath.rules.ops import inefficient_op
@@ -42,6 +43,11 @@ def test_no_op_in_the_table_has_an_xla_kernel():
     compiled = {each.op for each in registered if each.device_type == "XLA_CPU_JIT"}
     assert "MatMul" in compiled
     assert not [*filter(NO_KERNEL.fullmatch, compiled)]
+
+
+def test_one_activation_and_an_identity_are_not_a_spelling(tmp_path):
+    path = save(lambda x: tf.identity(tf.nn.relu(x)), spec(1, 4), tmp_path / "model")
+    assert not [*as_one_activation(read_model(path).graph())]
 
 
 def attend(h, keys):

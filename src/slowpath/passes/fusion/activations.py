@@ -49,7 +49,8 @@ def as_one_activation(view: Graph) -> Iterator[Match]:
         slopes = function.formulas[0, 1]
         # Older runtimes and GPU delegates take slopes along the last axis only.
         is_by_last_axis = not slopes.ndim or slopes.size == slopes.shape[-1] == (x.shape or (0,))[-1]
-        return one_op(view, function) if len(ops) > 1 and is_by_last_axis else None
+        is_several = sum(op.operation != "identity" for op in ops) > 1
+        return one_op(view, function) if is_several and is_by_last_axis else None
 
     return spelled_out(view, form)
 

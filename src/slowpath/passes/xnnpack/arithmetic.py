@@ -40,9 +40,15 @@ def _power(exponent: float) -> Callable[[MutableGraph, Value], Value] | None:
         return y if exponent > 0 else graph.emit("div", [_number(graph, 1), y], like=y)
 
     def by_logarithm(graph: MutableGraph, x: Value) -> Value:
-        return graph.emit("exp", [graph.emit("mul", [graph.emit("log", [x]), _number(graph, exponent)])])
+        """XNNPACK's EXP gives 0 for a NaN. A root as one factor keeps the NaN of a negative base."""
+        root, part = graph.emit("sqrt", [x]), 0.5
+        while part >= abs(exponent):
+            root, part = graph.emit("sqrt", [root]), part / 2
+        rest = _number(graph, exponent - np.sign(exponent) * part)
+        y = graph.emit("exp", [graph.emit("mul", [graph.emit("log", [x]), rest])])
+        return graph.emit("mul" if exponent > 0 else "div", [y, root])
 
-    if not 0 < abs(exponent) <= HIGHEST_POWER:
+    if not 1 / HIGHEST_POWER < abs(exponent) <= HIGHEST_POWER:
         return None
     return by_logarithm if exponent * 4 % 1 else multiplied
 
