@@ -8,7 +8,7 @@ from support.patterns import Net, convolution, floats, swept, whole
 
 from slowpath.formats.litert import flatbuffer
 from slowpath.formats.recognise import read_model
-from slowpath.passes.cleanups import cleanups
+from slowpath.passes.cleanups import CLEANUPS, FOR_PACKED_FILTERS, steps_of
 from slowpath.passes.fusion import moments, products
 from slowpath.passes.fusion.activations import as_one_activation
 from slowpath.passes.fusion.projections import dense_without_flattening
@@ -154,7 +154,8 @@ def test_ops_that_the_files_metadata_counts_on_stay_in_place(tmp_path):
 
 def test_only_what_may_apply_is_offered_and_the_rest_matches_nothing(tmp_path):
     model = read_model(convolution(tmp_path, (1, 256, 1, 64), (64, 15, 1, 64)))
-    [rewrite] = cleanups(model.graph())
+    passes = (step(model.graph()) for step in steps_of(CLEANUPS | FOR_PACKED_FILTERS))
+    [rewrite] = (each for each in passes if each.ops)
     assert rewrite.name == "winograd-convolutions"
     apply_pass(rewrite, model, tmp_path / "tiled.tflite")
     x = noise(1, 256, 1, 64)

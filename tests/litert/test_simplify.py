@@ -307,12 +307,13 @@ def test_copies_for_each_step_become_one_batch(pool, tmp_path, seed):
     assert ops["CONV_2D"] == is_image and ops["FULLY_CONNECTED"] == bool(flattens)
 
 
-def test_fewer_steps_than_were_unrolled_give_an_error(pool, tmp_path):
-    net = Sketch(0, 2, 4, 5)
-    model = read_model(net.save(tmp_path, distributed(net, 1, per_step)))
+@pytest.mark.parametrize(("item", "body"), [((5,), per_step), ((6, 4, 2), per_frame)])
+def test_fewer_steps_than_were_unrolled_give_an_error(pool, tmp_path, item, body):
+    net = Sketch(0, 2, 4, *item)
+    model = read_model(net.save(tmp_path, distributed(net, 1, body)))
     after = STEPS["batched-copies"](model.graph()).run(model, PassContext(pool)).model
     with pytest.raises(RuntimeError):
-        run(after.path, net.noise(2, 2, 5))
+        run(after.path, net.noise(2, 2, *item))
 
 
 UNBATCHED = {
@@ -375,6 +376,20 @@ def test_a_broadcast_before_an_op_that_needs_none_goes(pool, tmp_path, seed):
         y = net.conv(net.concat(3, *operands), 5, taps=1, activation=net.pick(None, "RELU"))
     ops = stepped(pool, "dropped-broadcasts", net.save(tmp_path, y))
     assert not {"TILE", "BROADCAST_TO", "RESIZE_NEAREST_NEIGHBOR", "RESIZE_BILINEAR"} & set(ops)
+
+
+def test_batching_frames_needs_no_newer_runtime(pool, tmp_path):
+    net = Sketch(0, 1, 3, 6, 4, 2)
+    model = read_model(net.save(tmp_path, distributed(net, 1, per_frame, "unpacked")))
+    after = STEPS["batched-copies"](model.graph()).run(model, PassContext(pool)).model
+    assert after.needed_release <= model.needed_release
+
+
+def test_a_layer_on_tiled_rows_takes_each_once(pool, tmp_path):
+    net = Sketch(0, 2, 6, 3)
+    tiled = net.add("TILE", net.mean(net.x, 1), [1, 6, 1], shape=(2, 6, 3))
+    y = net.add("ADD", net.dense(tiled, 3, "RELU"), net.x)
+    assert stepped(pool, "dropped-broadcasts", net.save(tmp_path, y)) == ["MEAN", "FULLY_CONNECTED", "ADD"]
 
 
 def test_weights_tiled_for_each_item_of_a_product_are_read_once(pool, tmp_path):

@@ -122,7 +122,7 @@ def stepped(pool, name, path, holds=False):
         return None
     result = step.run(model, PassContext(pool))
     assert result, "a step that has ops must change something"
-    assert not STEPS[name](result.model.graph()).ops or name != "needless-ops"
+    assert name != "needless-ops" or not STEPS[name](result.model.graph()).ops
     shape, random = model.graph().inputs["x"].shape, np.random.default_rng(0)
     for axis in (None, *range(len(shape) - 1)):
         x = random.standard_normal(

@@ -116,8 +116,3 @@ def _if_noticeable(graph: Graph, needless: list[Op]) -> list[Op]:
 
 def _names(ops: Iterable[Op]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(op.name for op in ops))
-
-
-def cleanups(graph: Graph) -> list[Pass]:
-    table = CLEANUPS | (FOR_PACKED_FILTERS if graph.capabilities.packs_filters else {})
-    return [each for each in (step(graph) for step in steps_of(table)) if each.ops]

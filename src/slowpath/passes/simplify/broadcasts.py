@@ -34,6 +34,15 @@ def drop_broadcasts(view: Graph) -> Iterator[Match]:
                     break
         elif op.inputs and op.inputs[0].made_by("concat") and (layer := Layer.of(op)):
             yield from _before_layer(layer, dimensions_of(view))
+        elif op.inputs and (tile := op.inputs[0].made_by("tile", alone=True)) and (layer := Layer.of(op)):
+            keeps_channels = (dimensions_of(view).vector(tile.inputs[1]) or [0])[-1] == 1
+            if (
+                keeps_channels
+                and tile.inputs[0].shape
+                and layer.is_centred
+                and layer.weights.shape[1:3] == (1, 1)
+            ):
+                yield Match(op, [partial(_tiled_after, op, tile)])
 
 
 def _spread(x: Tensor, sizes: Dimensions) -> Tensor | None:
@@ -77,6 +86,14 @@ def _is_implied(op: Op, at: int, small: Tensor, view: Graph) -> bool:
 
 def _on(op: Op, at: int, small: Tensor, graph: MutableGraph) -> Value:
     return graph.copy(op, [graph.read(small if place == at else x) for place, x in enumerate(op.inputs)])[0]
+
+
+def _tiled_after(op: Op, tile: Op, graph: MutableGraph) -> Value:
+    x, like = graph.read(tile.inputs[0]), Value.like(op.output)
+    [y] = graph.copy(
+        op, [x, *map(graph.read, op.inputs[1:])], [like.with_shape((*x.shape[:-1], like.shape[-1]))]
+    )
+    return graph.copy(tile, [y, graph.read(tile.inputs[1])], [like])[0]
 
 
 def _before_layer(layer: Layer, sizes: Dimensions) -> Iterator[Match]:

@@ -11,7 +11,6 @@ from slowpath.graph.mutable import MutableGraph, Value
 from slowpath.graph.sizes import Size, reshaped, sizes_of
 from slowpath.graph.view import Graph, Op, Tensor
 from slowpath.passes.base import Match
-from slowpath.passes.simplify.idle import RESHAPES
 
 
 def group_the_queries(view: Graph) -> Iterator[Match]:
@@ -36,23 +35,16 @@ def group_the_queries(view: Graph) -> Iterator[Match]:
 
 
 def _repeated(wide: Tensor) -> tuple[Tensor, int, Tensor] | None:
-    """What tf.repeat made it of, along which axis, and itself."""
+    """What tf.repeat tiled to make it, along which axis, and itself."""
     merge = wide.made_by("reshape")
-    tile = merge and merge.inputs[0].made_by("tile", "broadcast_to")
-    expand = tile and tile.inputs[0].made_by(*RESHAPES)
-    if not (tile and expand) or len(shape := expand.inputs[0].shape or ()) != 4:
+    if not merge or not (tile := merge.inputs[0].made_by("tile", "broadcast_to")):
         return None
     before, after = tile.inputs[0].shape or (), tile.output.shape or ()
-    for axis in (1, 2):
-        start, groups, rest = shape[:axis], shape[axis], shape[axis + 1 :]
-        times = after[axis + 1] if len(after) == 5 else None
-        if (
-            groups
-            and times
-            and before == (*start, groups, 1, *rest)
-            and after == (*start, groups, times, *rest)
-        ):
-            return (expand.inputs[0], axis, wide) if wide.shape == (*start, groups * times, *rest) else None
+    for axis in (1, 2) if len(before) == len(after) == 5 else ():
+        start, groups, times, rest = after[:axis], after[axis], after[axis + 1], after[axis + 2 :]
+        is_tiled = before == (*start, groups, 1, *rest)
+        if groups and times and is_tiled and wide.shape == (*start, groups * times, *rest):
+            return tile.inputs[0], axis, wide
     return None
 
 
@@ -68,8 +60,10 @@ def _grouped(
 
     x, shared = graph.read(op.inputs[0]), graph.read(source)
     own, repeated = sizes.of(source) or (), sizes.of(wide) or ()
-    if own[1:axis] + own[axis + 1 :] != repeated[1:axis] + repeated[axis + 1 :]:
+    if own[1:axis] + own[axis + 2 :] != repeated[1:axis] + repeated[axis + 1 :]:
         graph.hold_sizes(shared)  # the reshape counted on them
+    kept = measured(shared, source)
+    shared = reshaped(graph, shared, kept[: axis + 1] + kept[axis + 2 :])
     groups, heads = shared.shape[axis] or 1, x.shape[1] or 1
     batch, _, rows, depth = measured(x, op.inputs[0])
     stacked = reshaped(graph, x, [batch, groups, rows * (heads // groups), depth], inferred=2)

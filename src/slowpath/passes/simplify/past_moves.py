@@ -54,7 +54,11 @@ def _way_back(x: Tensor, channels: int, sizes: Dimensions) -> list[Op] | None:
     """The moves from last to first, then the layer. Each keeps a value's place in a run of `channels`."""
     way: list[Op] = []
     while len(way) <= MOST_MOVES and (op := x.producer) and not op.is_guarded and not x.is_output:
-        if op.ref is None or sum(each.operation != "shape" for each in x.consumers) > 1:
+        if (
+            op.ref is None
+            or len(x.consumers) > MOST_MOVES
+            or sum(each.operation != "shape" for each in x.consumers) > 1
+        ):
             break
         if op.operation in LAYERS:
             return [*way, op]

@@ -14,6 +14,8 @@ from slowpath.passes.base import Match
 from slowpath.passes.simplify.idle import RESHAPES
 from slowpath.results.findings import Tradeoff
 
+CHECKED_TYPES = ("float32", "int8", "uint8", "int32", "int64")
+
 
 def certain_shapes(view: Graph) -> Iterator[Match]:
     """Those that hold however a caller resizes the inputs."""
@@ -33,7 +35,8 @@ def declared_shapes(view: Graph) -> Iterator[Match]:
         for tensor in inputs:
             graph.hold_sizes(graph.read(tensor))
 
-    if inputs and all(each.dtype in ("float32", "int8", "uint8", "int32", "int64") for each in inputs):
+    # To check other types, or more axes, would take a newer runtime.
+    if inputs and all(each.dtype in CHECKED_TYPES and len(each.shape or ()) <= 4 for each in inputs):
         matches = _folded(view, Dimensions(view, inputs), hold)
         yield from (each for each in matches if each.op.ref[0] == inputs[0].ref[0] and _is_computed(each.op))
 
