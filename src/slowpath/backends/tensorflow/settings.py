@@ -7,7 +7,7 @@ from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.job import Job
 from slowpath.measure.inputs.input_shapes import has_dynamic_size
 from slowpath.measure.loaded import LoadedModel
-from slowpath.passes.tensorflow.compile_signature import RECOMPILES, compile_signature
+from slowpath.passes.tensorflow.compile_signature import RECOMPILES, compile_signature, why_xla_cannot
 from slowpath.passes.tensorflow.freeze import freeze_weights
 
 XLA_RULE = "inefficient-op"  # `fix` tries XLA under this rule, so one --allow serves both verbs
@@ -17,6 +17,8 @@ def with_xla(job: Job, base: LoadedModel) -> Variation | None:
     if not isinstance(base.model, SavedModel) or base.graph.compiled_ops or job.graph.compiled_ops:
         return None
     step = compile_signature(base.graph)
+    if why := why_xla_cannot(base.graph):
+        return Variation(base.pool, step, objection=why)
     # Batches come in few sizes. Lengths do not, and each new one would take a compilation.
     if has_dynamic_size(base.graph) and XLA_RULE not in job.options.allow:
         objection = f"With XLA {RECOMPILES.message}. Add --allow {XLA_RULE} to accept that."

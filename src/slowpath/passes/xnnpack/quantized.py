@@ -33,8 +33,8 @@ def _matches(graph: Graph) -> Iterator[Match]:
 
 
 def _is_8_bit(tensor: Tensor) -> bool:
-    is_plain = tensor.quantization and not tensor.quantization.per_channel and not tensor.is_opaque
-    return bool(is_plain) and tensor.dtype in ("int8", "uint8")
+    is_plain = tensor.quantization and not tensor.quantization.per_channel
+    return bool(is_plain) and tensor.dtype in ("int8", "uint8") and not (tensor.read and tensor.is_opaque)
 
 
 def _in_float(op: Op) -> Op:
