@@ -59,11 +59,11 @@ def test_a_copying_loop_is_found_and_the_source_fix_removes_it(tmp_path):
     assert not diagnose(read_model(tmp_path / "fixed.tflite").graph()).findings
 
 
-def test_masked_loops_of_any_length_lose_their_copies(tmp_path):
-    both_ways = tf_keras.layers.Bidirectional(tf_keras.layers.GRU(8, return_sequences=True))
-    layers = [tf_keras.Input((None, 4), batch_size=2), tf_keras.layers.Masking(), both_ways]
+def test_a_masked_loop_of_any_length_loses_its_copies(tmp_path):
+    backwards = keras.layers.GRU(8, return_sequences=True, go_backwards=True)
+    layers = [keras.Input((None, 4), batch_size=2), keras.layers.Masking(), backwards]
     before, after = tmp_path / "before.tflite", tmp_path / "after.tflite"
-    apply_pass(restructure_loops(converted(tf_keras.Sequential(layers), before)), before, after)
+    apply_pass(restructure_loops(converted(keras.Sequential(layers), before)), before, after)
     assert "SLICE" in op_types(before) and "SLICE" not in op_types(after)
     for steps in (1, 32, 75):
         x = noise(2, steps, 4) * (noise(2, steps, 1, seed=1) > -0.5)

@@ -31,6 +31,7 @@ class Loop:
     steps: int | None
     buffer: Tensor | None
     copies: list[Op]
+    is_nested: bool = False
 
     @property
     def cell(self) -> str:
@@ -39,9 +40,11 @@ class Loop:
 
 
 def recurrent_loops(graph: Graph) -> list[Loop]:
+    bodies = _bodies(graph)
+    nested = {op for body in bodies.values() for op in body}
     return [
-        Loop(loop, body, _steps(body), *_copying(body))
-        for loop, body in _bodies(graph).items()
+        Loop(loop, body, _steps(body), *_copying(body), is_nested=loop in nested)
+        for loop, body in bodies.items()
         if any(op.is_heavy for op in body) and any(map(_is_recurrent, body))
     ]
 

@@ -9,7 +9,7 @@ If the blocks do not divide the length, the first is short, and its unused rows 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from slowpath.formats.litert.loops import LoopTransaction, Values
@@ -19,7 +19,11 @@ from slowpath.passes.recurrent.counting import has_rows
 from slowpath.passes.recurrent.scan import Scan, computing
 
 Index = int | Value
-ON_NUMBERS = {"sub": operator.sub, "floor_mod": operator.mod, "maximum": max}
+ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
+    "sub": operator.sub,
+    "floor_mod": operator.mod,
+    "maximum": max,
+}
 
 
 @dataclass(frozen=True)
@@ -50,8 +54,8 @@ class ScanWriter:
         for inner in scan.last_rows:
             for reader in outputs[inner].consumers:
                 graph.retire(reader)
-                [row] = graph.copy(reader, [results[inner], *map(graph.read, reader.inputs[1:])])
-                graph.redirect(reader.output, row)
+                [taken] = graph.copy(reader, [results[inner], *map(graph.read, reader.inputs[1:])])
+                graph.redirect(reader.output, taken)
 
     def _argument(self, inner: Tensor) -> Value:
         """Described as the body has it, which may know more or less of its shape than the caller."""
@@ -67,7 +71,8 @@ class ScanWriter:
             else first
         )
         is_even = isinstance(start, int) and start == first
-        carried = {"at": self._scalar(start), **{key: values[key] for key in (*scan.states, *scan.writes)}}
+        carried: Values = {"at": self._scalar(start)}
+        carried |= {key: values[key] for key in (*scan.states, *scan.writes)}
         bounds = {"end": end} if is_even or not spans else {"end": end, "first": first}
         fixed: Values = {key: values[key] for key in (*stacked, *scan.invariants)}
         fixed |= {key: bound for key, bound in bounds.items() if isinstance(bound, Value)}
@@ -92,10 +97,10 @@ class ScanWriter:
     def _block(self, values: Values, first: Index | None, spans: Sequence[int]) -> Values:
         """The block at `at`, which has no steps before `first`."""
         graph, at, (span, *inner) = self.graph, values.pop("at"), spans
-        positions, skipped = graph.emit("add", [graph.integers(range(span)), at]), 0
+        positions = graph.emit("add", [graph.integers(range(span)), at])
         if first is not None:
             positions = graph.emit("maximum", [positions, self._scalar(first)])
-            skipped = self._apply("maximum", self._apply("sub", first, at), 0)
+        skipped = 0 if first is None else self._apply("maximum", self._apply("sub", first, at), 0)
         block: Values = {row: self._rows(values[row], positions) for row in self.scan.reads}
         # Only the shape of a new register matters.
         block |= {key: self._rows(values[key], [0] * span) for key in self.scan.writes}
@@ -184,7 +189,7 @@ class ScanWriter:
 
     def _apply(self, operation: str, left: Index, right: Index) -> Index:
         if isinstance(left, int) and isinstance(right, int):
-            return int(ON_NUMBERS[operation](left, right))
+            return ON_NUMBERS[operation](left, right)
         return self.graph.emit(operation, [self._scalar(left), self._scalar(right)])
 
 

@@ -112,4 +112,5 @@ def row_written(before: Tensor, after: Tensor, counters: tuple[Tensor, ...]) -> 
         is_write = not op.options["axis"] and is_part(head, ZERO, STEP) and is_part(tail, NEXT, REST)
     else:
         return None
-    return row if is_write and has_rows(row, 1) and not (row.quantization or before.quantization) else None
+    is_plain = before.shape and not (row.quantization or before.quantization)
+    return row if is_write and is_plain and has_rows(row, 1) else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from slowpath.graph.moves import index_of
 from slowpath.graph.operations import BROADCASTING, STATELESS, UNARY
@@ -74,7 +75,10 @@ class Scan:
             return False
         if op.operation == "fully_connected":
             x, *stored = op.inputs
-            is_plain = 0 < len(x.shape or ()) < HIGHEST_RANK and bool((stored[0].fixed_shape or ())[1:])
+            fits = rank == (len(x.shape or ()) if op.options.get("keep_num_dims") else 2)
+            is_plain = (
+                fits and 0 < len(x.shape or ()) < HIGHEST_RANK and len(stored[0].fixed_shape or ()) == 2
+            )
             return is_plain and all(map(self.is_constant, stored)) and not op.options.get("weights_format")
         return op.operation in BROADCASTING | UNARY and all(
             len(x.shape or ()) == rank if x in stacked else self.is_constant(x) or x in self.invariants
@@ -118,16 +122,15 @@ def scan_of(loop: Op) -> Scan | None:
     last_rows = [old for old in writes if _needs_one_row(outputs[old])]
     states |= {old: writes.pop(old) for old in last_rows}
     made = {*reads, *(tensor for op in ops for tensor in op.outputs)}
-    # The runtime lets a body's inputs share memory with the loop's outputs, so a mere swap is fragile.
     is_closed = all(each in made or each in arguments or each.read for each in needed)
+    # A body's inputs share memory with the loop's outputs, so a state that is only swapped is fragile.
     if not results or not made.issuperset(results) or not is_closed:
         return None
-    return Scan(
-        loop, steps, arguments, states, {x: reads[x] for x in reads if x in needed}, writes, last_rows, ops
-    )
+    reads = {row: sequence for row, sequence in reads.items() if row in needed}
+    return Scan(loop, steps, arguments, states, reads, writes, last_rows, ops)
 
 
-def computing(wanted: Iterable[Tensor], ops: list[Op], given: Container[Tensor]) -> list[Op]:
+def computing(wanted: Iterable[Tensor], ops: list[Op], given: Container[Any]) -> list[Op]:
     """Those of `ops` that it takes, in their order."""
     needed, found = set(wanted), []
     for op in reversed(ops):

@@ -107,6 +107,7 @@ def _of_loops(evidence: Evidence, loops: list[Loop]) -> Diagnosis:
 def _finding(loops: list[Loop], ops: list[Op], cost: str, basis: Basis, share: float | None) -> Finding:
     first = loops[0]
     length = f" of {count(first.steps, 'step')}" if first.steps is not None else ""
+    length += " inside another" if first.is_nested else ""
     others = f", the first of {len(loops)}" if len(loops) > 1 else ""
     article = "A" if first.cell == "GRU" else "An"
     message = f"{article} {first.cell} runs as a WHILE loop{length}{others}. {cost}"
