@@ -3,7 +3,12 @@
 from dataclasses import replace
 
 import keras
+import moving
+import needless
 import numpy as np
+import recurrent
+import requantized
+import spellings
 import tensorflow as tf
 import tf_keras
 from cases import pick, write, write_keras
@@ -145,10 +150,10 @@ def keras_recurrent(random, folder):
     library, rows = pick(random, [keras, keras, tf_keras]), pick(random, [0, 0, 50])
 
     def layers(kinds):
-        recurrent = pick(random, [kinds.LSTM, kinds.LSTM, kinds.GRU])
+        cell = pick(random, [kinds.LSTM, kinds.LSTM, kinds.GRU])
         return [
             *([kinds.Embedding(rows, 8)] if rows else []),
-            recurrent(16, return_sequences=pick(random, [False, True])),
+            cell(16, return_sequences=pick(random, [False, True])),
             kinds.Dense(4, pick(random, [None, *KERAS_ACTIVATIONS])),
         ]
 
@@ -338,14 +343,16 @@ FAMILIES = {
         depthwise_branches,
         keras_classifier,
     ),
-    "recurrent": (loop_over_ids, keras_recurrent, loop_over_signal),
+    "recurrent": (loop_over_ids, keras_recurrent, loop_over_signal, *recurrent.DESIGNS),
     "attention": (text_encoder, signal_encoder),
     "detector": (detector_to_quantize, detector),
-    "quantized": (already_quantized, float_to_quantize, dense_to_quantize),
+    "quantized": (already_quantized, float_to_quantize, dense_to_quantize, *requantized.DESIGNS),
     "stateful": (running_average, streaming_conv, running_average, streaming_conv, keras_stateful),
+    "outside XNNPACK": (*moving.DESIGNS, *spellings.DESIGNS),
+    "needless work": needless.DESIGNS,
 }
-# The convolutional family has the most designs and passes, so it has more turns.
-TURNS = (*FAMILIES, "convolutional", "convolutional")
+# Some families have more designs and passes, so they have more turns.
+TURNS = (*FAMILIES, "convolutional", "convolutional", "outside XNNPACK")
 
 
 def design_of(seed):

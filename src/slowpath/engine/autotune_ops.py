@@ -18,7 +18,7 @@ from slowpath.measure.profile.op_benchmark import IsolatedOp, isolated
 from slowpath.measure.timing.clock import GLANCE, Timer
 from slowpath.measure.timing.statistics import is_promising
 from slowpath.measure.verify.answers import expectation
-from slowpath.measure.verify.outputs import compare_outputs
+from slowpath.measure.verify.outputs import EXACT, compare_outputs
 from slowpath.measure.verify.reference import worst_of
 from slowpath.measure.verify.steps import within_one_step
 from slowpath.passes.base import Choice, Match, first_lowerings
@@ -150,8 +150,8 @@ class OpAutotuner:
             return Choice(op, best, speedup, verdicts.get(best))
 
     def _is_compared(self, subject: Subject, match: Match) -> bool:
-        """A large refused op is left to the proof of the whole model, as its own would take as long."""
-        if self.requantizes or match.is_refused is None or not isinstance(subject, LoadedModel):
+        """An exact rewrite of a large op is left to the whole model's proof, as its own takes as long."""
+        if self.requantizes or self.tolerance > EXACT or not isinstance(subject, LoadedModel):
             return True
         return prod(subject.shapes.of(match.op.output) or ()) <= LARGEST_COMPARED
 
@@ -221,7 +221,9 @@ def _at_other_sizes(shapes: Shapes, op: Op) -> Shapes | None:
 def _compare(
     op: Op, original: IsolatedOp, piece: IsolatedOp, tolerance: float, requantizes: bool = False
 ) -> Outputs:
-    expected, actual = (each.runner.replay([*map(each.call, SEEDS)]) for each in (original, piece))
+    values = sum(prod(each.fixed_shape or ()) for each in op.outputs)
+    seeds = SEEDS if values <= LARGEST_COMPARED else SEEDS[:2]
+    expected, actual = (each.runner.replay([*map(each.call, seeds)]) for each in (original, piece))
     if requantizes and all(each.quantization for each in op.outputs):
         return within_one_step(expected, actual, op.is_heavy, tolerance)
     return compare_outputs(

@@ -27,6 +27,7 @@ class Stage:
 
     rivals: Callable[[Candidate], tuple[list[Pass], Policy]]
     adds_up: bool
+    is_optional: bool = False  # so it is passed over once the job is well past its budget
 
 
 @dataclass
@@ -111,6 +112,14 @@ class Chain:
 
     def _try(self, stage: int, base: Candidate, step: Pass, policy: Policy) -> Link:
         evaluator, tried = self._evaluator, policy
+        if (
+            self._stages[stage].is_optional
+            and evaluator.pool.seconds_left < -evaluator.job.options.budget / 2
+        ):
+            late = Trial(
+                Status.REFUSED, "--budget ran out before it was tried.", name=step.name, ops=step.ops
+            )
+            return Link(stage, base, step, policy, late)
         if base.runs:  # or else its ops are all there is to measure, and each is proved as it is timed
             speed = _speed_to_stay(step) if self._stages[stage].adds_up else Speed.FASTER
             budget = brief_budget(base.loaded.runner, must_decide=speed is Speed.FASTER)

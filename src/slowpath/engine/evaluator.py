@@ -192,11 +192,12 @@ class Evaluator:
         new = trial.candidate
         assert new is not None
         new.found = tradeoffs.newer_runtime(new.model, new.first_release)
-        if tradeoffs.size_guards(new.loaded.graph) > tradeoffs.size_guards(base.loaded.graph):
+        strict = replace(policy, speed=Speed.FASTER)
+        trial = self._race(base, trial, strict if new.trades_since(base) else policy)
+        if trial.kept and tradeoffs.size_guards(new.loaded.graph) > tradeoffs.size_guards(base.loaded.graph):
             new.found += tradeoffs.lost_resizing(self._resized(new))
-        trial = self._race(
-            base, trial, replace(policy, speed=Speed.FASTER) if new.trades_since(base) else policy
-        )
+            if new.trades_since(base) and not (trial.speedup and trial.speedup.effect == "faster"):
+                trial = self._race(base, trial, strict)
         if trial.kept and policy.objection(new.trades_since(base), self.job.options):
             return self._prove(base, trial, policy)
         return trial.giving_up(new.trades_since(base))

@@ -23,4 +23,4 @@ def steps_as_stages(rule: Rule, policy: Policy) -> list[Stage]:
         passes = rule.step_for(step, base.subject.graph, base.model.runtime)
         return [each for each in passes if base.runs or each.matches], policy
 
-    return [Stage(partial(rivals, step), adds_up=True) for step in rule.steps]
+    return [Stage(partial(rivals, step), adds_up=True, is_optional=True) for step in rule.steps]
