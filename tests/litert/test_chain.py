@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from support.command import digest, noise, relative_error
 from support.litert import plain_convolution, run
 from support.passes import written_by
@@ -87,3 +89,11 @@ def test_a_trade_is_proved_before_it_is_offered_and_has_to_gain_by_itself(fix):
     assert "--allow needless-work" in found["sound"].reason and found["sound"].outputs.verdict == "equal"
     assert "different" in found["wrong"].reason and "the same speed" in found["small"].reason
     assert [name for name in found if found[name].kept] == ["free"]
+
+
+def test_a_step_that_makes_the_file_much_larger_is_only_offered(fix):
+    def padded(tree):
+        tree.buffers.append(schema.BufferT(np.zeros(2 * 10**6, np.uint8)))
+
+    _, found = fix(gaining(2, "large", padded))
+    assert not found["large"].kept and "grows from 0.1 to 2.1 MB. Add --allow" in found["large"].reason

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from slowpath.engine.candidate import Candidate
 from slowpath.formats.model import Model
+from slowpath.formats.output import size_of
 from slowpath.graph.view import Graph, Kind
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.verify.outputs import Rounding
@@ -17,6 +18,7 @@ from slowpath.results.wording import listed
 
 # From 2018. A file that comes to need no later TensorFlow Lite than this gives nothing up.
 OLDEST_IN_USE = (1, 12, 0)
+GROWN_BY, GROWN_BYTES = 1.1, 10**6
 
 
 def newer_runtime(model: Model, enough: tuple[int, ...]) -> tuple[Tradeoff, ...]:
@@ -29,6 +31,13 @@ def newer_runtime(model: Model, enough: tuple[int, ...]) -> tuple[Tradeoff, ...]
             "runtime-version", f"the file then needs TensorFlow Lite {after}, where {before} was enough"
         ),
     )
+
+
+def growth(original: Path, result: Path) -> tuple[Tradeoff, ...]:
+    before, after = size_of(original), size_of(result)
+    if after <= max(GROWN_BY * before, before + GROWN_BYTES):
+        return ()
+    return (Tradeoff("size", f"the model grows from {before / 1e6:,.1f} to {after / 1e6:,.1f} MB"),)
 
 
 def dropped_check(reference: Reference, new: Candidate, ports: PortMap | None) -> tuple[Tradeoff, ...]:

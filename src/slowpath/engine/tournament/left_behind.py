@@ -6,12 +6,12 @@ from pathlib import Path
 
 from slowpath.engine.candidate import Candidate
 from slowpath.engine.tournament.folder import ASSETS
-from slowpath.formats.output import copy_contents, size_of
+from slowpath.engine.tradeoffs import growth
+from slowpath.formats.output import copy_contents
 from slowpath.job import Job
 from slowpath.results.findings import Tradeoff
 from slowpath.results.wording import listed
 
-GROWN_BY, GROWN_BYTES = 1.1, 10**6
 # A conversion reads these into the new model.
 READ_BY_CONVERSION = (
     "saved_model.pb",
@@ -32,11 +32,8 @@ def file_tradeoffs(job: Job, winner: Candidate, files: Path) -> list[Tradeoff]:
             job.caveat(f"--runtime {original.runtime} keeps all its signatures.")
         if left := _left_behind(original.path):
             found.append(Tradeoff("files", f"it leaves behind {listed(left, most=10)}"))
-    before, after = size_of(original.path), size_of(files)
     is_stated = any(each.kind == "size" for each in winner.tradeoffs)
-    if after > max(GROWN_BY * before, before + GROWN_BYTES) and not is_stated:
-        found.append(Tradeoff("size", f"the model grows from {before / 1e6:,.1f} to {after / 1e6:,.1f} MB"))
-    return found
+    return found if is_stated else [*found, *growth(original.path, files)]
 
 
 def carry_over(job: Job, winner: Candidate, folder: Path) -> None:
