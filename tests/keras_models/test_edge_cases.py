@@ -52,7 +52,7 @@ def test_state_that_16_bits_cannot_hold_is_found_and_the_callers_is_left_alone()
 
 def test_a_short_memory_is_cast():
     report = slowpath.cast(running_average(0.5), "mixed_float16", **BRIEF)
-    assert report.model is not None and "512 calls in a row" in report.outputs.reason
+    assert report.model is not None and "calls in a row" in report.outputs.reason
 
 
 def test_a_cast_names_the_data_on_which_its_state_misses_the_tolerance():

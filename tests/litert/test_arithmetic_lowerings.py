@@ -148,10 +148,12 @@ def test_a_random_formula_is_kept_or_left_alone(tmp_path, seed):
         lambda f, x: f("POW", x, np.arange(4.0)),
         lambda f, x: f("POW", -2.0, x),
         lambda f, x: f("ADD", x, x, activation="TANH"),
+        lambda f, x: f("POW", 2.0, f("LOG", x)),
     ],
     ids=[
         *("a jump", "one point", "knots by channel", "two sources", "hides a NaN", "hides the caller's NaN"),
         *("tests for a NaN", "rounds", "a low threshold", "many powers", "a negative base", "a fused tanh"),
+        "a power of a NaN",
     ],
 )
 def test_what_would_change_stays(tmp_path, spell):

@@ -8,9 +8,15 @@ from support.command import QUICK, json_report, noise, slowpath_command
 from support.litert import flex_op, plain_convolution, rewrite_all, times_zero, upsampler
 
 import slowpath
+from slowpath.backends.registry import BACKENDS
 from slowpath.formats.litert import flatbuffer
 from slowpath.formats.litert.model_builder import ModelBuilder
-from slowpath.measure.timing import statistics
+from slowpath.formats.recognise import read_model
+from slowpath.measure.inputs.workload import Request
+from slowpath.measure.loaded import load_and_call
+from slowpath.measure.pool import open_pool
+from slowpath.measure.timing import clock, statistics
+from slowpath.results.options import Options
 
 
 def subtraction(path, inputs=("a", "b"), output="y", shape=(1, 8), flip=False):
@@ -107,6 +113,16 @@ def test_the_gate(slow_tflite, clock_says, factors, verdict, code):
     report = slowpath.compare(slow_tflite, slow_tflite, fail_if_slower=10, runs=6)
     assert (report.gate.verdict, report.exit_code) == (verdict, code)
     assert ("inconclusive" in report.comparisons[0].summary) == (verdict == "inconclusive")
+
+
+@pytest.mark.parametrize(("factors", "rounds"), [([0.2, 0.9, 0.4], range(4, 13)), ([0.5, 2, 1], [3])])
+def test_only_a_large_gain_gets_more_rounds_than_the_budget_has(slow_tflite, clock_says, factors, rounds):
+    clock_says(factors)
+    model = read_model(slow_tflite)
+    with open_pool(Options(threads=1), BACKENDS, "litert") as pool:
+        sides = [load_and_call(pool, model, model.graph(), Request()).side for _ in range(2)]
+        [timing, _], [gain] = clock.race(sides, [(0, 1)], clock.TimingBudget(0, 0, block_ms=0))
+    assert timing.calls in rounds and gain.effect == ("faster" if len(rounds) > 1 else "unknown")
 
 
 def test_a_narrow_loss_is_raced_again_in_new_processes(slow_tflite, clock_says):

@@ -133,6 +133,16 @@ def test_fix_needs_no_flag_for_uint8_and_states_the_runtime_that_it_then_needs(t
     np.testing.assert_allclose(run(output, x), run(path, x), atol=0.02)
 
 
+def test_a_colour_image_given_more_channels_is_no_resize_to_keep(tmp_path, monkeypatch):
+    inject(monkeypatch, lambda *_: 2.0)
+    net = Quantized("uint8", 8)
+    x = net.activation("x", 3)
+    path = net.write(tmp_path / "m.tflite", [x], [net.layer("CONV_2D", x, 8, "y", zero=100)])
+    report = slowpath.fix(path, output=tmp_path / "out.tflite")
+    assert "uint8-to-int8" in [each.name for each in report.rewrites if each.kept]
+    assert "resizing" not in [each.kind for each in report.tradeoffs]
+
+
 FLOAT_ONLY = [
     ("HARD_SWISH", 1, None),
     ("ABS", 1, None),
@@ -193,7 +203,9 @@ def test_a_rewrite_within_the_runtimes_own_drift_is_kept_and_says_so(tmp_path, m
     assert digest(output) == digest(path) and "past the tolerance of 0.005" in strict.rewrites[0].reason
 
 
-@pytest.mark.parametrize(("shift", "words"), [(2, "quantization steps"), (0, "kernel sets differ")])
+@pytest.mark.parametrize(
+    ("shift", "words"), [(2, "more than one quantization step"), (0, "kernel sets differ")]
+)
 def test_an_error_past_a_step_or_past_the_drift_is_rejected(tmp_path, monkeypatch, shift, words):
     """The second is wrong only within the model, where no op in isolation shows it."""
 

@@ -425,6 +425,14 @@ NEEDED = {
     "it repeats rows": lambda net, x, m: net.add(
         "ADD", net.add("TILE", x, [1, 2, 1, 1], shape=(1, 8, 4, 3)), net.noise(8, 4, 3)
     ),
+    "a resized input gives it its size": lambda net, x, m: net.add(
+        "ADD", net.add("TILE", m, net.sizes(x, 1, (0,), 1, 1), shape=(1, 1, 1, 3)), net.noise(1, 1, 4, 3)
+    ),
+    "old runtimes broadcast no five axes": lambda net, x, m: net.add(
+        "ADD",
+        net.add("TILE", net.reshape(m, -1, 1, 1, 1, 3), [1, 2, 2, 4, 1], shape=(1, 2, 2, 4, 3)),
+        net.reshape(x, -1, 2, 2, 4, 3),
+    ),
     "it meets padding": lambda net, x, m: net.conv(net.concat(3, x, spread(net, m, x))),
     "it is summed over": lambda net, x, m: net.add(
         "BATCH_MATMUL", net.noise(1, 4, 4, 4), spread(net, m, x), shape=(1, 4, 4, 3)

@@ -3,13 +3,14 @@
 import io
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from rich.console import Console
 from support.machines import AVX2, GPU_HOST, NEON, RTX_4090, T4, rules_in, with_variables
 
 from slowpath.diagnose.environment import JUDGES
 from slowpath.graph.shapes import Shapes
-from slowpath.graph.view import Graph, Kind, Op, Tensor
+from slowpath.graph.view import Graph, Kind, Op, Quantization, Tensor
 from slowpath.report.terminal import print_report
 from slowpath.results.machine import RuyTimes
 from slowpath.results.report import Report
@@ -31,8 +32,11 @@ def weight(diagnosis):
 
 
 def evidence_for(machine, runtime="tensorflow", device=None, dtype="float32", compiled_in=()):
-    x, w, y = (Tensor(name, dtype, (64, 64)) for name in "xwy")
-    op = Op("y", "MatMul", Kind.MATMUL, None, dtype, [x, w], [y], None, {"contracted_axis": -1})
+    scale = Quantization((0.1,), (0,), 0) if dtype == "int8" else None
+    x, w, y = (Tensor(name, dtype, (64, 64), quantization=scale) for name in "xwy")
+    w.read = lambda: np.zeros((64, 64), dtype)
+    product = "FULLY_CONNECTED" if runtime == "litert" else "MatMul"
+    op = Op("y", product, Kind.MATMUL, None, dtype, [x, w], [y], None, {"contracted_axis": -1})
     op.compiled_in = compiled_in
     return Evidence(Graph("default", {"x": x}, {"y": y}, [op]), runtime, Shapes(), device, machine=machine)
 

@@ -163,7 +163,7 @@ class OpAutotuner:
         """One refused op that needs a newer runtime is left out, so as not to hold up the rest."""
         trades = newer_runtime(piece.runner.model, subject.model.needed_release)
         words = self.policy.objection(trades, subject.pool.options) if match.is_refused is not None else None
-        return words and f"In isolation it is faster, but {words}"
+        return words and f"With it, {words}"
 
     def _compare(self, op: Op, original: IsolatedOp, piece: IsolatedOp) -> Outputs:
         return _compare(op, original, piece, self.tolerance, self.requantizes)

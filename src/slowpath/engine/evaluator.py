@@ -32,6 +32,8 @@ from slowpath.passes.base import Choice, Pass, PassContext, PassResult
 from slowpath.results.errors import CannotRun, Reason, Refusal, Rejected
 from slowpath.results.measurements import Outputs, Speedup
 
+KEPT_ANYWAY = ", and kept because of --keep-slower"
+
 
 class Evaluator:
     """`failure` is why the original cannot run, if that is known already."""
@@ -234,7 +236,8 @@ class Evaluator:
             checks = tradeoffs.dropped_check(self._reference(self.original, ports), new, ports)
             new.found += (*tradeoffs.lost_resizing(resized), *checks)
         if objection := policy.objection(new.trades_since(base), self.job.options):
-            reason = f"{trial.pace}, but {objection}" if trial.pace else f"With it, {objection}"
+            pace = trial.pace.removesuffix(KEPT_ANYWAY)
+            reason = f"{pace}, but {objection}" if pace else f"With it, {objection}"
             return replace(trial, status=Status.NOT_ALLOWED, reason=reason)
         return trial.giving_up(new.trades_since(base))
 
@@ -272,7 +275,7 @@ class Evaluator:
         if is_fast_enough(policy, speedup, single):
             return replace(trial, pace=f"It is {verdict}")
         if policy.keep_slower:
-            return replace(trial, pace=f"It is {verdict}, and kept because of --keep-slower")
+            return replace(trial, pace=f"It is {verdict}{KEPT_ANYWAY}")
         advice = " More --runs or --budget may settle that." if speedup.effect == "unknown" else ""
         rival = "the original" if base is self.original else f"{base.recipe.name},"
         return replace(trial, status=Status.TOO_SLOW, reason=f"Against {rival} it is {verdict}.{advice}")

@@ -17,9 +17,11 @@ from slowpath.results.measurements import Speedup, Timing
 Blocks = list[list[float]]
 Sides = Sequence[tuple[Runner, Call]]
 Pair = tuple[int, int]
+IsClear = Callable[[list[Blocks], bool], bool]  # given the blocks so far, and whether the time is up
 
 STEADY_WITHIN = 1.1  # a smaller fall from one block to the next is noise, and not warming up
 FEWEST_ROUNDS = 5  # so that one disturbed block cannot be the median
+OVERTIME_ROUNDS = 12  # for a slow model, of which the budget allows too few to prove a large gain
 CLOSE_CALL = 1.3  # two processes of one model have been seen to differ by this much
 
 
@@ -54,7 +56,7 @@ GLANCE = TimingBudget(seconds=0.1, at_most=0.4, block_ms=4.0)  # for what a full
 
 
 def time_one(runner: Runner, call: Call, budget: TimingBudget) -> Timing:
-    [blocks] = _collect([(runner, call)], budget, lambda _: True)
+    [blocks] = _collect([(runner, call)], budget, lambda *_: True)
     return statistics.timing_of(blocks)
 
 
@@ -64,7 +66,11 @@ def race(sides: Sides, pairs: Sequence[Pair], budget: TimingBudget) -> tuple[lis
     def speedups(blocks: list[Blocks]) -> list[Speedup]:
         return [statistics.speedup_of(blocks[before], blocks[after]) for before, after in pairs]
 
-    blocks = _collect(sides, budget, lambda so_far: all(map(budget.is_settled, speedups(so_far))))
+    def is_clear(blocks: list[Blocks], is_late: bool) -> bool:
+        unsettled = [each for each in speedups(blocks) if not budget.is_settled(each)]
+        return not any(each.ratio > CLOSE_CALL or not is_late for each in unsettled)
+
+    blocks = _collect(sides, budget, is_clear)
     return [statistics.timing_of(each) for each in blocks], speedups(blocks)
 
 
@@ -72,7 +78,7 @@ def is_close_call(speedup: Speedup) -> bool:
     return speedup.effect in ("faster", "slower") and 1 / CLOSE_CALL < speedup.ratio < CLOSE_CALL
 
 
-def _collect(sides: Sides, budget: TimingBudget, is_clear: Callable[[list[Blocks]], bool]) -> list[Blocks]:
+def _collect(sides: Sides, budget: TimingBudget, is_clear: IsClear) -> list[Blocks]:
     sizes = [_warm_up(runner, call, budget) for runner, call in sides]
     runners = [runner for runner, _ in sides]
     meter = UsageMeter(runner.counters() for runner in runners)
@@ -83,7 +89,7 @@ def _collect(sides: Sides, budget: TimingBudget, is_clear: Callable[[list[Blocks
 
 
 def _rounds(
-    sides: Sequence[Runner], sizes: list[int], budget: TimingBudget, is_clear: Callable[[list[Blocks]], bool]
+    sides: Sequence[Runner], sizes: list[int], budget: TimingBudget, is_clear: IsClear
 ) -> list[Blocks]:
     blocks: list[Blocks] = [[] for _ in sides]
     order, shuffler = list(range(len(sides))), random.Random()
@@ -102,9 +108,10 @@ def _rounds(
     while True:
         one_round(sizes)
         rounds, elapsed = len(blocks[0]), time.monotonic() - started
-        if rounds >= statistics.FEWEST_BLOCKS and elapsed >= budget.at_most:
+        is_late = rounds >= statistics.FEWEST_BLOCKS and elapsed >= budget.at_most
+        if is_late and (rounds >= OVERTIME_ROUNDS or is_clear(blocks, True)):
             return blocks
-        if rounds >= FEWEST_ROUNDS and elapsed >= budget.seconds and is_clear(blocks):
+        if rounds >= FEWEST_ROUNDS and elapsed >= budget.seconds and is_clear(blocks, False):
             return blocks
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from slowpath.formats.model import Model
+from slowpath.graph.dimensions import dimensions_of
 from slowpath.graph.view import Graph, Shape
 from slowpath.measure.inputs.edge_cases import tiled
 from slowpath.measure.pool import WorkerPool
@@ -141,8 +142,13 @@ class _Apart:
 def _axes(graph: Graph, base: Call) -> list[Axis]:
     """The fixed ones. Inputs that agree in a size, as ids and their mask do, are resized together."""
     together: dict[tuple[int, int, int], list[str]] = {}
+    sizes = dimensions_of(graph)
+    # Weights fix these, though a kernel may take twice as many for a grouped convolution.
+    convolved = (op.conv.data for op in graph.ops if op.conv and op.conv.filter.is_constant)
+    channels = {dims[-1] for dims in map(sizes.of, convolved) if dims}
     for name, values in sorted(base.feeds.items(), key=lambda each: -each[1].size):
-        for axis, size in enumerate(graph.inputs[name].shape or ()):
-            if size and (size > 1 or not axis):
+        tensor = graph.inputs[name]
+        for axis, (size, dim) in enumerate(zip(tensor.shape or (), sizes.of(tensor) or (), strict=False)):
+            if size and (size > 1 or not axis) and dim not in channels:
                 together.setdefault((axis, size, values.ndim if axis else 0), []).append(name)
     return [(tuple(names), axis) for (axis, _, _), names in together.items()][:MOST_AXES]

@@ -16,6 +16,6 @@ def within_one_step(expected: Calls, actual: Calls, is_on_average: bool, toleran
     gaps = np.concatenate([np.abs(old.astype(np.float64) - new).ravel() for old, new in pairs])
     steps = np.sqrt(np.mean(gaps**2)) if is_on_average else gaps.max()
     if steps > 1:
-        return Outputs("different", None, tolerance, f"it is off by {steps:.3g} quantization steps")
+        return Outputs("different", None, tolerance, "it is off by more than one quantization step")
     words = "within one quantization step" + " on average" * bool(gaps.max() > 1)
     return Outputs("equal", float(gaps.max()), tolerance, words, lossy=bool(steps))

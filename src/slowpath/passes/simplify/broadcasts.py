@@ -17,13 +17,16 @@ from slowpath.passes.base import Match
 from slowpath.passes.simplify.layers import Layer
 
 ARITHMETIC = ("add", "sub", "mul", "div", "maximum", "minimum", "squared_difference")
-HIGHEST_RANK = 5  # that every kernel broadcasts
+HIGHEST_RANK = 5  # that TensorFlow broadcasts
+HIGHEST_LITE_RANK = 4  # older runtimes abort past it, whatever the op's version
 FEWEST_COPIES = 8
 
 
 def drop_broadcasts(view: Graph) -> Iterator[Match]:
     for op in view.ops:
-        if op.dtype != "float32" or op.is_guarded or not 0 < len(op.output.shape or ()) <= HIGHEST_RANK:
+        is_lite = view.capabilities.resizable and op.operation in ARITHMETIC
+        highest = HIGHEST_LITE_RANK if is_lite else HIGHEST_RANK
+        if op.dtype != "float32" or op.is_guarded or not 0 < len(op.output.shape or ()) <= highest:
             continue
         if op.operation in (*ARITHMETIC, "batch_matmul"):
             for at in (1, 0):
@@ -69,15 +72,15 @@ def _is_implied(op: Op, at: int, small: Tensor, view: Graph) -> bool:
     matrix = 2 if op.operation == "batch_matmul" else 0
     if other.shape is None or len(dims) != len(other.shape) or len(own) < matrix:
         return False
-    if op.type == "BatchMatMul" or max(len(own), len(dims)) < len(
-        full
-    ):  # its first version does not broadcast
+    # BatchMatMul, unlike its later versions, does not broadcast.
+    if op.type == "BatchMatMul" or max(len(own), len(dims)) < len(full):
         return False
     for axis in range(-len(full), 0):
         wanted = (sizes.of(x) or ())[axis]
-        if (-axis > len(own) or own[axis] == 1) and wanted != 1 and (full[axis] != 1 or axis == -len(full)):
+        if wanted != 1 and (-axis > len(own) or (own[axis] == 1 and (sizes.of(small) or ())[axis] != wanted)):
+            # Two sizes that are declared as 1 need not stay equal, as one may be resized and broadcast.
             is_same = -axis <= len(dims) and (
-                dims[axis] == wanted or other.shape[axis] == full[axis] is not None
+                dims[axis] == wanted or other.shape[axis] == full[axis] not in (None, 1)
             )
             if -axis <= matrix or not is_same:
                 return False

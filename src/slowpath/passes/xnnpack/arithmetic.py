@@ -10,6 +10,7 @@ import numpy as np
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.resizing import has_the_callers_channels
 from slowpath.graph.view import Graph, Op
+from slowpath.passes.fusion.activations import may_be_nan
 from slowpath.passes.fusion.piecewise import stored
 from slowpath.passes.pattern import Pattern, pattern
 from slowpath.passes.xnnpack import gathers, selects
@@ -62,7 +63,7 @@ def power_as_products(view: Graph, op: Op) -> Lowering | None:
     if exponent is not None:
         power = None if exponent.ndim else _power(float(exponent))
         return power and (lambda graph: power(graph, graph.read(x)))
-    if base is None or not np.all((base > 0) & (base != 1) & np.isfinite(base)):
+    if base is None or not np.all((base > 0) & (base != 1) & np.isfinite(base)) or may_be_nan(x):
         return None
     return lambda graph: graph.emit("exp", [graph.emit("mul", [graph.read(x), graph.constant(np.log(base))])])
 

@@ -9,6 +9,7 @@ from slowpath.passes.base import Pass
 from slowpath.passes.xnnpack.refusals import NO_KERNEL, TYPES, certain_refusal
 from slowpath.rules.ops.slow_transposed_conv import can_rewrite
 
+COPIES = "XNNPACK would copy these values no faster, so move fewer of them."
 _BY_TYPE = {
     "CONV_3D CONV_3D_TRANSPOSE": "See conv3d-outside-xnnpack.",
     "SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND": "A transpose would copy as slowly. Around a convolution, see "
@@ -18,7 +19,7 @@ _BY_TYPE = {
     "IF WHILE CALL_ONCE": "Its time is that of the ops inside it.",
     "EXPAND_DIMS RESHAPE SQUEEZE": "It costs one copy at most, which no rewrite spares.",
     "CONCATENATION DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP FILL GATHER PACK PAD PADV2 REVERSE_V2 SLICE SPLIT "
-    "SPLIT_V STRIDED_SLICE TILE UNPACK": "XNNPACK would copy these values no faster, so move fewer of them.",
+    "SPLIT_V STRIDED_SLICE TILE UNPACK": COPIES,
     "RESIZE_NEAREST_NEIGHBOR": "A rewrite gains only when it enlarges few channels, from a size that callers "
     "cannot change. Resize before the model, or where there are fewer pixels.",
     "ARG_MAX ARG_MIN NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 TOPK_V2 UNIQUE WHERE": "No op of "
@@ -39,9 +40,9 @@ BY_REASON = {
 class Remedies:
     """Which ops the passes can rewrite, and what to say of the others."""
 
-    def __init__(self, passes: Sequence[Pass]) -> None:
+    def __init__(self, passes: Sequence[Pass], removed: Iterable[str]) -> None:
         matches = [(op.name, each) for step in passes for each in step.matches or () for op in each.op.parts]
-        self._rewritten = {name for name, match in matches if not match.refusal}
+        self._rewritten = {*removed, *(name for name, match in matches if not match.refusal)}
         self._rewritten.update(name for step in passes if step.matches is None for name in step.ops)
         self._refusals = {name: match.refusal.message for name, match in matches if match.refusal}
 
@@ -72,9 +73,12 @@ def next_step(op: Op) -> str:
         return BY_TYPE[op.type]
     if advice := next((advice for words, advice in BY_REASON.items() if words in reason), None):
         return advice
-    if op.type in BY_TYPE:
+    if op.kind is Kind.SHAPE:
+        return "Convert with fixed sizes, as with batch_size=1, and the converter stores its result."
+    is_on_indices = op.dtype in ("int32", "int64", "bool", "string")
+    if op.type in BY_TYPE and not (is_on_indices and BY_TYPE[op.type] == COPIES):
         return BY_TYPE[op.type]
-    if op.kind is Kind.SHAPE or op.dtype in ("int32", "int64", "bool", "string"):
+    if is_on_indices:
         return "XNNPACK has no op on indices or flags, so compute in float32 or before the model."
     if reason == NO_KERNEL or op.type not in TYPES:
         return "No ops of XNNPACK's are known to give the same result faster, so replace it in the source."

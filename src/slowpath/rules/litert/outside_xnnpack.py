@@ -16,6 +16,7 @@ from slowpath.results.logs import LoggedRun, exact_percent
 from slowpath.results.wording import count, milliseconds, percent
 from slowpath.rules.helpers.logged import layer_lines, logged_run, ops_behind, row_names, xnnpack_switch
 from slowpath.rules.helpers.refused_ops import Remedies
+from slowpath.rules.ops.needless_work import needless_ops
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 from slowpath.traces.kernel_switches import in_excerpt
 
@@ -188,7 +189,8 @@ def _finding(basis: Basis, ops: list[Op], lines: list[str], fixable: bool, share
 
 def _remedies(evidence: Evidence) -> Remedies:
     graph, runtime = evidence.graph, evidence.runtime
-    return Remedies([each for step in RULE.steps for each in RULE.step_for(step, graph, runtime)])
+    passes = [each for step in RULE.steps for each in RULE.step_for(step, graph, runtime)]
+    return Remedies(passes, removed=[name for name, goes in needless_ops(evidence).items() if goes])
 
 
 def _by_reason(ops: Iterable[Op], explain: Callable[[Op], str]) -> dict[tuple[str, str], list[Op]]:

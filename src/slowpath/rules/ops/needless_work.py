@@ -104,7 +104,7 @@ def _causes(evidence: Evidence) -> Iterator[Cause]:
     if graph.capabilities.packs_filters and (groups := products_by_slice(graph)):
         products = [op for group in groups for op in group]
         sliced = around(products)
-        fixable = any(op.name in _matches(evidence) for op in sliced)
+        fixable = any(op.name in needless_ops(evidence) for op in sliced)
         yield Cause(
             sliced,
             f"{len(products)} products apply the weights of {count(len(groups), 'layer')} to one slice "
@@ -112,7 +112,7 @@ def _causes(evidence: Evidence) -> Iterator[Cause]:
             "`fix` merges them. " * fixable + "In the source, apply the layer to the whole tensor.",
             fixable,
         )
-    matches, named = _matches(evidence) if evidence.profile else {}, set(sliced)
+    matches, named = needless_ops(evidence) if evidence.profile else {}, set(sliced)
     # A product that is merged with another still has its arithmetic to do.
     ops = [op for op in graph.ops if op.name in matches and (matches[op.name] or not op.is_heavy)]
     if measured_share(evidence, ops := [op for op in ops if op not in named]) >= FINDING_SHARE:
@@ -121,7 +121,7 @@ def _causes(evidence: Evidence) -> Iterator[Cause]:
         yield Cause(ops, text, "`fix` does that.", fixable=True)
 
 
-def _matches(evidence: Evidence) -> dict[str, bool]:
+def needless_ops(evidence: Evidence) -> dict[str, bool]:
     """The ops that the rule's steps would change, and for each whether its work would go altogether."""
     graph = evidence.graph
     if graph not in _matched:
