@@ -59,11 +59,6 @@ def _is_exact(step: Pass) -> bool:
     return step.tolerance <= EXACT and not (step.requantizes or step.tradeoffs or step.caveat or step.review)
 
 
-def _speed_to_stay(step: Pass) -> Speed:
-    """What changes the outputs or gives something up has to earn that by itself."""
-    return Speed.NOT_SLOWER if _is_exact(step) else Speed.PROMISING if step.requantizes else Speed.FASTER
-
-
 class Chain:
     """`links` has every trial, and `speedup` is the result's over the start, where that was asked for."""
 
@@ -121,7 +116,8 @@ class Chain:
             )
             return Link(stage, base, step, policy, late)
         if base.runs:  # or else its ops are all there is to measure, and each is proved as it is timed
-            speed = _speed_to_stay(step) if self._stages[stage].adds_up else Speed.FASTER
+            # What changes the outputs or gives something up has to earn that by itself.
+            speed = Speed.NOT_SLOWER if self._stages[stage].adds_up and _is_exact(step) else Speed.FASTER
             budget = brief_budget(base.loaded.runner, must_decide=speed is Speed.FASTER)
             tried = replace(policy, outputs=Proof.LATER, speed=speed, budget=budget)
         try:

@@ -24,7 +24,6 @@ class Speed(Enum):
     UNTIMED = auto()
     REPORTED = auto()
     NOT_SLOWER = auto()
-    PROMISING = auto()  # likely faster, which a later race will settle
     FASTER = auto()
 
 

@@ -8,7 +8,6 @@ from enum import Enum, auto
 
 from slowpath.engine.candidate import Candidate
 from slowpath.engine.policy import Policy, Proof, Speed
-from slowpath.measure.timing.statistics import is_promising
 from slowpath.passes.base import Choice
 from slowpath.results.errors import CannotRun, Refusal
 from slowpath.results.findings import RewriteOutcome, Tradeoff, in_words
@@ -81,6 +80,4 @@ def is_fast_enough(policy: Policy, speedup: Speedup, at_batch_1: Speedup | None)
     effects = {each.effect for each in (speedup, at_batch_1) if each}
     if policy.speed is Speed.NOT_SLOWER:
         return "slower" not in effects and speedup.ratio >= LEVEL
-    if policy.speed is Speed.PROMISING:
-        return is_promising(speedup)
     return policy.speed is not Speed.FASTER or ("faster" in effects and "slower" not in effects)

@@ -49,7 +49,7 @@ def full_budget(runner: Runner) -> TimingBudget:
 def brief_budget(runner: Runner, must_decide: bool) -> TimingBudget:
     """For one pass of several, whose sum then gets a full race."""
     seconds = runner.pool.options.budget
-    return TimingBudget(seconds / 60, seconds / (12 if must_decide else 30), runs=runner.pool.options.runs)
+    return TimingBudget(seconds / 60, seconds / (8 if must_decide else 30), runs=runner.pool.options.runs)
 
 
 GLANCE = TimingBudget(seconds=0.1, at_most=0.4, block_ms=4.0)  # for what a full race will judge again
