@@ -35,7 +35,12 @@ model.fit(np.ones((640, 16)), np.ones((640, 4)), epochs=30, verbose=0)
 def litert_files(folder):
     speech = write_demo_model(folder / "speech.tflite")
     (folder / "models").mkdir()
-    for name in ("vocoder.tflite", "released.tflite", "models/speech.tflite", "models/music.tflite"):
+    for name in (
+        "style_transfer_f16.tflite",
+        "released.tflite",
+        "models/speech.tflite",
+        "models/music.tflite",
+    ):
         shutil.copy(speech, folder / name)
     rewrite_all(speech, folder / "candidate.tflite")
     np.save(folder / "frames.npy", noise(4, 1, 256, 1, 128))
