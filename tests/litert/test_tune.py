@@ -50,6 +50,7 @@ def test_a_wrong_a_crashing_and_an_unproven_candidate_are_rows(tmp_path, monkeyp
     offered = [written_by("scrambled", scrambled), written_by("crashing", crashing)]
     offered.append(written_by("raising", lambda *_: [][0]))
     offer_steps(monkeypatch, offered)
+    inject(monkeypatch, lambda *_: 2.0)  # only a step that gains is proved
     model = plain_convolution(tmp_path / "plain.tflite")
     found = rows(slowpath.tune(model, tmp_path / "a", **QUICK))
     assert found["scrambled"].status == found["crashing"].status == "failed"

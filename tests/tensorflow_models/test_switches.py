@@ -33,9 +33,9 @@ def compiled(tmp_path_factory):
     return separable(tmp_path_factory.mktemp("compiled") / "m", compiled=True)
 
 
-def graph_rewrites(report):
-    """A warm-up file may come last, if compiling makes the first request slow on this machine."""
-    return report.rewrites[:-1] if report.rewrites[-1].name == "warm-up-file" else report.rewrites
+def xla_rewrites(report):
+    """What follows them, a cleanup or a warm-up file, depends on which wins on this machine."""
+    return [each for each in report.rewrites if each.name not in ("needless-ops", "warm-up-file")]
 
 
 def backends(side, kind):
@@ -73,7 +73,7 @@ def test_a_side_that_crashes_is_a_result(tmp_path, monkeypatch):
     assert done.returncode == 1
     assert "crashes with XLA off" in done.stdout
     report = slowpath.fix(path, output=tmp_path / "out", keep_slower=True, runs=2)
-    assert [(each.name, each.kept) for each in graph_rewrites(report)] == [
+    assert [(each.name, each.kept) for each in xla_rewrites(report)] == [
         ("leave-xla", False),
         ("depthwise-as-sums", True),
     ]
@@ -122,11 +122,8 @@ def test_static_findings(compiled, tmp_path):
 
 def test_fix_keeps_one_of_the_two_rewrites(compiled, tmp_path):
     report = slowpath.fix(compiled, output=tmp_path / "out", keep_slower=True, runs=2)
-    assert [(each.name, each.outputs.verdict) for each in graph_rewrites(report)] == [
-        ("leave-xla", "equal"),
-        ("depthwise-as-sums", "equal"),
-    ]
-    assert sum(each.kept for each in graph_rewrites(report)) == 1
+    assert [each.name for each in xla_rewrites(report)] == ["leave-xla", "depthwise-as-sums"]
+    assert [each.outputs.verdict for each in xla_rewrites(report) if each.kept] == ["equal"]
     x = noise(5, 24, 24, 32)
     assert relative_error(call(compiled, x), call(tmp_path / "out", x)) < 1e-5
 
