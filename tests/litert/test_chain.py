@@ -91,6 +91,12 @@ def test_a_trade_is_proved_before_it_is_offered_and_has_to_gain_by_itself(fix):
     assert [name for name in found if found[name].kept] == ["free"]
 
 
+def test_a_pass_with_a_caveat_has_to_gain_by_itself(fix):
+    report, found = fix(replace(gaining(1.03, "a"), caveat="A."), replace(gaining(1.2, "b"), caveat="B."))
+    assert [name for name in found if found[name].kept] == ["b"]
+    assert "B." in report.caveats and "A." not in report.caveats
+
+
 def test_a_step_that_makes_the_file_much_larger_is_only_offered(fix):
     def padded(tree):
         tree.buffers.append(schema.BufferT(np.zeros(2 * 10**6, np.uint8)))

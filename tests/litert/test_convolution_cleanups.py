@@ -5,8 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.command import noise
+from support.litert import run
 from support.patterns import convolution, swept
+from support.timer import inject
 
+import slowpath
 from slowpath.passes.conv import conv_products, lanes
 from slowpath.passes.conv.conv_plans import plans
 from slowpath.passes.conv.convs import read_conv
@@ -93,6 +96,17 @@ def test_the_transforms_keep_float32_accurate(outputs, taps):
 )
 def test_each_takes_the_layers_that_it_is_for(tmp_path, pattern, layer):
     assert swept(convolution(tmp_path, **layer), pattern, inputs=[noise(1, *layer["shape"][1:]) / 50])
+
+
+def test_fix_warns_that_filled_lanes_spread_a_nan(tmp_path, monkeypatch):
+    inject(monkeypatch, lambda *_: 2.0)
+    path, output = convolution(tmp_path, (1, 32, 32, 16), (1, 5, 5, 16)), tmp_path / "out.tflite"
+    report = slowpath.fix(path, output=output, allow=["inefficient-op"])
+    x = noise(1, 32, 32, 16)
+    x[0, 16, 16] = np.inf
+    before, after = ((~np.isfinite(run(each, x))).sum() for each in (path, output))
+    assert "filled-lanes" in [each.name for each in report.rewrites if each.kept] and before < after
+    assert any("may now be NaN" in each for each in report.caveats)
 
 
 def test_float16_weights_are_read_through_their_dequantize(tmp_path):

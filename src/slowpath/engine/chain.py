@@ -56,7 +56,7 @@ class Link:
 
 
 def _is_exact(step: Pass) -> bool:
-    return step.tolerance <= EXACT and not (step.requantizes or step.tradeoffs or step.caveat or step.review)
+    return step.tolerance <= EXACT and not (step.requantizes or step.tradeoffs or step.review)
 
 
 class Chain:
@@ -117,7 +117,8 @@ class Chain:
             return Link(stage, base, step, policy, late)
         if base.runs:  # or else its ops are all there is to measure, and each is proved as it is timed
             # What changes the outputs or gives something up has to earn that by itself.
-            speed = Speed.NOT_SLOWER if self._stages[stage].adds_up and _is_exact(step) else Speed.FASTER
+            is_free = self._stages[stage].adds_up and _is_exact(step) and not step.caveat
+            speed = Speed.NOT_SLOWER if is_free else Speed.FASTER
             budget = brief_budget(base.loaded.runner, must_decide=speed is Speed.FASTER)
             tried = replace(policy, outputs=Proof.LATER, speed=speed, budget=budget)
         try:

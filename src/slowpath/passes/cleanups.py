@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from math import prod
 
@@ -10,6 +11,7 @@ from slowpath.graph.view import Graph, Op
 from slowpath.measure.verify.outputs import EXACT
 from slowpath.passes.base import Pass
 from slowpath.passes.conv import conv_products, lanes
+from slowpath.passes.conv.convolving import SPREADS_NAN
 from slowpath.passes.fusion import activations, moments, products, projections
 from slowpath.passes.pattern import Pattern, pattern_pass
 from slowpath.passes.simplify import (
@@ -26,7 +28,7 @@ from slowpath.passes.simplify import (
 )
 from slowpath.passes.simplify.rounds import in_rounds
 
-WINOGRAD, READ_ONCE = "winograd-convolutions", "weights-read-once"
+FILLED_LANES, WINOGRAD, READ_ONCE = "filled-lanes", "winograd-convolutions", "weights-read-once"
 # Their products have no kernel for int8 weights, and a Winograd tile magnifies int8's rounding.
 UNFIT_TO_QUANTIZE = frozenset({WINOGRAD, READ_ONCE})
 NEEDLESS, FIXED_SHAPES = "needless-ops", "fixed-shapes"
@@ -71,7 +73,7 @@ IN_ROUNDS = {
 }
 # These work in any format, but they choose by what XNNPACK's kernels cost.
 FOR_PACKED_FILTERS: dict[str, list[Pattern]] = {
-    "filled-lanes": [lanes.fill_the_lanes],
+    FILLED_LANES: [lanes.fill_the_lanes],
     WINOGRAD: [conv_products.with_fewer_multiplications],
     READ_ONCE: [conv_products.with_weights_read_once],
 }
@@ -87,7 +89,8 @@ def _step(name: str, patterns: list[Pattern], graph: Graph) -> Pass:
     if name == "leaner-products" and not any(op.operation == "batch_matmul" for op in graph.ops):
         graph = Graph.empty()  # what it would find, the other steps do
     if name not in IN_ROUNDS:
-        return pattern_pass(name, graph, *patterns, everywhere=True)
+        step = pattern_pass(name, graph, *patterns, everywhere=True)
+        return replace(step, caveat=SPREADS_NAN) if name in (FILLED_LANES, WINOGRAD) else step
     ops = [match.op for each in patterns for match in each(graph)]
     if name == NEEDLESS:
         make = in_rounds([*patterns, idle.fused_activations], constants.folded)

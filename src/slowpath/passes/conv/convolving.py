@@ -17,6 +17,8 @@ from slowpath.results.errors import Reason, Refusal
 
 LANES = 16  # output channels that a convolution's kernel computes at once, with AVX2
 BIAS_TYPES = {"float32": "float32", "int8": "int32", "uint8": "int32", "int16": "int64"}  # by the data's
+# For a form that pads its filter with zeros or mixes its inputs: zero times infinity is NaN.
+SPREADS_NAN = "Where the original has a NaN or an infinity, a few neighbouring values may now be NaN too."
 Found = TypeVar("Found")
 
 

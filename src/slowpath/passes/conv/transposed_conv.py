@@ -14,7 +14,14 @@ from slowpath.graph.shapes import transposed_output_shape
 from slowpath.graph.sizes import by_remainder, reshaped, resizable_sizes_of
 from slowpath.graph.view import Capabilities, Convolution, Graph, Kind, Op, Pair, Shape, region
 from slowpath.passes.base import Match, Pass
-from slowpath.passes.conv.convolving import LANES, ConvAttributes, convolve, hold_channels, refuse_16_bits
+from slowpath.passes.conv.convolving import (
+    LANES,
+    SPREADS_NAN,
+    ConvAttributes,
+    convolve,
+    hold_channels,
+    refuse_16_bits,
+)
 from slowpath.passes.conv.phases import Axis, phase_filter
 from slowpath.passes.conv.weights import arranged
 from slowpath.passes.pattern import checked, pattern_pass
@@ -38,7 +45,7 @@ class Plan:
 
 
 def as_plain_convolutions(graph: Graph) -> Pass:
-    return pattern_pass("transposed-conv-as-conv", graph, _matches)
+    return replace(pattern_pass("transposed-conv-as-conv", graph, _matches), caveat=SPREADS_NAN)
 
 
 def _matches(graph: Graph) -> Iterator[Match]:
