@@ -31,6 +31,8 @@ def report_of(verb, model, output, *flags):
 
 def made_up(shape, dtype):
     random = np.random.default_rng(0)
+    if dtype == "string":
+        return np.full(shape, "a few words of text")
     if dtype in ("uint8", "int8"):
         return random.integers(0, 256, shape).astype(dtype)
     return random.random(shape).astype(dtype)  # as ids, all are 0
