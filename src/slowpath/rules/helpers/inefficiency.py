@@ -47,6 +47,11 @@ def find_waste(
     return max((each for each in found if each and each.share <= room), key=lambda w: w.share, default=None)
 
 
+def is_short_and_of_many_ops(graph: Graph, speeds: Speeds, ms: float) -> bool:
+    """In such a call a profile cannot tell tiny ops from the cost of calling. Only a trial can."""
+    return ms < LEAST_MS + speeds.short_call_ms and sum(map(_does_work, graph.ops)) >= TINY_OPS_RUNS
+
+
 def _named(graph: Graph, findings: Sequence[Finding]) -> set[str]:
     """A finding on a Keras model names layers, which are parts of its ops' names."""
     names = {name for finding in findings for name in finding.ops}

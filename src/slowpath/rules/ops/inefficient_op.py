@@ -8,11 +8,16 @@ from slowpath.graph.view import Graph
 from slowpath.measure.profile.traffic import with_kernels_as_ops
 from slowpath.passes.base import Pass
 from slowpath.passes.cleanups import FOR_PACKED_FILTERS, steps_of
-from slowpath.passes.tensorflow.compile_signature import IN_SOURCE, compile_signature, why_xla_cannot
+from slowpath.passes.tensorflow.compile_signature import (
+    IN_SOURCE,
+    can_be_marked,
+    compile_signature,
+    why_xla_cannot,
+)
 from slowpath.results.findings import Finding
 from slowpath.results.measurements import OpTime, Profile
 from slowpath.results.wording import count, listed, percent
-from slowpath.rules.helpers.inefficiency import Waste, find_waste
+from slowpath.rules.helpers.inefficiency import Waste, find_waste, is_short_and_of_many_ops
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "inefficient-op"
@@ -26,8 +31,9 @@ Time that no other rule explains, spent far below what this machine can do:
 - many tiny ops, or loop steps, that take half of the call.
 
 A suspect is profiled again on one thread and in processor time, so that a busy machine does not make one. A
-model whose call is mostly the fixed cost of calling gets no finding. Drawing random numbers, as dropout does,
-is not counted: it is arithmetic that has no FLOP count.
+model whose call is mostly the fixed cost of calling gets no finding. If it has many ops, it is timed under
+XLA, and a gain becomes a note. Drawing random numbers, as dropout does, is not counted: it is arithmetic that
+has no FLOP count.
 
 ## Why it is slow
 
@@ -88,8 +94,13 @@ def _waste(evidence: Evidence) -> tuple[Waste, str] | None:
 
 
 def _may_gain_from_xla(evidence: Evidence) -> bool:
-    found = _waste(evidence)
-    return found is not None and not any(row.gflops for row in found[0].rows)
+    if found := _waste(evidence):
+        return not any(row.gflops for row in found[0].rows)
+    probes, graph = evidence.probes, evidence.graph
+    if not probes or evidence.device != "cpu" or evidence.explained:
+        return False
+    is_short = is_short_and_of_many_ops(graph, evidence.backend.speeds, probes.ms)
+    return is_short and can_be_marked(probes.loaded.model, graph)
 
 
 def _describe(waste: Waste) -> str:
@@ -108,14 +119,17 @@ def _describe(waste: Waste) -> str:
 
 
 def detect(evidence: Evidence) -> Diagnosis:
+    trial = evidence.trials.get(NAME)
+    is_cured = bool(trial and trial.effect == "faster" and trial.ratio >= WORTH_COMPILING)
+    rewrite = compile_signature(evidence.graph)
     if not (found := _waste(evidence)):
-        return Diagnosis()
-    (waste, where), trial = found, evidence.trials.get(NAME)
+        message = f"A short call of many tiny ops. Compiled with XLA, the model is {trial}."
+        note = Finding(NAME, "measured", (), message, True, None, rewrite.gives_up)
+        return Diagnosis(notes=[note] * is_cured)
+    waste, where = found
     message = where + _describe(waste) + (f" Compiled with XLA, the model is {trial}." if trial else "")
     if evidence.backend.has_xla and (why := why_xla_cannot(evidence.graph)):
         message += f" The model cannot be compiled as a whole: {why}"
-    is_cured = bool(trial and trial.effect == "faster" and trial.ratio >= WORTH_COMPILING)
-    rewrite = compile_signature(evidence.graph)
     if is_cured and evidence.graph.network:
         message += f" {IN_SOURCE}"
     fixable = is_cured and not evidence.graph.network
