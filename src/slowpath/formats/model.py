@@ -144,6 +144,10 @@ class Model(ABC):
         """None unless XLA is a setting of the caller's, and not a part of the file."""
         return None
 
+    def signature_function(self, graph: Graph) -> str | None:
+        """The one function that its signature calls, which can be marked for XLA."""
+        return None
+
     def lost_from(self, original: Model) -> str | None:
         """What a rewrite should have kept and did not, other than the outputs."""
         return None

@@ -113,7 +113,7 @@ class TensorFlowModel(Model):
         return ()
 
     def signature_function(self, graph: Graph) -> str | None:
-        """The one function that a TF2 signature calls. A TF1 graph has none."""
+        """A TF1 graph has none."""
         nodes = [self.node_of(op) for op in graph.ops if not op.ref[0] and op.kind is not Kind.CONSTANT]
         return str(nodes[0].attr["f"].func.name) if len(nodes) == 1 and nodes[0].op in reader.CALLS else None
 

@@ -6,7 +6,6 @@ import re
 from typing import Any
 
 from slowpath.formats.keras.model import KerasModel
-from slowpath.formats.model import Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.formats.tensorflow.nodes import MUST_COMPILE
 from slowpath.formats.tensorflow.scope import scopes_of
@@ -53,10 +52,6 @@ def why_xla_cannot(graph: Graph) -> str | None:
     if any(tensor.dtype == "string" for op in graph.ops for tensor in op.outputs):
         return "XLA cannot compile ops on strings."
     return None
-
-
-def can_be_marked(model: Model, graph: Graph) -> bool:
-    return isinstance(model, TensorFlowModel) and model.signature_function(graph) is not None
 
 
 def compile_signature(graph: Graph, keeps_behaviour: bool = True) -> Pass:

@@ -8,12 +8,7 @@ from slowpath.graph.view import Graph
 from slowpath.measure.profile.traffic import with_kernels_as_ops
 from slowpath.passes.base import Pass
 from slowpath.passes.cleanups import FOR_PACKED_FILTERS, steps_of
-from slowpath.passes.tensorflow.compile_signature import (
-    IN_SOURCE,
-    can_be_marked,
-    compile_signature,
-    why_xla_cannot,
-)
+from slowpath.passes.tensorflow.compile_signature import IN_SOURCE, compile_signature, why_xla_cannot
 from slowpath.results.findings import Finding
 from slowpath.results.measurements import OpTime, Profile
 from slowpath.results.wording import count, listed, percent
@@ -100,7 +95,7 @@ def _may_gain_from_xla(evidence: Evidence) -> bool:
     if not probes or evidence.device != "cpu" or evidence.explained:
         return False
     is_short = is_short_and_of_many_ops(graph, evidence.backend.speeds, probes.ms)
-    return is_short and can_be_marked(probes.loaded.model, graph)
+    return is_short and probes.loaded.model.signature_function(graph) is not None
 
 
 def _describe(waste: Waste) -> str:
