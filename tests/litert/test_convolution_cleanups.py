@@ -109,6 +109,14 @@ def test_fix_warns_that_filled_lanes_spread_a_nan(tmp_path, monkeypatch):
     assert any("may now be NaN" in each for each in report.caveats)
 
 
+def test_the_gain_of_a_step_is_not_credited_to_xla(tmp_path, monkeypatch):
+    inject(monkeypatch, lambda *_: 2.0)
+    path, output = convolution(tmp_path, (1, 32, 32, 16), (1, 5, 5, 16)), tmp_path / "out.tflite"
+    report = slowpath.fix(path, output=output, allow=["inefficient-op"])
+    assert any(each.kept for each in report.rewrites)
+    assert not any("XLA" in each.message for each in (*report.findings, *report.notes))
+
+
 def test_float16_weights_are_read_through_their_dequantize(tmp_path):
     def halved(net, values):
         return net.add("DEQUANTIZE", values.astype(np.float16), shape=values.shape)

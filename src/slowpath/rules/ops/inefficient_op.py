@@ -114,7 +114,8 @@ def _describe(waste: Waste) -> str:
 
 
 def detect(evidence: Evidence) -> Diagnosis:
-    trial = evidence.trials.get(NAME)
+    # Without XLA, a trial under this name is of one of the rule's steps.
+    trial = evidence.trials.get(NAME) if evidence.backend.has_xla else None
     is_cured = bool(trial and trial.effect == "faster" and trial.ratio >= WORTH_COMPILING)
     rewrite = compile_signature(evidence.graph)
     if not (found := _waste(evidence)):
