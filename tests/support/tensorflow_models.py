@@ -48,6 +48,10 @@ def call_frozen(path, x, fetches="y:0"):
         return session.run(fetches, {"x:0": x})
 
 
+def is_compiled(runner):
+    return bool(runner.model.graph().compiled_ops)
+
+
 def meta_graph(path):
     return saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.command import noise
-from support.tensorflow_models import call, freeze, save, spec
+from support.tensorflow_models import call, freeze, is_compiled, save, spec
 from support.timer import inject
 
 import slowpath
@@ -20,9 +20,6 @@ def chain_of(steps, x):
 
 @pytest.fixture(autouse=True)
 def short_and_faster_compiled(monkeypatch):
-    def is_compiled(runner):
-        return bool(runner.model.graph().compiled_ops)
-
     monkeypatch.setattr(Probes, "ms", 0.4)
     inject(monkeypatch, lambda before, after, _: 3 ** (is_compiled(after) - is_compiled(before)))
 

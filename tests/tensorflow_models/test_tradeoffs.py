@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support.command import json_report, noise, slowpath_command
-from support.tensorflow_models import call, save, spec
+from support.tensorflow_models import call, is_compiled, save, spec
 from support.timer import inject
 
 import slowpath
@@ -42,10 +42,6 @@ def test_tune_lists_what_xla_gives_up(tmp_path, monkeypatch):
     )
     with pytest.raises(tf.errors.InvalidArgumentError):
         call(model, np.full((1, 6), 99, "int32"))
-
-
-def is_compiled(runner):
-    return int(bool(runner.model.graph().compiled_ops))
 
 
 def test_files_that_conversion_leaves_behind_are_carried_over_or_named(tmp_path):

@@ -91,6 +91,10 @@ def _waste(evidence: Evidence) -> tuple[Waste, str] | None:
 def _may_gain_from_xla(evidence: Evidence) -> bool:
     if found := _waste(evidence):
         return not any(row.gflops for row in found[0].rows)
+    return _is_short_call(evidence)
+
+
+def _is_short_call(evidence: Evidence) -> bool:
     probes, graph = evidence.probes, evidence.graph
     if not probes or evidence.device != "cpu" or evidence.explained:
         return False
@@ -117,11 +121,13 @@ def detect(evidence: Evidence) -> Diagnosis:
     # Without XLA, a trial under this name is of one of the rule's steps.
     trial = evidence.trials.get(NAME) if evidence.backend.has_xla else None
     is_cured = bool(trial and trial.effect == "faster" and trial.ratio >= WORTH_COMPILING)
+    found = _waste(evidence)
+    if not (found or (is_cured and _is_short_call(evidence))):
+        return Diagnosis()
     rewrite = compile_signature(evidence.graph)
-    if not (found := _waste(evidence)):
+    if not found:
         message = f"A short call of many tiny ops. Compiled with XLA, the model is {trial}."
-        note = Finding(NAME, "measured", (), message, True, None, rewrite.gives_up)
-        return Diagnosis(notes=[note] * is_cured)
+        return Diagnosis(notes=[Finding(NAME, "measured", (), message, True, None, rewrite.gives_up)])
     waste, where = found
     message = where + _describe(waste) + (f" Compiled with XLA, the model is {trial}." if trial else "")
     if evidence.backend.has_xla and (why := why_xla_cannot(evidence.graph)):
