@@ -146,15 +146,27 @@ def tune(
     ],
     runtime: Annotated[
         str | None,
-        typer.Option(metavar="tensorflow|litert", help="Allow only this one; tensorflow suits TF Serving."),
+        typer.Option(
+            metavar="NAME",
+            help="Allow only tensorflow (for TF Serving), litert, onnxruntime or openvino; or any of them."
+            " Default: the first two.",
+        ),
     ] = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="Default: race several.")] = None,
-    budget: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="How long to race. Default: 100.")
-    ] = None,
+    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="How long to race.")] = None,
     tolerance: Annotated[
         float | None,
         typer.Option(metavar="X", help="Relative L2 error allowed. With --inputs, it lets int8 race."),
+    ] = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(
+            metavar="cosine|top1|FILE.py:FUNCTION",
+            help="Trade accuracy for speed by this measure. It needs --inputs and --at-least.",
+        ),
+    ] = None,
+    at_least: Annotated[
+        float | None, typer.Option(metavar="X", help="The lowest score of --metric to accept.")
     ] = None,
     portable: Annotated[
         bool, typer.Option("--portable", help="Trade away no older runtime and no resizing.")

@@ -31,11 +31,18 @@ class Options:
     budget: float = 30.0
     runs: int | None = None
     tolerance: float | None = None
+    metric: str | None = None  # for `tune`: cosine, top1 or FILE.py:FUNCTION
+    at_least: float | None = None  # the lowest score of `metric` that is accepted
     portable: bool = False  # for `tune`
     trust: bool = False
     force: bool = False
     verbose: bool = False
     progress: Callable[[str], None] | None = None
+
+    @property
+    def accepts_loss(self) -> bool:
+        """Whether `tune` may trade accuracy for speed."""
+        return self.inputs is not None and (self.metric is not None or self.tolerance is not None)
 
     def __post_init__(self) -> None:
         for name in ("threads", "budget", "runs", "batch_size"):
@@ -46,6 +53,7 @@ class Options:
             raise SlowpathError(
                 f"--tolerance cannot be {self.tolerance}.", "Give a relative error below 1, such as 1e-3."
             )
+        self._check_the_metric()
         if not isinstance(self.inputs, str | os.PathLike | None):
             raise SlowpathError(
                 "`inputs` takes a path.", "Save the arrays with numpy.save or numpy.savez first."
@@ -62,3 +70,12 @@ class Options:
         for name in ("ignore", "allow"):
             if isinstance(getattr(self, name), str):
                 object.__setattr__(self, name, (getattr(self, name),))
+
+    def _check_the_metric(self) -> None:
+        example = "For example: --inputs FILE --metric cosine --at-least 0.99."
+        if (self.metric is None) != (self.at_least is None):
+            raise SlowpathError("--metric and --at-least go together.", example)
+        if self.metric is not None and self.inputs is None:
+            raise SlowpathError("--metric needs real data, with --inputs.", example)
+        if self.metric is not None and self.tolerance is not None:
+            raise SlowpathError("--metric takes the place of --tolerance.", "Give one of the two.")

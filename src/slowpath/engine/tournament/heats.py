@@ -21,6 +21,7 @@ from slowpath.results.tuning import Status as Place
 
 FINALISTS = 3  # each holds a process, and lengthens every round of the final
 FOR_THE_FINAL = 0.15  # of the budget
+FOR_LOSSY = 0.35  # of the budget, where the user accepts a loss of accuracy
 FOR_STARTING = 10.0  # seconds. Waiting for workers is not charged to the budget, but only up to this
 PLACES = {"winner": 0, "finalist": 1, "dropped": 2, "failed": 3, "skipped": 4}
 
@@ -62,14 +63,21 @@ class Tournament:
         self.original = Standing(evaluator.original)
         self.standings = [self.original]
         self.ran_out_of_time = False
+        self.reserved = FOR_LOSSY if self.job.options.accepts_loss else 0.0  # of the budget, for later heats
         self._others: list[Entry] = []  # what never got a time against the original
         self._started = time.monotonic()
 
     @property
     def has_time(self) -> bool:
+        return self.seconds_left > 0
+
+    @property
+    def seconds_left(self) -> float:
+        """For the heats that are being run now."""
         budget = self.job.options.budget
-        is_overdue = time.monotonic() - self._started > budget + FOR_STARTING
-        return not is_overdue and self.evaluator.pool.seconds_left > FOR_THE_FINAL * budget
+        by_the_clock = budget + FOR_STARTING - (time.monotonic() - self._started)
+        charged = self.evaluator.pool.seconds_left - FOR_THE_FINAL * budget
+        return min(by_the_clock, charged) - self.reserved * budget
 
     @property
     def ranked(self) -> list[Standing]:

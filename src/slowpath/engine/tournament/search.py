@@ -1,4 +1,4 @@
-"""Which candidates race: in each runtime the rules' rewrites, clean-ups, lossy passes and then settings."""
+"""Which candidates race: in each runtime the rules' rewrites, clean-ups and settings, then the lossy ones."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from slowpath.engine.chain import Chain, Stage
 from slowpath.engine.policy import FIX, TUNE_MAY_TRADE, Policy
 from slowpath.engine.stages import steps_as_stages
 from slowpath.engine.tournament.heats import Standing, Tournament, credit
+from slowpath.engine.tournament.lossy import race_lossy
 from slowpath.engine.trial import Status
 from slowpath.hardware.cores import usable_cores
 from slowpath.passes.base import Pass
@@ -37,17 +38,12 @@ def run_the_heats(tournament: Tournament, runtime: str | None) -> None:
             source.runner.restart()
         is_mended = home.export(source.graph) is not None  # the export failed
         _search(tournament, base if is_mended else _with_the_rules(tournament, base))
+    race_lossy(tournament)
 
 
 def _search(tournament: Tournament, mended: Standing) -> None:
     job, backend = tournament.job, backend_of(mended.candidate.model)
     best = _cleaned_up(tournament, mended)
-    source = best if backend.unfit_for_lossy.isdisjoint(best.candidate.recipe.step_names) else mended
-    if job.options.tolerance is not None and (lossy := backend.lossy_passes(source.candidate.loaded)):
-        if job.options.inputs is None:
-            job.caveat("Quantized candidates need real data as well as --tolerance: add --inputs.")
-        for step in lossy if job.options.inputs else []:
-            tournament.enter(source, Variation(source.candidate.recipe.pool, step))
     tournament.drop_the_losers()
     for vary in backend.settings_to_try:
         for base in _leaders(tournament, best):
