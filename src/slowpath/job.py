@@ -42,6 +42,7 @@ class Job:
         environment.signature = graph.signature
         job.describe_graph()
         job.report.caveats += model.remarks
+        job.caveat(*request.caveats)
         if model.path.name.isdecimal() and model.path.name not in job.report.input:
             job.caveat(f"Version {model.path.name}, the highest in the folder, was used.")
         return job

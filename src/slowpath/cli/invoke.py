@@ -34,6 +34,8 @@ REPEATED_FLAGS = (
     "signature",
     "shape",
     "inputs",
+    "input_range",
+    "batch_size",
     "train",
     "custom_objects",
     "trust",

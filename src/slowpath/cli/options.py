@@ -22,7 +22,13 @@ SHARED: dict[str, tuple[Any, str | None, str]] = {
     "threads": (int, "N", "Default: what the runtime picks."),
     "signature": (str, "NAME", "Default: serving_default, or the first."),
     "shape": (list[str], "[NAME=]8,128", "The shape of an input. Repeat it for several."),
-    "inputs": (str, "FILE", "Real inputs: .npy, .npz or TFRecord."),
+    "inputs": (
+        str,
+        "PATH",
+        "Real inputs: .npy, .npz, CSV, TFRecord, or a folder of images, WAV or .npy files.",
+    ),
+    "input_range": (str, "LOW,HIGH", "The values that pixels or sound are scaled to, such as 0,1 or -1,1."),
+    "batch_size": (int, "N", "Rows in a call. Default: a .tflite's stored batch, else at most 32."),
     "train": (bool, None, "Measure a Keras model's training step, in place of a call."),
     "custom_objects": (str, "FILE.py", "Defines or imports a Keras model's custom layers and losses."),
     "ignore": (list[str], "RULE", "Skip a rule."),
@@ -39,7 +45,18 @@ SHARED: dict[str, tuple[Any, str | None, str]] = {
     "verbose": (bool, None, "Show the runtime's own output."),
 }
 SHORT = {"verbose": ["-v"]}
-ON_A_MODEL = ("device", "signature", "shape", "inputs", "custom_objects", "runs", "trust", "force")
+ON_A_MODEL = (
+    "device",
+    "signature",
+    "shape",
+    "inputs",
+    "input_range",
+    "batch_size",
+    "custom_objects",
+    "runs",
+    "trust",
+    "force",
+)
 REPORTING = ("json", "html", "exit_zero", "verbose")
 
 

@@ -48,7 +48,10 @@ NODES = Limit(1_000_000, "has {} nodes")
 INLINED_NODES = Limit(NODES.most, "has at least {} nodes once its calls are inlined")
 TENSORS = Limit(4 * NODES.most, "has {} tensors")
 NESTING = Limit(100, "nests calls, loops or layers at least {} deep")
-GIVEN_INPUTS = Limit(4 * GB, "holds {} of arrays", "Give a part of it, with its extremes.", in_bytes=True)
+GIVEN_INPUTS = Limit(4 * GB, "holds {} of data", "Give a part of it, with its extremes.", in_bytes=True)
+INPUT_FILES = Limit(2_000_000, "holds at least {} files", "Give --inputs one of its folders.")
+# Past these, a folder or a table of inputs is sampled evenly.
+SAMPLED_FILES, SAMPLED_CELLS, SAMPLED_BYTES = 1024, 2**20, GB // 4
 GENERATED_VALUES = Limit(2**29, "is too large to generate: it has {} values", "Give a smaller --shape.")
 GENERATED_STRINGS = Limit(2**20, "is too large to generate: it has {} strings", "Give a smaller --shape.")
 

@@ -6,6 +6,8 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
 
 from slowpath.results.errors import SlowpathError
 
@@ -23,8 +25,9 @@ class Options:
     signature: str | None = None
     shape: Sequence[int] | Mapping[str, Sequence[int]] | None = None
     inputs: PathLike | None = None
+    input_range: tuple[float, float] | None = None  # of the values that images or sound become
     train: bool | None = None  # by default, when a live model comes with labels
-    batch_size: int | None = None  # how many rows of a live model's arrays make a batch; no flag
+    batch_size: int | None = None  # how many rows make a call
     custom_objects: PathLike | None = None
     ignore: Sequence[str] = ()
     allow: Sequence[str] = ()
@@ -48,12 +51,17 @@ class Options:
         for name in ("threads", "budget", "runs", "batch_size"):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
-                raise SlowpathError(f"--{name} cannot be {value}.", "Give a number above zero.")
+                raise SlowpathError(
+                    f"--{name.replace('_', '-')} cannot be {value}.", "Give a number above zero."
+                )
         if self.tolerance is not None and not 0 <= self.tolerance < 1:
             raise SlowpathError(
                 f"--tolerance cannot be {self.tolerance}.", "Give a relative error below 1, such as 1e-3."
             )
+        if not isinstance(self.batch_size, Integral | None):
+            raise SlowpathError(f"--batch-size cannot be {self.batch_size}.", "Give a whole number.")
         self._check_the_metric()
+        self._check_the_range()
         if not isinstance(self.inputs, str | os.PathLike | None):
             raise SlowpathError(
                 "`inputs` takes a path.", "Save the arrays with numpy.save or numpy.savez first."
@@ -70,6 +78,23 @@ class Options:
         for name in ("ignore", "allow"):
             if isinstance(getattr(self, name), str):
                 object.__setattr__(self, name, (getattr(self, name),))
+
+    def _check_the_range(self) -> None:
+        """It may come as the flag's text."""
+        given: Any = self.input_range
+        if given is None:
+            return
+        try:
+            low, high = map(float, given.strip("[]() ").split(",") if isinstance(given, str) else given)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not -math.inf < low < high < math.inf:
+            raise SlowpathError(
+                f"--input-range cannot be {given}.", "Write it as LOW,HIGH, such as 0,1 or -1,1 or 0,255."
+            )
+        if self.inputs is None:
+            raise SlowpathError("--input-range is for images and WAV files.", "Give them with --inputs.")
+        object.__setattr__(self, "input_range", (low, high))
 
     def _check_the_metric(self) -> None:
         example = "For example: --inputs FILE --metric cosine --at-least 0.99."

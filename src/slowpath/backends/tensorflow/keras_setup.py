@@ -43,7 +43,8 @@ def _make_ready(pool: WorkerPool, model: KerasModel) -> tuple[KerasModel, Reques
     if not is_training and not called.facts.get("has_call", True):
         raise SlowpathError("The model has a train_step and no call.", "Measure its training step: --train.")
     graph = called.graph()
-    request, caveats = _request(called, graph, options), []
+    request = _request(called, graph, options)
+    caveats = list(request.caveats)
     rows = _rows(request, graph)
     is_ours = not model.keeps_batch if isinstance(model, LiveModel) and model.samples else rows is None
     if is_ours and input_shapes.has_dynamic_batch(graph) and (is_training or request.samples):

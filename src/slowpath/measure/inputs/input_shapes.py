@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from slowpath.formats.tensorflow.decoders import Example
-from slowpath.graph.shapes import Sizes, fill_dynamic
+from slowpath.graph.shapes import DEFAULT_SIZE, Sizes, fill_dynamic
 from slowpath.graph.view import Graph
+from slowpath.measure.inputs.batching import check_batch
+from slowpath.measure.inputs.dataset import fits
 from slowpath.measure.inputs.encoded import encoding_of
-from slowpath.measure.inputs.files import fits
 from slowpath.results.errors import CannotRun, SlowpathError
 from slowpath.results.wording import listed, shape_text
 
@@ -30,6 +31,16 @@ def requested_shapes(graph: Graph, request: Sequence[int] | Mapping[str, Sequenc
             raise SlowpathError(f"The shape {what} fits no input.", f"The model takes {takes or 'none'}.")
         shapes.update(dict.fromkeys(matches, sizes))
     return shapes
+
+
+def at_batch(graph: Graph, given: ShapeSet, batch: int) -> ShapeSet:
+    """--batch-size, as a shape for every input."""
+    check_batch(graph, batch)
+    if (own := dynamic_sizes_in(graph, given)[0]) not in (None, batch):
+        raise SlowpathError(
+            f"--shape has a batch of {own}, and --batch-size is {batch}.", "Make them agree, or give one."
+        )
+    return complete(graph, given, batch, dynamic_sizes_in(graph, given)[1] or DEFAULT_SIZE)
 
 
 def has_dynamic_batch(graph: Graph) -> bool:

@@ -16,7 +16,8 @@ import numpy as np
 from slowpath.formats.archives import DAMAGE
 from slowpath.formats.tensorflow.protos import message
 from slowpath.graph.shapes import DEFAULT_BATCH
-from slowpath.graph.view import Array, Graph
+from slowpath.graph.view import Graph
+from slowpath.measure.inputs.dataset import Dataset
 from slowpath.results import limits
 
 MOST_RECORDS, MOST_BYTES = 4096, 2**28
@@ -24,18 +25,17 @@ MOST_RECORDS, MOST_BYTES = 4096, 2**28
 Features = dict[str, Sequence[object]]
 
 
-def read_records(path: Path, graph: Graph, compressed: bool) -> tuple[dict[str, Array], int]:
-    """With how many records the file holds, which may be more than were kept."""
+def read_records(path: Path, graph: Graph, batch: int, compressed: bool) -> Dataset:
     records, total = _spread_over(path, compressed)
     if [tensor.dtype for tensor in graph.inputs.values()] == ["string"]:
-        return {"": np.array(records, dtype=object)}, total
-    examples = _like_the_first([_features(record, graph) for record in records], graph)
+        return Dataset({"": np.array(records, dtype=object)}, total, are_examples=True)
+    examples = _like_the_first([_features(record, graph) for record in records], batch)
     arrays = {}
     for name in examples[0]:
         tensor, rows = graph.inputs[name], [each[name] for each in examples]
         sizes = [size or -1 for size in (tensor.shape or (None, None))[1:]]
         arrays[name] = np.array(rows, object if tensor.dtype == "string" else None).reshape(len(rows), *sizes)
-    return arrays, total
+    return Dataset(arrays, total, are_examples=True)
 
 
 def _features(record: bytes, graph: Graph) -> Features:
@@ -44,15 +44,14 @@ def _features(record: bytes, graph: Graph) -> Features:
     return {name: getattr(features[name], kind).value for name, kind in kinds.items() if kind}
 
 
-def _like_the_first(examples: list[Features], graph: Graph) -> list[Features]:
+def _like_the_first(examples: list[Features], batch: int) -> list[Features]:
     """One array cannot hold records of other lengths, or without a feature."""
     lengths = [{name: len(values) for name, values in each.items()} for each in examples]
     alike = [each for each, own in zip(examples, lengths, strict=True) if own == lengths[0]]
     if len(alike) == len(examples):
         return examples
     # A last batch that reached back would count some rows twice, in place of those left out.
-    batch = max((each.shape[0] or 0 for each in graph.inputs.values() if each.shape), default=0)
-    return alike[: len(alike) - len(alike) % (batch or DEFAULT_BATCH)] or alike
+    return alike[: len(alike) - len(alike) % batch] or alike
 
 
 def _spread_over(path: Path, compressed: bool) -> tuple[list[bytes], int]:

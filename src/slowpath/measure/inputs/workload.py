@@ -15,13 +15,14 @@ from slowpath.measure.inputs import input_shapes
 from slowpath.measure.inputs.files import read_inputs
 from slowpath.measure.inputs.generate import generate
 from slowpath.measure.runner import Arrays, Call, Runner
-from slowpath.results.errors import Rejected, SlowpathError
+from slowpath.results.errors import Rejected
 from slowpath.results.options import Options
 from slowpath.results.wording import shape_text
 
 SIZES_TO_TRY = (DEFAULT_SIZE, 32, 8, 1)
 FIRST_CALL_FLOPS = 4e9  # a few seconds on the slowest 16-bit kernels
 CALLS_IN_BUDGET = 100
+SIZE_WAS_SET = "A dynamic dimension was set to {}; --shape sets the one that you use."
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Request:
     shapes: dict[str, Sizes] = field(default_factory=dict)
     samples: list[Arrays] = field(default_factory=list)  # in the order to use them
     rows: int | None = None  # in all of the user's data, if that is known
+    caveats: tuple[str, ...] = ()  # what was done to make calls of it
 
     @property
     def given_shapes(self) -> dict[str, Sizes]:
@@ -38,12 +40,17 @@ class Request:
 
     @classmethod
     def read(cls, graph: Graph, options: Options) -> Request:
-        if options.inputs is None:
-            return cls(shapes=input_shapes.requested_shapes(graph, options.shape))
-        if options.shape is not None:
-            raise SlowpathError("--inputs already sets the shapes.", "Give either --inputs or --shape.")
-        given = read_inputs(Path(options.inputs), graph)
-        return cls(samples=given.calls, rows=given.rows)
+        shapes, batch = input_shapes.requested_shapes(graph, options.shape), options.batch_size
+        if options.inputs is not None:
+            if shapes and batch:
+                input_shapes.at_batch(graph, shapes, batch)  # refuses two different batches
+            given = read_inputs(Path(options.inputs), graph, batch, options.input_range, shapes)
+            return cls(samples=given.calls, rows=given.rows, caveats=given.caveats)
+        if batch is None:
+            return cls(shapes=shapes)
+        filled = input_shapes.at_batch(graph, shapes, batch)
+        size = None if shapes else input_shapes.dynamic_sizes_in(graph, filled)[1]
+        return cls(shapes=filled, caveats=(SIZE_WAS_SET.format(size),) if size else ())
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,9 @@ class Workload:
 def establish(runner: Runner, graph: Graph, request: Request) -> Workload:
     if request.samples:
         call = Call(graph.signature, request.samples[0])
-        first_ms = _explained(runner, call, "Check the data that it was given.")[1]
+        may_be_cut = len(request.samples) > 1 and input_shapes.has_dynamic_batch(graph)
+        hint = " If its rows belong in one call, give their number as --batch-size." if may_be_cut else ""
+        first_ms = _explained(runner, call, f"Check the data that it was given.{hint}")[1]
         return Workload(graph, call, first_ms, request.samples, given_rows=request.rows)
 
     call, outputs, first_ms = _first_that_runs(runner, graph, request.shapes)
@@ -97,7 +106,7 @@ def establish(runner: Runner, graph: Graph, request: Request) -> Workload:
 
     batch, size = input_shapes.dynamic_sizes_in(graph, shapes)
     if size is not None and not request.shapes:
-        caveats.append(f"A dynamic dimension was set to {size}; --shape sets the one that you use.")
+        caveats.append(SIZE_WAS_SET.format(size))
     is_chosen = batch is not None and not request.shapes and runner.pool.backend.serves_batches
     if not is_chosen:
         return Workload(graph, call, first_ms, positive=positive, caveats=tuple(caveats))
