@@ -5,7 +5,6 @@ PIP := $(BIN)/python -m pip install --quiet
 PINS = $$($(BIN)/python -c 'import sys; print("-c constraints.txt" * (sys.version_info[:2] == (3, 11)))')
 OLD := .venv-tf2.15
 KERAS2 := .venv-keras2
-PEERS := .venv-peers
 
 .PHONY: demo test test-quick docs-check rule-pages lint bench campaign calibrate clean
 
@@ -36,9 +35,9 @@ ifdef MODELS
 bench: .venv/.full
 	$(BIN)/python benchmarks/public_models.py $(MODELS)
 else
-bench: .venv/.full $(OLD)/.tried $(PEERS)/.ready
+bench: .venv/.full $(OLD)/.tried
 	$(BIN)/python benchmarks/kinds.py
-	$(BIN)/python benchmarks/peers.py $(PEERS)/bin/python
+	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/run.py $(wildcard $(OLD)/bin/python) $(STACKS)
 	$(BIN)/python benchmarks/keras_models.py $(wildcard $(OLD)/bin/python)
 	$(BIN)/python benchmarks/long_logs.py
@@ -52,7 +51,7 @@ calibrate: .venv/.full
 	$(BIN)/python benchmarks/calibrate.py
 
 clean:
-	rm -rf .venv $(OLD) $(KERAS2) $(PEERS) build
+	rm -rf .venv $(OLD) $(KERAS2) build
 
 .venv/.base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -60,7 +59,7 @@ clean:
 	touch $@
 
 .venv/.full: .venv/.base
-	$(PIP) $(PINS) -e '.[tensorflow,dev]'
+	$(PIP) $(PINS) -e '.[tensorflow,onnxruntime,openvino,dev]'
 	touch $@
 
 # An environment without slowpath, for --python. With no Python that TensorFlow 2.15 supports, its test skips.
@@ -85,11 +84,4 @@ $(KERAS2)/.tried: $(OLD)/.tried pyproject.toml
 		$(OLD)/bin/python $(SITE) > "$$($(KERAS2)/bin/python $(SITE))/tensorflow.pth" && \
 		$(KERAS2)/bin/python -m pip install --quiet -c constraints-keras2.txt -e . hypothesis pytest pytest-xdist; \
 	fi
-	touch $@
-
-# ONNX Runtime and OpenVINO, on top of .venv's TensorFlow. --no-deps leaves out OpenVINO's telemetry.
-$(PEERS)/.ready: .venv/.full constraints-peers.txt
-	$(BIN)/python -m venv $(PEERS)
-	$(BIN)/python $(SITE) > "$$($(PEERS)/bin/python $(SITE))/tensorflow.pth"
-	$(PEERS)/bin/python -m pip install --quiet --no-deps -r constraints-peers.txt
 	touch $@

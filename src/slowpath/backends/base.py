@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slowpath.backends.plans import Cast, Forecast, SwitchKind, Variation
+from slowpath.backends.plans import Cast, Forecast, Route, Source, SwitchKind, Variation
 from slowpath.formats.model import Model
 from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Graph, Op, Tensor
@@ -21,6 +21,7 @@ from slowpath.repro.script import Probe
 from slowpath.results.errors import Rejected
 from slowpath.results.machine import Machine
 from slowpath.results.measurements import FirstRequest, KernelSet
+from slowpath.results.options import PathLike
 from slowpath.results.prediction import Target
 from slowpath.results.report import Report
 from slowpath.results.tuning import RunSettings
@@ -80,6 +81,9 @@ class Backend:
     # `tune` and `compare`
     export: Callable[[Graph], Pass | None] = lambda graph: None  # to the format that it serves
     convert_from: Callable[[Model, Graph], Pass | None] = lambda model, graph: None  # another runtime's
+    # In its place, for an optional runtime. That races only on request, and gets the others' rewrites too.
+    routes: Callable[[Source], list[Route]] | None = None
+    not_installed: Callable[[PathLike | None], str | None] = lambda python: None  # gives the install line
     lossy_passes: Callable[[LoadedModel], list[Pass]] = lambda loaded: []
     unfit_for_lossy: frozenset[str] = frozenset()  # the names of clean-ups that must not come before them
     settings_to_try: Sequence[Callable[[Job, LoadedModel], Variation | None]] = ()

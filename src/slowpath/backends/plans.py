@@ -8,12 +8,13 @@ from dataclasses import dataclass
 
 from slowpath.formats.model import Model
 from slowpath.graph.shapes import Shapes
-from slowpath.graph.view import Op
+from slowpath.graph.view import Graph, Op
 from slowpath.job import Job
 from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.pool import WorkerPool
 from slowpath.passes.base import Pass
 from slowpath.results.measurements import Engaged
+from slowpath.results.options import PathLike
 from slowpath.results.prediction import Prediction
 
 # No setting has been seen to make up for more than this, on top of what more threads can give.
@@ -37,6 +38,26 @@ class Variation:
 def switched(pool: WorkerPool, setting: str, title: str, is_on: bool, reach: float = math.inf) -> Variation:
     change = setting, f"{title} {'on' if is_on else 'off'}"
     return Variation(pool.variant(**{setting: is_on}), change=change, reach=reach)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model for an optional runtime to convert. `timed` are the shapes in use, by the original's names."""
+
+    model: Model
+    graph: Graph
+    original: Graph
+    timed: list[dict[str, list[int]]]
+    python: PathLike | None
+
+
+@dataclass(frozen=True)
+class Route:
+    """One way from a source into a runtime."""
+
+    step: Pass
+    objection: str = ""  # why it may not be tried
+    is_detour: bool = False  # through a third format, so it is tried after the others
 
 
 @dataclass(frozen=True)

@@ -71,9 +71,9 @@ class ResizeCheck:
         self._results: dict[tuple[Path, bool | None], Resized] = {}
 
     def of(self, new: Candidate, tolerance: float, rounding: Rounding) -> Resized:
-        """Nothing can be lost in a format that fixes its shapes, or in one that was converted from such."""
+        """Nothing can be lost if the original's format fixes its shapes."""
         loaded, pool = self._original.loaded, new.recipe.pool
-        if new.recipe.is_converted or not loaded.graph.capabilities.resizable:
+        if not loaded.graph.capabilities.resizable:
             return Resized()
         if not self._resizes:
             loaded.pool.start_spares(2)
@@ -82,6 +82,8 @@ class ResizeCheck:
                 Resizes(loaded.pool, loaded.model, each.graph, each.small_call) for each in signatures
             ]
             self._results[loaded.model.path, loaded.pool.settings.xnnpack] = self._resizes[0].unchanged
+        if new.recipe.is_converted:  # its loader takes the declared shapes, and refuses all others
+            return Resized(lost=self._resizes[0].unchanged.kept)
         key = new.model.path, pool.settings.xnnpack
         if key not in self._results:
             # What a resize spoils is far off. The ordinary inputs have settled the finer points.

@@ -25,6 +25,9 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 @contextmanager
 def located(given: PathLike) -> Iterator[PathLike]:
     """What `read_model` takes. An unpacked model lasts until this is left."""
+    if isinstance(given, Located):
+        yield given
+        return
     if re.match(r"\w+://", os.fspath(given)) and not os.path.exists(given):
         raise SlowpathError(
             f"{given} is an address, and slowpath never uses the network.", "Download it, and give the file."

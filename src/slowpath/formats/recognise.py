@@ -15,6 +15,8 @@ from slowpath.results.options import PathLike
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 GIVE_A_MODEL = "Give a .tflite, .keras or .h5 file, a SavedModel folder or a frozen GraphDef."
+SETTINGS, LOADER = "settings.json", "load.py"  # in a folder that `tune` wrote
+ONLY_WRITTEN = {".onnx": "an ONNX model", ".xml": "an OpenVINO model"}
 HDF5, HEAD_BYTES = b"\x89HDF", 4096
 OTHER_FORMATS = {
     ZIP: ("a zip archive", "Unpack it, and give the model inside."),
@@ -30,6 +32,7 @@ class Located(os.PathLike[str]):
     given: str
     model: Path
     stored_in: Path
+    read: Model | None = None  # for a file that cannot be read by itself
 
     def __fspath__(self) -> str:
         return self.given
@@ -42,6 +45,9 @@ class Located(os.PathLike[str]):
 
 
 def read_model(given: PathLike) -> Model:
+    if isinstance(given, Located) and given.read:
+        given.read.stored_in = given.stored_in
+        return given.read
     path = given.model if isinstance(given, Located) else Path(given)
     try:
         with reading_from(path):
@@ -68,6 +74,10 @@ def is_litert(head: bytes) -> bool:
     return head[4:8] == b"TFL3"
 
 
+def is_tuned(folder: Path) -> bool:
+    return all(os.path.isfile(folder / name) for name in (SETTINGS, LOADER))
+
+
 def saved_model_in(folder: Path) -> Path | None:
     """Its saved_model.pb, or that of its highest version, which is the one that TF Serving takes."""
     versions = [item for item in folder.iterdir() if item.name.isdecimal() and os.path.isdir(item)]
@@ -84,6 +94,8 @@ def _read_folder(folder: Path) -> Model:
 
     proto_path = saved_model_in(folder)
     if proto_path is None:
+        for name in ("model.onnx", "model.xml", "model/model.xml"):
+            _refuse_what_is_only_written(folder / name)
         raise SlowpathError(
             f"{folder} is a folder with no saved_model.pb or other model in it.", GIVE_A_MODEL
         )
@@ -112,6 +124,7 @@ def _read_file(path: Path) -> Model:
         if is_keras_archive(path):
             return KerasArchive(path)
     _refuse_other_formats(path, head)
+    _refuse_what_is_only_written(path)
 
     from slowpath.formats.tensorflow.frozen import FrozenGraph, looks_like_graph_def
 
@@ -124,6 +137,16 @@ def _refuse_other_formats(path: Path, head: bytes) -> None:
     for magic, (what, next_step) in OTHER_FORMATS.items():
         if head.startswith(magic):
             raise SlowpathError(f"{path} is {what}, not a model that slowpath reads.", next_step)
+
+
+def _refuse_what_is_only_written(path: Path) -> None:
+    if (what := ONLY_WRITTEN.get(path.suffix.lower())) and os.path.isfile(path):
+        tuned = next(filter(is_tuned, [*path.parents][:2]), None)
+        raise SlowpathError(
+            f"{path} is {what}, which slowpath can write but not examine.",
+            "Give the model that it was made from."
+            + (f" `slowpath compare ORIGINAL {tuned}` races the two." if tuned else ""),
+        )
 
 
 def _first_bytes(path: Path) -> bytes:

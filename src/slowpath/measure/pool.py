@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from slowpath.backends.base import Backend
 
 SLOWER_TO_TRAIN = 4  # compiling a training step can take minutes
+FOR_CONVERTING = 10.0  # seconds, on top of the budget
 
 
 @dataclass
@@ -86,6 +87,11 @@ class WorkerPool:
         if moved.host:
             return moved.variant(interpreter=moved.host.settings.interpreter)
         return moved.variant(interpreter=choose_interpreter(self.options.python, backend.modules))
+
+    def for_converting(self, runtime: str) -> WorkerPool:
+        """With the runtime's own settings, and less patience: a converter that hangs costs one candidate."""
+        plain = Settings("", "", patience=FOR_CONVERTING + self.options.budget, verbose=self.options.verbose)
+        return replace(self, settings=plain).for_runtime(runtime)
 
     def outside_the_host(self) -> WorkerPool:
         """For what needs a process that started with other settings than a live model's."""

@@ -33,6 +33,11 @@ def choose_interpreter(requested: PathLike | None, modules: Sequence[str]) -> st
     return sys.executable
 
 
+def lacking(interpreter: str, modules: tuple[str, ...]) -> tuple[str, ...]:
+    """Those that it does not have. None of them is imported."""
+    return tuple(each for each in modules if not _has_any(interpreter, [each]))
+
+
 def _executable(path: str) -> str | None:
     inside = [os.path.join(path, name) for name in ("bin/python", "Scripts/python.exe", "python.exe")]
     found = next(filter(None, map(shutil.which, [path, *inside])), None)

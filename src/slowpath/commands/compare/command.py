@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from slowpath.backends.plans import SwitchKind, Variation
@@ -12,12 +13,14 @@ from slowpath.commands.compare.for_target import compare_for_target
 from slowpath.commands.compare.logs import compare_logs
 from slowpath.commands.compare.pairs import compare_pairs
 from slowpath.commands.compare.report import fill_report
+from slowpath.commands.compare.tuned import as_tuned, at_the_tuned_call
 from slowpath.commands.intake import is_live, is_path, taken_in
 from slowpath.diagnose.reproduce import reproduce_gap
 from slowpath.diagnose.running import running
 from slowpath.engine.export import destination_for
 from slowpath.engine.lineup import Contender, Lineup
 from slowpath.formats.model import Model
+from slowpath.formats.tuned import Tuned, read_tuned
 from slowpath.job import Job, read, title_of
 from slowpath.measure.pool import WorkerPool
 from slowpath.passes.base import in_memory
@@ -63,17 +66,22 @@ def compare(
     if is_two and (is_log(model) or is_log(other)):
         return compare_logs(model, other, fail_if_slower, Options(**options))
     things = [model, other] if is_two else [model]
+    tuned = [read_tuned(each) if is_two and is_path(each) else None for each in things]
+    things = [folder.located if folder else each for each, folder in zip(things, tuned, strict=True)]
     with taken_in(things, x, y, Options(python=pythons[0], **options)) as ([first, *rest], settled):
         job = Job.start("compare", first, settled, diagnoses=False)
+        if (folder := tuned[-1] or tuned[0]) and is_path(first):
+            job = Job.start("compare", first, at_the_tuned_call(job, folder), diagnoses=False)
         if job.options.target:
             needs_clock = bool(repro) or fail_if_slower is not None or len(pythons) == 2
             return compare_for_target(job, switch, verify, needs_clock)
-        return _compare(job, next(iter(rest), None), switch, pythons, verify, fail_if_slower, repro)
+        return _compare(job, next(iter(rest), None), tuned, switch, pythons, verify, fail_if_slower, repro)
 
 
 def _compare(
     job: Job,
     other: PathLike | Model | None,
+    tuned: Sequence[Tuned | None],
     switch: str | None,
     pythons: list[PathLike | None],
     verify: bool,
@@ -86,6 +94,9 @@ def _compare(
     with running(job) as evaluator:
         job, pools = evaluator.job, [evaluator.pool.on_python(each) for each in pythons]
         contenders = _for_switch(job, pools, kind) if kind else _for_models(job, pools, other, second)
+        for contender, folder in zip(contenders, tuned, strict=False):
+            if folder:
+                contender.variation = replace(contender.variation, pool=as_tuned(contender.pool, folder))
         pairs = TWO_BY_TWO if len(contenders) == 4 else [(0, 1)]
         lineup = Lineup(job, contenders, verify)
         lineup.start()

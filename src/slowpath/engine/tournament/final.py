@@ -8,6 +8,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from slowpath.engine.policy import TUNE
+from slowpath.engine.tournament.batches import at_batch_1
 from slowpath.engine.tournament.heats import Standing, Tournament
 from slowpath.engine.trial import doubt
 from slowpath.measure.timing.clock import CLOSE_CALL, TimingBudget
@@ -29,10 +30,19 @@ def find_winner(tournament: Tournament, budget: TimingBudget) -> Standing | None
     # Those far behind are reserves: a leader that fails must not leave the user with the original.
     order = [*_in_finishing_order(tournament, finalists, budget), *best[len(finalists) :]]
     may_stay = tournament.may_win(original.candidate.model)
+    partial: Standing | None = None  # it wins at the timed batch, and loses at batch 1
     for each in order:
-        if each is original or _is_confirmed(tournament, each, budget, must_gain=may_stay):
+        if partial and (each is original or each not in finalists):
+            break
+        if each is original:
             return each
-    return original if may_stay else None
+        if not _is_confirmed(tournament, each, budget, must_gain=may_stay):
+            continue
+        if not (each.at_batch_1 and each.at_batch_1.effect == "slower"):
+            return each
+        each.reason = f"At batch 1 it is {each.at_batch_1} than the original."
+        partial = partial or each
+    return partial or (original if may_stay else None)
 
 
 def _in_finishing_order(
@@ -61,10 +71,10 @@ def _in_finishing_order(
     return [*tied, *behind]
 
 
-def _complexity(standing: Standing) -> tuple[bool, int, int]:
+def _complexity(standing: Standing) -> tuple[bool, bool, int, int]:
     """Of two that are as fast, the one that asks less of the user wins."""
     recipe = standing.candidate.recipe
-    return recipe.is_converted, len(recipe.changes), len(recipe.step_names)
+    return bool(recipe.pool.backend.routes), recipe.is_converted, len(recipe.changes), len(recipe.step_names)
 
 
 def _lags(tournament: Tournament, finalists: list[Standing], budget: TimingBudget) -> dict[Standing, float]:
@@ -85,12 +95,14 @@ def _is_confirmed(tournament: Tournament, standing: Standing, budget: TimingBudg
         # Timed before it is verified: calls at other shapes would fill the runtime's kernel caches.
         [standing.speedup] = evaluator.time(sides, budget)
         standing.outputs = evaluator.verify(evaluator.original, candidate)
+        if not (why := doubt(TUNE, candidate, standing.outputs)):
+            standing.at_batch_1, why = at_batch_1(evaluator, candidate.loaded, standing.outputs)
     except SlowpathError as error:
         if not sides[0].runner.worker.alive:
             raise
         standing.place, standing.reason = "failed", error.message
         return False
-    if why := doubt(TUNE, candidate, standing.outputs):
+    if why:
         standing.place, standing.reason = "failed", why
         return False
     if must_gain and standing.speedup.effect != "faster":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -12,6 +13,8 @@ from slowpath.engine.candidate import Candidate
 from slowpath.engine.export import destination_for
 from slowpath.engine.tournament.predict import predict_text
 from slowpath.formats.output import Destination, link_or_copy
+from slowpath.formats.recognise import LOADER, SETTINGS
+from slowpath.formats.tuned import described
 from slowpath.graph.view import Shape
 from slowpath.job import Job
 from slowpath.measure.loaded import LoadedModel
@@ -20,7 +23,6 @@ from slowpath.results.options import PathLike
 from slowpath.results.tuning import RunSettings
 from slowpath.results.wording import listed
 
-SETTINGS, LOADER = "settings.json", "load.py"
 OWN_STEMS = ("model", "settings", "load", "__pycache__")
 ASSETS = "assets.extra"
 
@@ -51,7 +53,7 @@ def write_folder(
     settings = replace(settings, variables=backend.variables(loaded) | settings.variables)
     folder.mkdir()
     link_or_copy(files, folder / name)
-    described = {
+    stored = {
         "model": name,
         "runtime": backend.name,
         "runtime_version": loaded.facts["version"],
@@ -61,8 +63,9 @@ def write_folder(
         "rewrites": winner.recipe.step_names,
         "tradeoffs": [asdict(each) for each in job.report.tradeoffs],
         "measured_on": {"processor": environment.processor, "shapes": environment.shapes},
+        **described(loaded.model),
     }
-    (folder / SETTINGS).write_text(json.dumps(described, indent=2) + "\n", encoding="utf-8")
+    (folder / SETTINGS).write_text(json.dumps(stored, indent=2) + "\n", encoding="utf-8")
     loader = _loader_text(loaded, settings, name, shapes)
     (folder / LOADER).write_text(loader, encoding="utf-8")
     return loader
@@ -74,7 +77,16 @@ def _loader_text(
     backend = loaded.pool.backend
     takes_turns = not backend.is_thread_safe or loaded.model.has_state
     imports, body = backend.loader(loaded, settings)
-    own = ["import os", *["import threading"] * takes_turns, "", "import numpy as np"]
+    future = [f"{each}\n" for each in imports if "__future__" in each]
+    standard = [each for each in imports if _module_of(each) in sys.stdlib_module_names - {"__future__"}]
+    imports = [each for each in imports if _module_of(each) not in sys.stdlib_module_names]
+    standard += ["import os", *["import threading"] * takes_turns]
+    standard.sort(key=lambda each: (each.startswith("from"), each))
+    own = [*future, *standard, "", "import numpy as np"]
     path = f"path = os.path.join(os.path.dirname(os.path.abspath(__file__)), {name!r})"
     predict = predict_text(loaded.graph.inputs, shapes, takes_turns)
     return "\n".join([*own, *imports, "", path, *body, "", predict])
+
+
+def _module_of(line: str) -> str:
+    return line.split()[1] if line.startswith(("import ", "from ")) else ""

@@ -35,6 +35,7 @@ class Standing:
     outputs: Outputs | None = None
     place: Place = "dropped"
     reason: str = ""
+    at_batch_1: Speedup | None = None  # for a confirmed one that was timed at a larger batch
 
     @property
     def ratio(self) -> float:
@@ -90,7 +91,7 @@ class Tournament:
         """The best of each runtime is among them, since a heat is too short to settle that choice."""
         ranked = [each for each in self.ranked if self.may_win(each.candidate.model)]
         firsts = {each.candidate.model.runtime: each for each in reversed(ranked)}.values()
-        rest = [each for each in ranked if each not in firsts][: FINALISTS - len(firsts)]
+        rest = [each for each in ranked if each not in firsts][: max(FINALISTS - len(firsts), 1)]
         return [each for each in ranked if each in firsts or each in rest]
 
     @property
@@ -136,6 +137,7 @@ class Tournament:
 
     def note_loss(self, recipe: Recipe, trial: Trial) -> None:
         place: Place = "failed" if trial.status in (Status.UNVERIFIED, Status.CRASHED) else "dropped"
+        place = "skipped" if trial.status is Status.REFUSED else place  # it was never made
         self._others.append(_entry(recipe, place, trial.outcomes("")[0].reason))
 
     def skip(self, recipe: Recipe, reason: str) -> None:
@@ -161,6 +163,16 @@ class Tournament:
         except (ArithmeticError, LookupError, MemoryError, ValueError) as error:
             reason = f"slowpath could not make it ({type(error).__name__}: {error})."
             self._others.append(_entry(recipe, "failed", reason))
+
+    @contextmanager
+    def holding_back(self, share: float) -> Iterator[None]:
+        """Of the time that is left, for the heats that come next."""
+        held = share * max(self.seconds_left, 0) / self.job.options.budget
+        self.reserved += held
+        try:
+            yield
+        finally:
+            self.reserved -= held
 
     def drop_the_losers(self) -> None:
         """Their files stay, as another setting may suit them better."""

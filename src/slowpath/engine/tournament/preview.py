@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 
+from slowpath.backends.registry import runtimes_named
 from slowpath.engine.evaluator import Evaluator
 from slowpath.engine.tournament.heats import Tournament
 from slowpath.engine.tournament.search import run_the_heats
@@ -26,7 +27,7 @@ def tune_preview(evaluator: Evaluator, is_measured: bool) -> str | None:
     tournament = Tournament(evaluator, may_win=lambda model: True)
     if not (is_measured and tournament.has_time):
         return unmeasured
-    run_the_heats(tournament, None)
+    run_the_heats(tournament, runtimes_named(None))
     best = tournament.finalists[0].candidate
     with tournament.as_a_row(best.recipe):
         if (

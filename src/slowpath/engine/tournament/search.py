@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
+from slowpath.backends.base import Backend
 from slowpath.backends.plans import OUT_OF_REACH, Variation
 from slowpath.backends.registry import BACKENDS, backend_of
 from slowpath.engine.candidate import Candidate
@@ -12,6 +14,7 @@ from slowpath.engine.policy import FIX, TUNE_MAY_TRADE, Policy
 from slowpath.engine.stages import steps_as_stages
 from slowpath.engine.tournament.heats import Standing, Tournament, credit
 from slowpath.engine.tournament.lossy import race_lossy
+from slowpath.engine.tournament.optional import race_optional
 from slowpath.engine.trial import Status
 from slowpath.hardware.cores import usable_cores
 from slowpath.passes.base import Pass
@@ -19,32 +22,58 @@ from slowpath.results.tuning import Gain
 from slowpath.results.wording import count
 from slowpath.rules import rules_of
 
+# Where optional runtimes race, the shares of the time left that are kept for them, and then for settings.
+FOR_OPTIONAL, FOR_SETTINGS = 0.5, 0.3
 
-def run_the_heats(tournament: Tournament, runtime: str | None) -> None:
-    """Other runtimes go first, as their times rule out many settings of the model's own."""
+
+def run_the_heats(tournament: Tournament, allowed: Sequence[Backend]) -> None:
+    """The optional runtimes come last, as they get what the rewrites made in the others."""
     base, home = tournament.original, backend_of(tournament.job.model)
-    if export := home.export(base.candidate.loaded.graph):
-        base = _with_the_rules(tournament, base)
-        base = tournament.enter(base, Variation(base.candidate.recipe.pool, export)) or base
-    source = base.candidate.loaded
-    for backend in BACKENDS.values():
-        is_wanted = backend is not home and runtime in (None, backend.name)
-        if is_wanted and (conversion := backend.convert_from(source.model, source.graph)):
-            pool = source.pool.for_runtime(backend.name).variant(device=None, keras=None, onednn=None)
-            if converted := tournament.enter(base, Variation(pool, conversion)):
-                _search(tournament, _with_the_rules(tournament, converted))
-    if runtime in (None, home.name):
-        if not source.runner.worker.alive:
-            source.runner.restart()
-        is_mended = home.export(source.graph) is not None  # the export failed
-        _search(tournament, base if is_mended else _with_the_rules(tournament, base))
+    optional = [each for each in allowed if each.routes]
+    is_any_there = any(not each.not_installed(tournament.job.options.python) for each in optional)
+    with tournament.holding_back(FOR_OPTIONAL * is_any_there):
+        if export := home.export(base.candidate.loaded.graph):
+            base = _with_the_rules(tournament, base)
+            base = tournament.enter(base, Variation(base.candidate.recipe.pool, export)) or base
+        rewritten = []
+        for backend, mended in _in_each_runtime(
+            tournament, base, BACKENDS.values() if is_any_there else allowed
+        ):
+            rewritten.append(_cleaned_up(tournament, mended))
+            tournament.drop_the_losers()
+            if backend in allowed and not is_any_there:
+                _with_settings(tournament, rewritten[-1])
+    if optional:
+        with tournament.holding_back(FOR_SETTINGS * is_any_there):
+            race_optional(tournament, optional, base, rewritten)
+    if is_any_there:
+        fastest = {each.candidate.model.runtime: each for each in reversed(tournament.ranked)}
+        entered = [fastest[each.name] for each in optional if each.name in fastest]
+        for best in sorted([*rewritten, *entered], key=lambda each: -each.ratio):
+            if backend_of(best.candidate.model) in allowed:
+                _with_settings(tournament, best)
     race_lossy(tournament)
 
 
-def _search(tournament: Tournament, mended: Standing) -> None:
-    job, backend = tournament.job, backend_of(mended.candidate.model)
-    best = _cleaned_up(tournament, mended)
-    tournament.drop_the_losers()
+def _in_each_runtime(
+    tournament: Tournament, base: Standing, backends: Collection[Backend]
+) -> Iterator[tuple[Backend, Standing]]:
+    """After the rules' rewrites. Its own comes last, as the others' times rule out many of its settings."""
+    source, home = base.candidate.loaded, backend_of(tournament.job.model)
+    for backend in backends:
+        if backend is not home and (conversion := backend.convert_from(source.model, source.graph)):
+            pool = source.pool.for_runtime(backend.name).variant(device=None, keras=None, onednn=None)
+            if converted := tournament.enter(base, Variation(pool, conversion)):
+                yield backend, _with_the_rules(tournament, converted)
+    if home in backends:
+        if not source.runner.worker.alive:
+            source.runner.restart()
+        is_mended = home.export(source.graph) is not None  # the export failed
+        yield home, base if is_mended else _with_the_rules(tournament, base)
+
+
+def _with_settings(tournament: Tournament, best: Standing) -> None:
+    job, backend = tournament.job, backend_of(best.candidate.model)
     for vary in backend.settings_to_try:
         for base in _leaders(tournament, best):
             if variation := vary(job, base.candidate.loaded):
@@ -128,12 +157,13 @@ def _with_other_threads(tournament: Tournament, base: Standing) -> None:
     ladder = sorted({usable, *(2**power for power in range(usable.bit_length()))})
     now = loaded.facts["threads"]
     for steps in ([n for n in ladder if n > now], [n for n in reversed(ladder) if n < now]):
-        best = base
+        best, objection = base, ""
         for threads in steps:
             change, reach = ("threads", count(threads, "thread")), max(OUT_OF_REACH, usable / now)
             pool = loaded.pool.variant(threads=threads)
-            tried = tournament.enter(best, Variation(pool, change=change, reach=reach))
+            tried = tournament.enter(best, Variation(pool, change=change, reach=reach, objection=objection))
             tournament.drop_the_losers()
-            if tried is None or tried.ratio <= best.ratio:
-                break
-            best = tried
+            if tried and tried.ratio > best.ratio:
+                best = tried
+            else:
+                objection = objection or f"The step to {change[1]} gained nothing."

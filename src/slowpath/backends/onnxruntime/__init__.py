@@ -1,0 +1,1 @@
+"""ONNX Runtime, which `tune` converts to on request."""

@@ -1,0 +1,1 @@
+"""OpenVINO, which `tune` converts to on request."""

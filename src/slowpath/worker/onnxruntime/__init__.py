@@ -1,0 +1,1 @@
+"""Converts to ONNX, and runs it in ONNX Runtime."""

@@ -1,0 +1,1 @@
+"""Converts to OpenVINO's IR, and runs it."""
