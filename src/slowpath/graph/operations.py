@@ -38,7 +38,7 @@ STATELESS = frozenset(
     }
 )
 # These have no effect beyond their outputs, so an edit drops those that it leaves unread.
-PURE = STATELESS | {"const", "enter", "densify", *BATCH_NORMS}
+PURE = STATELESS | {"const", "enter", "densify", "erfc", *BATCH_NORMS}
 
 
 @cache

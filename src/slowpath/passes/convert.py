@@ -7,13 +7,14 @@ from contextlib import closing
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import Model
 from slowpath.formats.recognise import read_model
+from slowpath.formats.tensorflow.saved_model import SavedModel
 from slowpath.graph.debugging import debug_ops
 from slowpath.graph.view import Graph
-from slowpath.measure.pool import WorkerPool
 from slowpath.measure.runner import Runner
 from slowpath.measure.verify.outputs import EXACT
 from slowpath.passes import convertible
 from slowpath.passes.base import Pass, PassContext, PassResult
+from slowpath.passes.convertible.blockers import Blocker, refusal_for
 from slowpath.passes.tensorflow.leave_xla import leave_xla
 from slowpath.results.findings import Tradeoff
 
@@ -42,13 +43,8 @@ def to_litert(graph: Graph, quantize: bool = False) -> Pass:
         ops = saved.graph(None if graph.network else graph.signature)
         if ops.compiled_ops:  # LiteRT has no XLA
             saved = leave_xla(ops.compiled_ops).require(saved, context).model
-        if lowerings := convertible.lowerings_in(saved.graph(ops.signature)):
-            repaired = context.path_for(saved)
-            saved.write_replaced(lowerings, repaired)
-            saved = read_model(repaired)
-        converted = _converted(saved, ops.signature, quantize, pool)
-        if _lost_its_weights(converted):
-            converted = _converted(saved, ops.signature, quantize, pool, reload=True)
+        saved = convertible.repaired(saved, ops.signature, context)
+        converted = _converted(saved, ops.signature, quantize, context)
         return PassResult(converted.with_recurrence_mended(context.path_for(converted)))
 
     return Pass(
@@ -56,16 +52,26 @@ def to_litert(graph: Graph, quantize: bool = False) -> Pass:
     )
 
 
-def _converted(
-    model: Model, signature: str, quantize: bool, pool: WorkerPool, reload: bool = False
-) -> LiteRTModel:
-    path, source = pool.new_path("converted.tflite"), model.source(pool.new_path("runnable"))
-    request = {"source": source, "signature": signature, "target": str(path), "quantize": quantize}
-    pool.spare_worker().task("convert", "converting the model to LiteRT", reload=reload, **request)
+def _converted(model: Model, signature: str, quantize: bool, context: PassContext) -> LiteRTModel:
+    pool = context.pool
+    path = pool.new_path("converted.tflite")
+
+    def refused_in(model: Model) -> list[Blocker]:
+        needs_objects = model.pick({SavedModel: SavedModel.needs_its_objects})
+        found = pool.spare_worker().task(
+            "convert",
+            "converting the model to LiteRT",
+            source=model.source(pool.new_path("runnable")),
+            signature=signature,
+            target=str(path),
+            quantize=quantize,
+            reload=bool(needs_objects and needs_objects(model, signature)),
+        )
+        return [Blocker(**each) for each in found]
+
+    blockers = refused_in(model)
+    if {each.type for each in blockers} == {"Erf"}:  # this converter did not see a GELU in it
+        blockers = refused_in(convertible.repaired(model, signature, context, convertible.WITHOUT_GELU))
+    if blockers:
+        raise refusal_for(blockers)
     return LiteRTModel(path)
-
-
-def _lost_its_weights(model: LiteRTModel) -> bool:
-    """Of Keras 3 layers that tf.saved_model.save wrote, the converter keeps the variables and no values."""
-    operations = {op.operation for op in model.ops}
-    return "read_variable" in operations and "assign_variable" not in operations

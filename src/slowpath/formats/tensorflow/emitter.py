@@ -12,12 +12,13 @@ from slowpath.graph.view import Capabilities
 
 # The name of each op's output, and then the attributes that hold its inputs' types.
 SIGNATURES = {
-    **dict.fromkeys(["AddV2", "Sub", "Mul", "Div", "Maximum", "Minimum", "MulNoNan"], "z T"),
+    **dict.fromkeys(["AddV2", "Sub", "Mul", "Div", "Maximum", "Minimum", "MulNoNan", "Atan2"], "z T"),
     **dict.fromkeys(["Relu", "Relu6", "LeakyRelu"], "activations T"),
     **dict.fromkeys(["Conv2D", "DepthwiseConv2dNative", "BiasAdd", "BatchMatMulV2"], "output T"),
     **dict.fromkeys(["Identity", "Squeeze", "Pack", "ConcatV2", "Shape"], "output T"),
+    **dict.fromkeys(["MaxPool", "AvgPool"], "output T"),
     **dict.fromkeys(["Slice", "StridedSlice"], "output T Index"),
-    **dict.fromkeys(["Abs", "Exp", "Log", "Neg", "Square", "Tanh"], "y T"),
+    **dict.fromkeys(["Abs", "Exp", "Log", "Neg", "Square", "Tanh", "Erf", "Sin", "Cos"], "y T"),
     "ExpandDims": "output T Tdim",
     "GatherV2": "output Tparams Tindices Taxis",
     "MatMul": "product T",
@@ -27,6 +28,7 @@ SIGNATURES = {
     "Transpose": "y T Tperm",
 }
 OP_TYPES = {operation_of(name): name for name in SIGNATURES}
+PER_IMAGE_AXIS = ("strides", "dilations", "ksize")
 AXIS_IS_AN_INPUT = ("concat", "gather")
 CAPABILITIES = Capabilities(OP_TYPES, computes_weights=True)
 
@@ -51,4 +53,4 @@ def set_options(node: Any, options: Mapping[str, Any]) -> None:
         elif isinstance(value, bool | int | float):
             setattr(node.attr[name], {bool: "b", int: "i", float: "f"}[type(value)], value)
         else:
-            node.attr[name].list.i[:] = [1, *value, 1] if name in ("strides", "dilations") else value
+            node.attr[name].list.i[:] = [1, *value, 1] if name in PER_IMAGE_AXIS else value

@@ -79,6 +79,20 @@ class SavedModel(TensorFlowModel):
             edges += meta_graph.collection_def[key].node_list.value
         return [node_name(edge) for edge in edges if edge]
 
+    def needs_its_objects(self, signature: str) -> bool:
+        """Whether a session would leave weights without values, which tf.saved_model.load restores.
+
+        That is how tf.saved_model.save writes Keras 3 layers: the graph restores a second set of variables.
+        """
+        if not self.meta_graph.HasField("object_graph_def"):
+            return False
+        nodes = self.scopes[""].by_name
+        restored = {
+            node_name(edge) for name in self.run_on_loading() if name in nodes for edge in nodes[name].input
+        }
+        ops = self.graph(signature).ops
+        return any(op.type == "VarHandleOp" and not op.ref[0] and op.ref[1] not in restored for op in ops)
+
     @property
     def graph_bytes(self) -> int:
         return 0 if self.as_text else self.proto_path.stat().st_size

@@ -6,13 +6,13 @@ L2 normalization whatever its epsilon. The forms here have no branches, so XNNPA
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.view import Graph, Op, Tensor
+from slowpath.passes.convertible.formulas import Formula, Math, applied
 from slowpath.passes.pattern import pattern
 
 FUSED_EPSILON = 1e-12  # L2_NORMALIZATION divides by sqrt(max(sum of squares, this))
@@ -20,27 +20,7 @@ TANH_SOFTPLUS_IS_ONE = 20.0  # from here on, in float32
 LARGE = 1e30
 
 
-def lowerings_in(view: Graph) -> dict[Op, Lowering]:
-    patterns = (as_formula, spelled_out, tanh_of_softplus, weighted_log1p, keep_the_epsilon)
-    return {match.op: match.lowerings[0] for each in patterns for match in each(view)}
-
-
-@dataclass(frozen=True)
-class _Math:
-    """Elementwise ops on values and numbers."""
-
-    graph: MutableGraph
-
-    def __call__(self, operation: str, x: Value, *others: Value | float) -> Value:
-        rest = (each if isinstance(each, Value) else self.graph.constant(each, "float32") for each in others)
-        return self.graph.emit(operation, [x, *rest])
-
-    def read(self, tensor: Tensor) -> Value:
-        """Without its shape, since one edit serves all the callers of a function."""
-        return replace(self.graph.read(tensor), has_rank=False)
-
-
-def _log1p(op: _Math, x: Value, is_bounded: bool = False) -> Value:
+def _log1p(op: Math, x: Value, is_bounded: bool = False) -> Value:
     """Near 0, the sum and XNNPACK's logarithm are each off by 1e-7. One Newton step mends both.
 
     It uses tanh(log1p(x) / 2) = x / (2 + x), whose two sides stay accurate there.
@@ -50,31 +30,26 @@ def _log1p(op: _Math, x: Value, is_bounded: bool = False) -> Value:
     return op("add", rough, op("mul", miss, 2.0))
 
 
-def _expm1(op: _Math, x: Value) -> Value:
+def expm1(op: Math, x: Value) -> Value:
     return op("mul", op("tanh", op("mul", x, 0.5)), op("add", op("exp", x), 1.0))
 
 
-def _softplus(op: _Math, x: Value) -> Value:
+def _softplus(op: Math, x: Value) -> Value:
     return op("add", op("relu", x), _log1p(op, op("exp", op("neg", op("abs", x))), is_bounded=True))
 
 
-def _tanh_softplus(op: _Math, x: Value) -> Value:
+def _tanh_softplus(op: Math, x: Value) -> Value:
     grown = op("exp", op("minimum", x, TANH_SOFTPLUS_IS_ONE))
     above = op("mul", grown, op("add", grown, 2.0))
     return op("div", above, op("add", above, 2.0))
 
 
-Formula = Callable[[_Math, Value], Value]
-FORMULAS: dict[str, Formula] = {"softplus": _softplus, "log1p": _log1p, "expm1": _expm1}
-
-
-def _applied(formula: Formula, x: Tensor) -> Lowering:
-    return lambda graph: formula(_Math(graph), _Math(graph).read(x))
+FORMULAS: dict[str, Formula] = {"softplus": _softplus, "log1p": _log1p, "expm1": expm1}
 
 
 @pattern(*FORMULAS)
 def as_formula(view: Graph, op: Op) -> Lowering | None:
-    return _applied(FORMULAS[op.operation], op.inputs[0])
+    return applied(FORMULAS[op.operation], op.inputs[0])
 
 
 @pattern("log", "sub")
@@ -82,11 +57,11 @@ def spelled_out(view: Graph, op: Op) -> Lowering | None:
     """TensorFlow's own optimizer runs log(1 + x) as log1p, and exp(x) - 1 as expm1."""
     if op.operation == "sub":
         exp = op.inputs[0].made_by("exp")
-        return _applied(_expm1, exp.inputs[0]) if exp and _is(op.inputs[1], 1) else None
+        return applied(expm1, exp.inputs[0]) if exp and _is(op.inputs[1], 1) else None
     total = op.inputs[0].made_by("add")
     for x, other in (total.inputs, total.inputs[::-1]) if total else ():
         if _is(other, 1):
-            return _applied(_log1p, x)
+            return applied(_log1p, x)
     return None
 
 
@@ -94,13 +69,13 @@ def spelled_out(view: Graph, op: Op) -> Lowering | None:
 def tanh_of_softplus(view: Graph, op: Op) -> Lowering | None:
     """As in mish. It takes under half the ops of the two apart."""
     softplus = op.inputs[0].made_by("softplus")
-    return _applied(_tanh_softplus, softplus.inputs[0]) if softplus else None
+    return applied(_tanh_softplus, softplus.inputs[0]) if softplus else None
 
 
 @pattern("xlog1py")
 def weighted_log1p(view: Graph, op: Op) -> Lowering | None:
     def lower(graph: MutableGraph) -> Value:
-        math = _Math(graph)
+        math = Math(graph)
         weight, x = map(math.read, op.inputs)
         return math("mul_no_nan", _log1p(math, x), weight)
 
@@ -131,3 +106,6 @@ def _squares(op: Op) -> bool:
 def _is(tensor: Tensor, number: float) -> bool:
     values = tensor.values if not tensor.shape else None
     return values is not None and values.shape == () and bool(values == np.float32(number))
+
+
+PATTERNS = (as_formula, spelled_out, tanh_of_softplus, weighted_log1p, keep_the_epsilon)
