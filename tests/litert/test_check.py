@@ -49,7 +49,8 @@ def test_the_text_names_the_run_the_cause_and_the_next_command(slow_tflite):
 def test_a_healthy_model_has_no_finding(tmp_path):
     done = slowpath_command("check", plain_convolution(tmp_path / "m.tflite"), "--runs", 12)
     assert done.returncode == 0
-    assert "Nothing found" in done.stdout
+    assert "No slowdown found" in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("  slowpath tune ")
 
 
 def test_static_needs_no_interpreter_at_all(slow_tflite):

@@ -1,11 +1,9 @@
-import sys
-from contextlib import closing
-
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from support.command import noise
 from support.litert import run
+from support.lossy import in_int8
 from support.patterns import Net, whole
 from support.regions import conv_options
 
@@ -13,8 +11,6 @@ from slowpath.formats.litert import flatbuffer, releases, versions
 from slowpath.formats.litert.emitter import OP_TYPES
 from slowpath.formats.recognise import read_model
 from slowpath.graph.layout import op_types
-from slowpath.processes.worker import Settings, Worker
-from slowpath.worker.protocol import save_arrays
 
 
 def declaring(path, release):
@@ -70,13 +66,10 @@ def test_a_file_that_declares_nothing_needs_what_its_ops_do(tmp_path):
     assert read_model(declaring(path, "2.14.0")).needed_release == (2, 14, 0)
 
 
-def test_the_calibrator_s_ops_declare_their_int8_versions(tmp_path):
-    net, sample = Net(1, 4, 4, 2), str(tmp_path / "x.npz")
+def test_quantized_ops_declare_their_int8_versions(tmp_path):
+    net = Net(1, 4, 4, 2)
     y = net.add("CONV_2D", net.x, noise(2, 1, 1, 2), noise(2), options=conv_options())
-    model = read_model(net.save(tmp_path, net.add("RELU", y)))
-    save_arrays(sample, {"x": noise(1, 4, 4, 2)})
-    with closing(Worker(Settings(sys.executable, "litert"))) as worker:
-        model.write_calibrated("default", [sample], worker, tmp_path / "int8.tflite")
-    codes = flatbuffer.parse(tmp_path / "int8.tflite").operatorCodes
-    assert {("CONV_2D", 3), ("RELU", 2)} <= {(flatbuffer.op_type(code), code.version) for code in codes}
-    assert read_model(tmp_path / "int8.tflite").needed_release == (2, 1, 0)
+    new = in_int8(net.save(tmp_path, y), noise(1, 4, 4, 2))
+    codes = flatbuffer.parse(new).operatorCodes
+    assert {("CONV_2D", 3), ("DEQUANTIZE", 2)} <= {(flatbuffer.op_type(code), code.version) for code in codes}
+    assert read_model(new).needed_release == (1, 14, 0)

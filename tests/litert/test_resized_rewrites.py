@@ -1,7 +1,5 @@
 """After resize_tensor_input, a rewritten file gives the original's answer, or at worst an error."""
 
-import sys
-from contextlib import closing
 from itertools import product
 from operator import mod
 
@@ -13,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.command import noise, relative_error
 from support.litert import op_types, rewrite_all, run, transposed_conv, upsampler
+from support.lossy import in_int8
 from support.patterns import Net, convolution, swept, whole
 from support.regions import CONV3D, DILATION, SPLIT, conv_options, rewritten, shuffled_conv, split_convs
 from support.volumes import conv3d
@@ -20,8 +19,6 @@ from support.volumes import conv3d
 from slowpath.formats.recognise import read_model
 from slowpath.passes.conv import conv_products, lanes
 from slowpath.passes.fusion.products import drop_idle_reshape
-from slowpath.processes.worker import Settings, Worker
-from slowpath.worker.protocol import save_arrays
 
 RESOLVERS = (OpResolverType.AUTO, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
 
@@ -231,10 +228,7 @@ def test_a_sequence_whose_length_was_written_in_takes_no_other(tmp_path):
 
 @pytest.mark.parametrize("value", [-1, 0, 1])
 def test_a_file_that_checks_its_sizes_can_be_calibrated(tmp_path, value):
-    shape, sample, target = (1, 3, 4, 4, 2), str(tmp_path / "x.npz"), tmp_path / "int8.tflite"
+    shape = (1, 3, 4, 4, 2)
     new, x = rewritten(CONV3D, conv3d(tmp_path / "a.tflite", shape, (3, 3, 3, 2, 2))), noise(*shape)
     x[0, 0, 0, 0] = value  # what the check reads
-    save_arrays(sample, {"x": x})
-    with closing(Worker(Settings(sys.executable, "litert"))) as worker:
-        read_model(new).write_calibrated("default", [sample], worker, target)
-    assert relative_error(run(new, x), run(target, x)) < 0.1
+    assert relative_error(run(new, x), run(in_int8(new, x), x)) < 0.1

@@ -9,6 +9,7 @@ from slowpath.commands.intake import taken_in
 from slowpath.diagnose.environment import add_environment_findings, add_variable_findings, explaining_failure
 from slowpath.diagnose.findings import diagnose, diagnose_measured, static_evidence
 from slowpath.diagnose.logs import check as logs
+from slowpath.diagnose.next_steps import next_steps
 from slowpath.diagnose.predict import check_for_target
 from slowpath.diagnose.reproduce import reproduce_finding
 from slowpath.diagnose.running import running
@@ -74,6 +75,8 @@ def check_job(job: Job, static: bool = False, repro: PathLike | None = None) -> 
         trials = run_trials(evaluator, subject, to_try) if isinstance(subject, LoadedModel) else Trials()
         diagnose_measured(evaluator, subject, trials)
         add_environment_findings(evaluator.job, evaluator)
+        if isinstance(subject, LoadedModel) and not job.report.findings:
+            job.report.next_steps = next_steps(evaluator.job, subject)
         if destination:
             reproduce_finding(evaluator.job, subject, destination)
     return job.report

@@ -59,6 +59,11 @@ class Candidate:
     first_release: tuple[int, ...] = ()  # what the first model of its line in this format needed
     in_isolation: tuple[str, ...] = ()  # what the ops of its passes that requantize showed alone
     gains: tuple[Gain, ...] = ()  # of each step and setting, where a verb keeps them
+    made_from: Candidate | None = None  # by its last pass
+
+    @property
+    def is_lossy(self) -> bool:
+        return any(each.kind == "precision" for each in self.declared)
 
     @property
     def tradeoffs(self) -> tuple[Tradeoff, ...]:

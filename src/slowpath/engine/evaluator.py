@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from slowpath.backends.plans import Variation
 from slowpath.engine import proofs, tradeoffs
@@ -25,6 +25,8 @@ from slowpath.measure.runner import Runner
 from slowpath.measure.timing import clock
 from slowpath.measure.timing.clock import GLANCE, Pair, Timer, TimingBudget, full_budget, is_close_call
 from slowpath.measure.timing.statistics import combine, total_speedup
+from slowpath.measure.verify.accuracy import Accuracy
+from slowpath.measure.verify.metrics import metric_of
 from slowpath.measure.verify.outputs import EXACT, PRECISION_CHANGE, Rounding
 from slowpath.measure.verify.reference import Reference, not_running
 from slowpath.measure.verify.resizing import Resized
@@ -33,6 +35,7 @@ from slowpath.results.errors import CannotRun, Reason, Refusal, Rejected
 from slowpath.results.measurements import Outputs, Speedup
 
 KEPT_ANYWAY = ", and kept because of --keep-slower"
+FAR_OFF = 0.4  # the error from which a resize has spoiled a result that the user's metric accepts
 
 
 class Evaluator:
@@ -46,6 +49,11 @@ class Evaluator:
         self.probes = cache(lambda loaded: Probes(loaded, self.gain_in))
         self._resizing = tradeoffs.ResizeCheck(self.original)
         self._across_formats: Reference | None = None
+        self._metric = metric_of(job.options)
+
+    @cached_property
+    def accuracy(self) -> Accuracy:
+        return Accuracy(self.original.loaded.runner, self.original.loaded.workload, self._metric)
 
     def load_original(self, or_its_ops: bool = False) -> Subject:
         """Once. With `or_its_ops`, a model that cannot run here gives its heavy ops in isolation."""
@@ -66,6 +74,8 @@ class Evaluator:
                 )
             original.recipe = Recipe(original.subject.pool)
             describe_run(job, original.subject, mention_version=not job.options.target)
+            if self._metric and original.runs:
+                self.accuracy  # noqa: B018 - a metric that cannot work is refused before the race
         return original.subject
 
     def try_pass(self, base: Candidate, step: Pass, policy: Policy, pool: WorkerPool | None = None) -> Trial:
@@ -112,6 +122,7 @@ class Evaluator:
             recipe=base.recipe.varied(Variation(pool or base.recipe.pool, step)),
             subject=None,
             is_proven=False,
+            made_from=base,
             declared=(*base.declared, *made.tradeoffs),
             first_release=base.first_release or made.model.needed_release,
             in_isolation=(*base.in_isolation, *proofs.of_requantized(step, made.choices)),
@@ -301,11 +312,15 @@ class Evaluator:
         runner = new.loaded.runner
         if runner.model.has_state and not base.loaded.model.has_state:
             return Outputs("different", None, tolerance, proofs.NEW_STATE)
+        scored = self.accuracy.on_held_out_rows(runner) if self._is_scored(new) else None
+        if scored and scored.verdict != "equal":
+            return scored
+        tolerance = scored.tolerance if scored else tolerance
         if any(step.converts for step in new.recipe.since(base.recipe)):
             ports = self._ports(new)
-            outputs = self._reference(base, ports).check_matched(runner, ports, tolerance, rounding)
+            outputs = self._reference(base, ports).check_matched(runner, ports, tolerance, rounding, scored)
         else:
-            outputs = base.loaded.reference.check(runner, tolerance, proofs.may_retype(new), rounding)
+            outputs = base.loaded.reference.check(runner, tolerance, proofs.may_retype(new), rounding, scored)
         return proofs.labelled(outputs, new)
 
     def verify_unrelated(self, first: LoadedModel, second: LoadedModel) -> Outputs:
@@ -327,7 +342,11 @@ class Evaluator:
 
     def _terms(self, base: Candidate, new: Candidate) -> tuple[float, Rounding]:
         tolerance = self.tolerance(new.recipe.since(base.recipe))
+        tolerance = FAR_OFF if self._is_scored(new) else tolerance
         return tolerance, proofs.rounding_of(base, new, tolerance, self.job.options.tolerance is not None)
+
+    def _is_scored(self, new: Candidate) -> bool:
+        return self._metric is not None and new.is_lossy
 
     def _reference(self, base: Candidate, ports: PortMap | None) -> Reference:
         if ports is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from slowpath.results.wording import listed
 
 # Hands over a running worker, for the few edits that only the runtime can make.
 GetWorker = Callable[[], Worker]
+Ranges = dict[Tensor, tuple[float, float]]
 T = TypeVar("T")
 
 
@@ -163,8 +164,10 @@ class Model(ABC):
     def write_replaced(self, lowerings: Mapping[Op, Lowering], path: Path) -> tuple[Tradeoff, ...]:
         return self.edit(path, lambda graph: graph.replace_all(lowerings))
 
-    def write_calibrated(self, signature: str, inputs: list[str], worker: Worker, path: Path) -> None:
-        """Write it in int8, with the ranges that the runtime sees on the inputs in these .npz files."""
+    def calibrate(
+        self, graph: Graph, calls: Sequence[dict[str, Array]], worker: Worker, path: Path
+    ) -> Ranges:
+        """The lowest and highest value of each float tensor in these calls. `path` is for scratch."""
         raise Refusal(Reason.FORMAT, f"A {self.format} model cannot be quantized.")
 
     def in_float(self, path: Path) -> Model:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from slowpath.hardware.processor import this_processor
 from slowpath.results.prediction import Peaks, Support, Target
 from slowpath.results.wording import release_of
 
@@ -17,6 +18,7 @@ NATIVE = {"float16": {"amx_fp16", "avx10_2"}, "bfloat16": {"avx512_bf16", "amx_b
 # Arm's flags. Whether TensorFlow gains from them is unverified.
 PERHAPS_NATIVE = {"float16": {"asimdhp"}, "bfloat16": {"bf16"}}
 TURN_ONEDNN_ON = {"avx512_vnni", "avx512_bf16", "avx_vnni", "amx_tile", "amx_int8", "amx_bf16"}
+NO_BFLOAT16 = "This processor has no bfloat16 instructions."
 
 
 @cache
@@ -62,6 +64,11 @@ def cpu(name: str, title: str, features: Iterable[str], onednn: bool | None = No
         return "unknown" if flags & PERHAPS_NATIVE[dtype] or not flags else "no"
 
     return Target(name, "cpu", title, support("float16"), support("bfloat16"), onednn=onednn)
+
+
+def has_bfloat16() -> bool:
+    """On this machine."""
+    return not (NATIVE["bfloat16"] | PERHAPS_NATIVE["bfloat16"]).isdisjoint(this_processor().features)
 
 
 def _gpu(row: Row) -> Target:

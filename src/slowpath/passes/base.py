@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +19,7 @@ from slowpath.measure.verify.outputs import EXACT
 from slowpath.results.errors import CannotCopy, Reason, Refusal
 from slowpath.results.findings import Tradeoff, in_words
 from slowpath.results.measurements import Outputs, Speedup
+from slowpath.results.tuning import Layer
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,8 @@ class Pass:
     requantizes: bool = False  # quantized values may round the other way, which later ops amplify
     only_removes_work: bool = False  # so it cannot lose, and is not timed apart from the other passes
     earlier: tuple[str, ...] = ()  # the names of the passes that it runs first
+    only: Callable[[Collection[str]], Pass] | None = None  # the same pass, on some of its `ops`
+    layers: tuple[Layer, ...] = ()  # what was measured to choose those
 
     @property
     def gives_up(self) -> str | None:

@@ -13,8 +13,10 @@ from markupsafe import Markup
 from slowpath.processes.scratch import locked_folder
 from slowpath.report.page.details import detail_sections, environment_section
 from slowpath.report.page.findings import cards
+from slowpath.report.page.section import Section
 from slowpath.report.page.timings import timing_sections
 from slowpath.report.page.verdict import verdict_of
+from slowpath.report.terminal import with_flags
 from slowpath.results.errors import SlowpathError
 from slowpath.results.report import Report
 from slowpath.results.wording import printable
@@ -55,12 +57,19 @@ def _article(report: Report, flags: Sequence[str]) -> dict[str, Any]:
         "command": report.command,
         "title": " and ".join(sources) or source or "This machine",
         "verdict": verdict_of(report),
-        "timings": list(timing_sections(report)),
+        "timings": [*_next_steps(report, flags), *timing_sections(report)],
         "cards": cards(report, flags),
         "details": list(detail_sections(report)),
         "caveats": report.caveats,
         "environment": environment_section(report),
     }
+
+
+def _next_steps(report: Report, flags: Sequence[str]) -> list[Section]:
+    return [
+        Section("Or" if at else "Next step", [each.message], code=with_flags(each.command, flags))
+        for at, each in enumerate(report.next_steps)
+    ]
 
 
 def _without_control_codes(value: object) -> object:

@@ -59,6 +59,7 @@ def print_report(report: Report, console: Console, flags: Sequence[str] = ()) ->
         _outcome(report),
         *tuning_sections(report),
         _caveats(report),
+        _next_steps(report, flags),
     ]
     parts: list[RenderableType] = []
     for section in filter(None, map(list, sections)):
@@ -177,7 +178,7 @@ def _diagnosis(report: Report, flags: Sequence[str]) -> Iterator[Iterator[Render
         yield _finding(note, report, flags, is_note=True)
     if report.command == "check" and report.log and not report.findings:
         yield iter([plain(nothing_found(report))])
-    elif report.command in DIAGNOSING and not report.exit_code:
+    elif report.command in DIAGNOSING and not (report.exit_code or report.next_steps):
         yield iter([plain(nothing_found(report), "green")])
 
 
@@ -185,7 +186,26 @@ def nothing_found(report: Report) -> str:
     if report.command == "check" and report.log:
         return "No rule has a finding in what the log shows."
     major = " beyond the notes" if report.command == "env" else " that is worth a tenth of the run"
-    return f"Nothing found{major if report.notes else ''}."
+    return f"{'No slowdown' if report.next_steps else 'Nothing'} found{major if report.notes else ''}."
+
+
+def _next_steps(report: Report, flags: Sequence[str]) -> Iterator[RenderableType]:
+    if report.next_steps:
+        yield plain(nothing_found(report), "green")
+    for step in report.next_steps:
+        yield plain(step.message)
+        yield unbroken(f"  {one_line(with_flags(step.command, flags))}")
+
+
+def with_flags(command: str, flags: Sequence[str]) -> str:
+    """--inputs takes the place of --shape."""
+    dropped = ("--shape",) if "--inputs" in shlex.split(command) else ()
+    kept = [
+        each
+        for at, each in enumerate(flags)
+        if each not in dropped and (not at or flags[at - 1] not in dropped)
+    ]
+    return f"{command} {shlex.join(kept)}".rstrip()
 
 
 def _finding(

@@ -15,7 +15,6 @@ from slowpath.results.report import Report
 from slowpath.results.tuning import Entry, Tuning
 from slowpath.results.wording import listed, milliseconds
 
-FIGURES = {"ms": 6, "speed-up": 8, "error": 7, "size": 7}  # each column's title and width
 STATUS_WIDTH = len("finalist")
 STYLES = {"winner": "bold green", "failed": "yellow", "skipped": "dim"}
 
@@ -26,12 +25,28 @@ def tuning_sections(report: Report) -> Iterator[Iterator[RenderableType]]:
         yield _result(report, tuning)
 
 
-def figures(entry: Entry) -> tuple[str, str, str, str]:
-    """Time, speed-up, error and size, with a dash for what was not measured."""
-    error = entry.outputs.error if entry.outputs else None
+def metric_of(tuning: Tuning) -> str | None:
+    return next(
+        (each.outputs.metric for each in tuning.ranking if each.outputs and each.outputs.metric), None
+    )
+
+
+def columns(tuning: Tuning) -> list[tuple[str, int]]:
+    """Each one's title and width."""
+    scores = [(metric, max(len(metric), 8))] if (metric := metric_of(tuning)) else []
+    return [("ms", 6), ("speed-up", 8), *scores, ("error", 7), ("size", 7)]
+
+
+def figures(entry: Entry, tuning: Tuning) -> tuple[str, ...]:
+    """With a dash for what was not measured. Only a lossy candidate is scored."""
+    outputs = entry.outputs
+    error, score = (outputs.error, outputs.score) if outputs else (None, None)
+    is_exact = outputs.verdict == "equal" and not outputs.lossy if outputs else entry.ms is not None
+    scores = ["exact" if is_exact else "-" if score is None else f"{score:.5g}"] if metric_of(tuning) else []
     return (
         "-" if entry.ms is None else milliseconds(entry.ms),
         "-" if entry.speedup is None else f"{entry.speedup.ratio:.2f}x",
+        *scores,
         "-" if error is None else f"{error:.1e}" if error else "0",
         "-" if entry.size_bytes is None else _size(entry.size_bytes),
     )
@@ -59,23 +74,26 @@ def _size(size: float) -> str:
 
 
 def _ranking(tuning: Tuning) -> Iterator[RenderableType]:
+    titles, widths = zip(*columns(tuning), strict=True)
     if tuning.ranking:
-        yield _row(plain(""), tuple(FIGURES), plain("candidate"), "dim")
+        yield _row(plain(""), titles, widths, plain("candidate"), "dim")
     for entry in tuning.ranking:
         style = STYLES.get(entry.status, "")
         name = plain(entry.name, "bold" if entry.status == "winner" else "")
-        yield _row(plain(entry.status, style), figures(entry), name)
+        yield _row(plain(entry.status, style), figures(entry, tuning), widths, name)
         if entry.reason:
             yield Padding(plain(entry.reason, "dim"), (0, 0, 0, 4), expand=False)
 
 
-def _row(status: Text, cells: tuple[str, ...], name: Text, style: str = "") -> RenderableType:
+def _row(
+    status: Text, cells: tuple[str, ...], widths: tuple[int, ...], name: Text, style: str = ""
+) -> RenderableType:
     """A table of its own, so that a reason can take the whole line below it."""
     table = Table.grid(padding=(0, 1))
     table.add_column(no_wrap=True)
     table.add_column(overflow="fold")
     status.align("left", STATUS_WIDTH)
-    numbers = "".join(f" {cell:>{width}}" for cell, width in zip(cells, FIGURES.values(), strict=True))
+    numbers = "".join(f" {cell:>{width}}" for cell, width in zip(cells, widths, strict=True))
     table.add_row(status + plain(numbers + " "), name, style=style)
     return indented(table)
 

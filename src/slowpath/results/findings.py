@@ -57,6 +57,14 @@ class RewriteOutcome:
 
 
 @dataclass(frozen=True)
+class NextStep:
+    """For a model with no finding. `command` is a line of Python if the model is a live one."""
+
+    message: str
+    command: str
+
+
+@dataclass(frozen=True)
 class Tradeoff:
     """What a result gives up. `message` ends the words 'it is faster, but'."""
 

@@ -76,12 +76,17 @@ class Outputs:
     lossy: bool = False  # an `equal` that is only within the tolerance
     caveats: tuple[str, ...] = ()  # where it does not hold
     ran: bool = True  # False for a `different` that gave no outputs at all
+    metric: str | None = None  # the user's, if that decided in place of the tolerance
+    score: float | None = None
+    at_least: float | None = None
 
     @property
     def in_a_word(self) -> str:
         if not self.ran:
             return "missing"
-        return "within tolerance" if self.lossy and self.verdict == "equal" else self.verdict
+        if self.lossy and self.verdict == "equal":
+            return "accurate enough" if self.metric else "within tolerance"
+        return self.verdict
 
 
 @dataclass(frozen=True)

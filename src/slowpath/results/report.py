@@ -8,7 +8,7 @@ from typing import Any
 
 from slowpath.results.comparison import Blame, Comparison, Gate, Side
 from slowpath.results.errors import Failure
-from slowpath.results.findings import Finding, RewriteOutcome, Switch, Tradeoff
+from slowpath.results.findings import Finding, NextStep, RewriteOutcome, Switch, Tradeoff
 from slowpath.results.logs import Reading
 from slowpath.results.machine import Machine
 from slowpath.results.measurements import OpTime, Outputs, Roofline, Speedup, Timing
@@ -80,6 +80,7 @@ class Report:
     tensor_core_share: float | None = None
     tuning: Tuning | None = None
     tradeoffs: list[Tradeoff] = field(default_factory=list)
+    next_steps: list[NextStep] = field(default_factory=list)
 
     @property
     def exit_code(self) -> int:

@@ -49,6 +49,16 @@ class Gain:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """What a lossy pass does to one layer alone."""
+
+    name: str
+    error: float | None  # relative L2, in the model's outputs. None if it fails, or loses a channel
+    gain: float | None  # the share of the call that it saves, where a profile shows that
+    is_narrowed: bool = False
+
+
+@dataclass(frozen=True)
 class Tuning:
     """`ranking` has the winner first. `files` are what was written, and `loader` is the text of load.py."""
 
@@ -56,3 +66,4 @@ class Tuning:
     files: tuple[str, ...]
     loader: str
     gains: tuple[Gain, ...] = ()  # the largest first
+    layers: tuple[Layer, ...] = ()  # if the winner has only some in fewer bits; the most worthwhile first

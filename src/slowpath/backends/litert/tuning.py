@@ -17,7 +17,7 @@ from slowpath.formats.model import Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.view import Graph
 from slowpath.job import Job
-from slowpath.measure.inputs.files import rebatched, rows_in
+from slowpath.measure.inputs.files import rows_in
 from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.pool import WorkerPool
 from slowpath.measure.runner import Arrays
@@ -25,14 +25,15 @@ from slowpath.measure.verify.recording import seconds_to_replay
 from slowpath.passes.base import Pass
 from slowpath.passes.convert import to_litert
 from slowpath.passes.precision.float32 import to_float32
+from slowpath.passes.precision.int8 import int8_quantization
 from slowpath.passes.precision.quantize import (
     dequantized_weights,
     dynamic_range_quantization,
-    int8_quantization,
+    float16_weights,
 )
-from slowpath.worker.selection import SPREAD_EVERY
 
 FEWEST_CALIBRATED, MOST_CALIBRATED = 24, 2048  # calls; the fewest hold the extremes
+SLOWER_TO_CALIBRATE = 4  # it runs without XNNPACK
 
 
 def convert_from(model: Model, graph: Graph) -> Pass | None:
@@ -43,18 +44,22 @@ def convert_from(model: Model, graph: Graph) -> Pass | None:
 
 
 def quantizations(loaded: LoadedModel) -> list[Pass]:
-    return [dynamic_range_quantization(), int8_quantization(loaded.graph.signature, _for_calibration(loaded))]
+    graph = loaded.graph
+    return [
+        dynamic_range_quantization(graph),
+        int8_quantization(graph, _for_calibration(loaded)),
+        float16_weights(graph),
+    ]
 
 
 def _for_calibration(loaded: LoadedModel) -> list[Arrays]:
-    """The extremes, and all else that there is time for. Some rows stay out, to be verified on afresh."""
-    if not (calls := loaded.workload.given):
+    """The extremes, which come first, and all else that there is time for."""
+    graph, calls = loaded.graph, loaded.workload.given
+    if not calls:
         return []
-    calls = rebatched(loaded.graph, calls, 1) if len(calls) == 1 else calls
-    ms_a_row = loaded.steady.ms / rows_in(loaded.graph, loaded.workload.call.feeds)
-    affordable = 1e3 * seconds_to_replay(loaded.pool.options) / (ms_a_row * rows_in(loaded.graph, calls[0]))
-    most = int(min(max(affordable, FEWEST_CALIBRATED), MOST_CALIBRATED))
-    return [each for at, each in enumerate(calls[:most]) if at % (2 * SPREAD_EVERY) != SPREAD_EVERY - 1]
+    ms_a_row = loaded.steady.ms / rows_in(graph, loaded.workload.call.feeds)
+    affordable = 1e3 * seconds_to_replay(loaded.pool.options) / (ms_a_row * rows_in(graph, calls[0]))
+    return calls[: int(min(max(affordable / SLOWER_TO_CALIBRATE, FEWEST_CALIBRATED), MOST_CALIBRATED))]
 
 
 def without_xnnpack(job: Job, base: LoadedModel) -> Variation | None:
@@ -66,7 +71,8 @@ def _quantization(job: Job, pool: WorkerPool) -> Sides:
         caveat = "Off is this file with its weights back in float32, not the model from before quantization."
         return Variation(pool, dequantized_weights(), caveats=(caveat,)), Variation(pool)
     caveat = "On is dynamic-range quantization."
-    return Variation(pool), Variation(pool, dynamic_range_quantization(), caveats=(caveat,))
+    step = dynamic_range_quantization(job.graph, as_the_converter=True)
+    return Variation(pool), Variation(pool, step, caveats=(caveat,))
 
 
 SWITCHES = {

@@ -8,6 +8,7 @@ from slowpath.backends.tensorflow.casts import plan_cast
 from slowpath.backends.tensorflow.forecast import forecast
 from slowpath.backends.tensorflow.keras_setup import opened_job
 from slowpath.backends.tensorflow.loader import loader
+from slowpath.backends.tensorflow.mixed_graph import in_bfloat16
 from slowpath.backends.tensorflow.repro import repro_side
 from slowpath.backends.tensorflow.switches import SWITCHES
 from slowpath.job import Job
@@ -64,6 +65,7 @@ TENSORFLOW = Backend(
     log_matcher=TENSORFLOW_MATCHER,
     repro_side=repro_side,
     export=lambda graph: to_saved_model() if graph.network else None,
+    lossy_passes=in_bfloat16,
     settings_to_try=(settings.with_xla, settings.with_frozen_weights, settings.with_onednn_flipped),
     switches=SWITCHES,
     has_xla=True,

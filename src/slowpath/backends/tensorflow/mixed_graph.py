@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,11 +12,12 @@ from slowpath.formats.model import Model
 from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.formats.tensorflow.registry import Registry
 from slowpath.graph.view import Op
+from slowpath.hardware.devices import NO_BFLOAT16, has_bfloat16
 from slowpath.job import Job
 from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.pool import WorkerPool
 from slowpath.measure.runner import Runner
-from slowpath.passes.base import PassContext
+from slowpath.passes.base import Pass, PassContext
 from slowpath.passes.precision.float32 import to_float32
 from slowpath.passes.precision.mixed_precision import can_narrow, ops_to_narrow, sensitive_products
 from slowpath.passes.precision.narrow import OVERFLOW_MARK, overflow_probe, to_16_bits
@@ -46,6 +48,27 @@ def to_mixed_graph(job: Job, pool: WorkerPool, dtype: str, target: Target | None
         review=review,
     )
     return Cast(step, _summary(ops, dtype, target), needs_original=True, is_for_gpu=True)
+
+
+def in_bfloat16(loaded: LoadedModel) -> list[Pass]:
+    """For `tune`, on the signature in use."""
+    model, graph, name = loaded.model, loaded.graph, "mixed-bfloat16"
+    if not isinstance(model, TensorFlowModel) or loaded.facts["device"] != "cpu":
+        return []
+    if not has_bfloat16():
+        return [replace(to_16_bits([], "bfloat16"), name=name, no_match=NO_BFLOAT16)]
+    registry = Registry.read(loaded.pool.any_worker(), (op.type for op in graph.ops))
+
+    def only(names: Collection[str]) -> Pass:
+        def may_narrow(op: Op) -> bool:
+            return (op.name in names or not op.is_heavy) and registry.has_kernel(
+                model.node_of(op), "cpu", "bfloat16"
+            )
+
+        step = to_16_bits(ops_to_narrow([graph], "bfloat16", may_narrow), "bfloat16")
+        return replace(step, name=name, no_match="No op can become bfloat16.", only=only)
+
+    return [only({op.name for op in graph.heavy_ops})]
 
 
 def _choose(

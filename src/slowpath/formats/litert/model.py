@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from slowpath.formats.litert import flatbuffer, profiled, reader, releases, state, versions, weights
+from slowpath.formats.litert import flatbuffer, profiled, reader, releases, state, weights
 from slowpath.formats.litert.isolate import isolate
 from slowpath.formats.litert.loops import LoopTransaction
 from slowpath.formats.litert.transaction import LiteRTTransaction
-from slowpath.formats.model import Model, OpModel
-from slowpath.graph.mutable import Lowering, MutableGraph, Recipe, Value
+from slowpath.formats.model import Model, OpModel, Ranges
+from slowpath.graph.mutable import Lowering, MutableGraph
 from slowpath.graph.shapes import Shapes
-from slowpath.graph.view import Graph, Op
+from slowpath.graph.view import Array, Graph, Op
 from slowpath.processes.worker import Worker
 from slowpath.results.findings import Tradeoff
+from slowpath.worker.protocol import save_calls
 
 
 class LiteRTModel(Model):
@@ -82,16 +83,29 @@ class LiteRTModel(Model):
         self._write_in_its_place(tree, path)
         return LiteRTModel(path)
 
-    def write_calibrated(self, signature: str, inputs: list[str], worker: Worker, path: Path) -> None:
-        bare = path.with_suffix(".calibrated")
-        request = {"source": self.source(bare), "signature": signature, "inputs": inputs, "target": str(bare)}
-        worker.job("litert.quantizer", "quantize", "quantizing the model", **request)
-        tree = flatbuffer.parse(bare)
-        for op in LiteRTModel(bare).ops:  # the calibrator has a table of its own, which lags behind
-            if any(each.dtype == "int8" and not each.is_constant for each in op.inputs):
-                code, recipe = tree.operatorCodes[op.stored.opcodeIndex], Recipe.like(op)
-                code.version = max(code.version, versions.op_version(op.type, recipe, Value.like(op.output)))
-        self._write_in_its_place(tree, path)
+    def calibrate(
+        self, graph: Graph, calls: Sequence[dict[str, Array]], worker: Worker, path: Path
+    ) -> Ranges:
+        entry, fed = self.entries[graph.signature], str(path.with_suffix(".npz"))
+        inputs = flatbuffer.items(self._tree.subgraphs[entry.subgraph].inputs)
+        worker.job(
+            "litert.calibrator",
+            "calibrate",
+            "calibrating the model",
+            source=self.source(path),
+            signature=graph.signature,
+            order=sorted(entry.inputs, key=lambda name: inputs.index(entry.inputs[name])),
+            calls=fed,
+            shapes=save_calls(fed, list(calls)),
+            target=str(path),
+        )
+        seen = flatbuffer.parse(path).subgraphs[entry.subgraph].tensors
+        ranges = {}
+        for tensor in {each for op in graph.ops for each in (*op.inputs, *op.outputs)}:
+            stored = seen[tensor.ref[1]].quantization if tensor.ref[0] == entry.subgraph else None
+            if stored and stored.min is not None and stored.max is not None:
+                ranges[tensor] = float(stored.min[0]), float(stored.max[0])
+        return ranges
 
     def _write_in_its_place(self, tree: Any, path: Path) -> None:
         """With the release that it now needs, and with this file's attachments."""

@@ -119,7 +119,7 @@ class Answers:
     def judge(self, rival: Rival) -> Outputs:
         ordinary, terms = self.ordinary, rival.terms
         expected = rival.read(ordinary.outputs)
-        verdict = compare_outputs(
+        verdict = terms.scored or compare_outputs(
             expected, rival.replay(ordinary.calls), terms, lambda: ordinary.bounds(rival)
         )
         if verdict.verdict == "different":

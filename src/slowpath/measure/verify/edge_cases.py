@@ -100,6 +100,8 @@ class EdgeCases:
             return False
         if fault.error is None or not terms.is_rough:
             return True
+        if terms.scored:  # the user's measure is not this one
+            return False
         # The error may be the original's own. And a tolerance that came with data is meant for such data.
         return terms.rounding is Rounding.COARSER and not (self._is_given and case.is_made_up)
 

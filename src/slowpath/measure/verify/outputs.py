@@ -50,6 +50,8 @@ class Expectation:
     coverage: str = ""  # in place of a count of `inputs`, as in "on 40 of 50 given rows"
     # By output, how far the original moves when the runtime uses its other kernels.
     drift: Mapping[str, float] = field(default_factory=dict)
+    slice_tolerance: float = 0  # if a slice may be further off than the whole, as long as it stays alive
+    scored: Outputs | None = None  # the verdict of the user's metric, in place of a comparison on the data
 
     def allowed(self, name: str) -> float:
         return max(self.tolerance, DRIFT_MARGIN * self.drift.get(name, 0))
@@ -69,7 +71,7 @@ def compare_outputs(
 ) -> Outputs:
     """In the same order on both sides. `bounds` show how far rounding alone may move a slice."""
     for old, new in zip(expected, actual, strict=True):
-        if mismatch := _layout_mismatch(old, new, terms.types_may_change):
+        if mismatch := layout_mismatch(old, new, terms.types_may_change):
             return Outputs("different", None, terms.tolerance, mismatch)
 
     errors = {
@@ -100,7 +102,7 @@ def compare_outputs(
     agreement = "" if top1 is None else f", top-1 agreement {top1:.1%}"
     closeness = f"within {worst:.1e}" if worst else "identical"
     closeness = f"off by {worst:.1e} ({drift or limit + ' allowed'})" if worst > EXACT else closeness
-    if doubt := _doubt(expected, actual, errors, terms):
+    if doubt := why_unproven(expected, actual, errors, terms):
         reason = f"it is {closeness} {on}, though {doubt.rstrip(',')}" if drift else f"{doubt} {on}"
         return Outputs("unproven", worst, allowed, reason)
     closeness = f"the first step's loss is {closeness}" if terms.is_loss else closeness
@@ -164,6 +166,7 @@ def slices_off(
         limits = Limits(
             terms.allowed(name), terms.is_rough, first.dtype.kind != "f", partial(leeway, old, calls)
         )
+        limits = replace(limits, slack=terms.slice_tolerance)
         if usual is not None and usual.shape == old.shape[1:]:
             limits = replace(
                 limits, usual=np.nan_to_num(usual[None], posinf=0, neginf=0) - float(zero_point or 0)
@@ -173,9 +176,7 @@ def slices_off(
     return None
 
 
-def _layout_mismatch(
-    old: Mapping[str, Array], new: Mapping[str, Array], types_may_change: bool
-) -> str | None:
+def layout_mismatch(old: Mapping[str, Array], new: Mapping[str, Array], types_may_change: bool) -> str | None:
     if set(old) != set(new):
         return f"the outputs are {sorted(new)}, not {sorted(old)}"
     for name, before in old.items():
@@ -189,7 +190,7 @@ def _layout_mismatch(
     return None
 
 
-def _doubt(
+def why_unproven(
     expected: Sequence[Mapping[str, Array]],
     actual: Sequence[Mapping[str, Array]],
     errors: Mapping[str, float],

@@ -54,7 +54,9 @@ class Reference:
         tolerance: float,
         types_may_change: bool = False,
         rounding: Rounding | None = None,
+        scored: Outputs | None = None,
     ) -> Outputs:
+        """`scored` is a metric's verdict on the main signature's data, which is then not compared again."""
         original = self._runner.model
         mismatch = interface_mismatch(original, candidate.model, types_may_change)
         if mismatch := mismatch or candidate.model.lost_from(original):
@@ -63,14 +65,14 @@ class Reference:
             return Outputs(
                 "different", None, tolerance, f"{self._runner.loader} no longer loads it", ran=False
             )
+        terms = [
+            replace(each.terms(tolerance, rounding), types_may_change=types_may_change)
+            for each in self.signatures
+        ]
+        terms[0] = replace(terms[0], scored=scored)
         try:
             main, *others = (
-                each.judge(
-                    Rival(
-                        candidate, replace(each.terms(tolerance, rounding), types_may_change=types_may_change)
-                    )
-                )
-                for each in self.signatures
+                each.judge(Rival(candidate, own)) for each, own in zip(self.signatures, terms, strict=True)
             )
         except CannotRun as error:
             if not self._runner.worker.alive:
@@ -98,9 +100,15 @@ class Reference:
             runner.replay([*answers.ordinary.calls, *(each.call for each in cases)])
 
     def check_matched(
-        self, other: Runner, ports: PortMap, tolerance: float, rounding: Rounding | None = None
+        self,
+        other: Runner,
+        ports: PortMap,
+        tolerance: float,
+        rounding: Rounding | None = None,
+        scored: Outputs | None = None,
     ) -> Outputs:
-        terms = replace(self.signatures[0].terms(tolerance, rounding), types_may_change=True, zero_points={})
+        terms = self.signatures[0].terms(tolerance, rounding)
+        terms = replace(terms, types_may_change=True, zero_points={}, scored=scored)
         try:
             return self.signatures[0].judge(Rival(other, terms, ports))
         except Rejected as error:

@@ -27,6 +27,7 @@ class Limits:
     # How far from the original each value may be for its own sensitivity, which takes runs to learn.
     leeway: Callable[[], Sequence[Array]] = tuple
     usual: Array | None = None  # an ordinary output. A slice that is small only on this input is not small
+    slack: float = 0  # a wider tolerance for a slice that still varies
 
 
 def slice_fault(old: Array, new: Array, limits: Limits) -> str | None:
@@ -67,7 +68,7 @@ def _fault_along(old: Array, new: Array, axis: int, limits: Limits) -> tuple[int
         shares = _rms(limits.usual, axis)
         scale = np.maximum(scale, whole * shares / (np.sqrt(np.mean(shares**2)) or 1))
     scale = np.where(is_sparse, np.maximum(scale, whole), scale)
-    allowed = margin * tolerance * scale + ROUNDING * whole + limits.step
+    allowed = margin * max(tolerance, limits.slack) * scale + ROUNDING * whole + limits.step
     varied = ~is_sparse & (spread > np.maximum(MARGIN * tolerance * size, limits.step + FLUSHED))
     is_erased = varied & (np.ptp(after, axis=1) == 0)
     if not (is_erased | (gap > allowed)).any():

@@ -1,53 +1,61 @@
-"""Quantization, and its reverse."""
+"""Weights in fewer bits, with all else in float32, and the reverse."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
+from math import prod
 
 import numpy as np
 
 from slowpath.formats.model import Model
 from slowpath.formats.recognise import read_model
-from slowpath.graph.mutable import Lowering, MutableGraph, Value
-from slowpath.graph.view import Array, Graph, Op, Quantization
+from slowpath.graph.mutable import MutableGraph, Value
+from slowpath.graph.view import Array, Graph, Kind, Op, Quantization, Tensor
 from slowpath.measure.verify.outputs import EXACT
 from slowpath.passes.base import Pass, PassContext, PassResult
-from slowpath.passes.pattern import pattern, pattern_pass
 from slowpath.results.findings import Tradeoff
-from slowpath.worker.protocol import save_arrays
 
-# Quantization claims no tolerance of its own. Only one that the user gives can admit its error.
+# Quantization claims no tolerance of its own. Only a tolerance or a metric of the user's can admit its error.
 TOLERANCE = EXACT
 SMALLEST_QUANTIZED = 1024  # weights; the converter's own threshold
+WEIGHTED = ("conv_2d", "depthwise_conv_2d", "fully_connected", "transpose_conv")
+Stored = dict[Tensor, tuple[Value, ...]]  # so that ops that share weights still do
+Narrow = Callable[[Op, Stored, MutableGraph], Value]
 
 
-@pattern("conv_2d", "depthwise_conv_2d", "fully_connected", "transpose_conv")
-def with_int8_weights(view: Graph, op: Op) -> Lowering | None:
-    """As Optimize.DEFAULT does it, with a scale for each output channel."""
-    weights = op.inputs[1]
-    values = weights.values if weights.read and weights.dtype == "float32" and weights.only_reader else None
-    if values is None or values.size < SMALLEST_QUANTIZED or "quantize" not in view.capabilities.operations:
-        return None
-
-    def lower(graph: MutableGraph) -> Value:
-        axis = op.conv.filter_layout.index("O") if op.conv else 0
-        others = tuple(each for each in range(values.ndim) if each != axis)
-        scales = np.maximum(np.abs(values).max(others, keepdims=True), 1e-20) / 127
-        quantization = Quantization(tuple(scales.ravel().tolist()), (0,) * scales.size, axis)
-        stored = graph.constant(np.round(values / scales), "int8", quantization)
-        inputs = [stored if each is weights else graph.read(each) for each in op.inputs]
-        return graph.copy(op, inputs, (), **({} if op.conv else {"asymmetric_quantize_inputs": True}))[0]
-
-    return lower
+def real_weights(weights: Tensor) -> Array | None:
+    """In float32, however the file stores them."""
+    packed = weights.packed
+    if packed.dtype == "int8" and packed.quantization and (levels := packed.values) is not None:
+        return packed.quantization.real(levels)
+    return weights.values if weights.dtype == "float32" else None
 
 
-def dynamic_range_quantization() -> Pass:
-    step = pattern_pass(
-        "int8-weights", Graph.empty(), with_int8_weights, tolerance=TOLERANCE, everywhere=True
-    )
-    tradeoffs = (Tradeoff("precision", "its weights are rounded to int8"),)
-    return replace(step, tradeoffs=tradeoffs, no_match="It has no large float32 weights to quantize.")
+def by_channel(op: Op, weights: Array, finest: Array | float = 0) -> tuple[Array, Quantization]:
+    """The levels, with a scale for each output channel."""
+    axis = op.conv.filter_layout.index("O") if op.conv else 0
+    others = tuple(each for each in range(weights.ndim) if each != axis)
+    scales = np.maximum(np.maximum(np.abs(weights).max(others), 1e-20) / 127, finest).astype(np.float32)
+    levels = np.round(weights / np.expand_dims(scales, others))
+    return levels, Quantization(tuple(scales.tolist()), (0,) * scales.size, axis)
+
+
+def weights_of(op: Op) -> Tensor:
+    """Of a layer, or the table of a lookup."""
+    return op.inputs[1 - op.attributes["indices"] if op.kind is Kind.GATHER else 1]
+
+
+def dynamic_range_quantization(graph: Graph, as_the_converter: bool = False) -> Pass:
+    """Optimize.DEFAULT also takes depthwise convolutions, which XNNPACK then refuses."""
+    ops = [op for op in _with_large_weights(graph) if as_the_converter or op.kind is not Kind.DEPTHWISE_CONV]
+    return _narrowing("int8-weights", ops, _with_int8_weights, "its weights are rounded to int8")
+
+
+def float16_weights(graph: Graph) -> Pass:
+    ops = [op for op in _with_large_weights(graph) if weights_of(op).read]
+    return _narrowing("float16-weights", ops, _with_float16_weights, "its weights are rounded to float16")
 
 
 def dequantized_weights() -> Pass:
@@ -59,16 +67,83 @@ def dequantized_weights() -> Pass:
     return Pass("dequantized-weights", TOLERANCE, make)
 
 
-def int8_quantization(signature: str, samples: Sequence[Mapping[str, Array]]) -> Pass:
-    """Weights and activations, with ranges calibrated on `samples`."""
+def _with_large_weights(graph: Graph) -> list[Op]:
+    def is_large(weights: Tensor) -> bool:
+        is_float = weights.dtype == "float32" and weights.values is not None
+        return is_float and prod(weights.fixed_shape or ()) >= SMALLEST_QUANTIZED
 
-    def make(model: Model, context: PassContext) -> PassResult:
-        path = context.path_for(model)
-        inputs = [str(context.pool.new_path("calibration.npz")) for _ in samples]
-        for each, feeds in zip(inputs, samples, strict=True):
-            save_arrays(each, dict(feeds))
-        model.write_calibrated(signature, inputs, context.pool.spare_worker(), path)
+    return [
+        op for op in graph.ops if (op.operation in WEIGHTED or _is_lookup(op)) and is_large(weights_of(op))
+    ]
+
+
+def _is_lookup(op: Op) -> bool:
+    """Of whole rows, as in an embedding."""
+    if op.kind is not Kind.GATHER or op.attributes["axis"] or op.options.get("batch_dims"):
+        return False
+    return len(weights_of(op).shape or ()) == 2 and bool(op.output.shape)
+
+
+def _narrowing(name: str, ops: Sequence[Op], narrow: Narrow, given_up: str) -> Pass:
+    def make(names: Collection[str], model: Model, context: PassContext) -> PassResult | None:
+        stored: dict[int, Stored] = {}  # by subgraph
+        chosen = {op: partial(narrow, op, stored.setdefault(op.ref[0], {})) for op in ops if op.name in names}
+        if not chosen:
+            return None
+        model.write_replaced(chosen, path := context.path_for(model))
         return PassResult(read_model(path))
 
-    given_up = "it computes in int8, which clips values outside the ranges that --inputs showed"
-    return Pass("int8", TOLERANCE, make, tradeoffs=(Tradeoff("precision", given_up),))
+    def only(names: Collection[str]) -> Pass:
+        step = Pass(name, TOLERANCE, partial(make, names), (*names,), (Tradeoff("precision", given_up),))
+        return replace(step, no_match="It has no large float32 weights.", only=only)
+
+    return only([op.name for op in ops])
+
+
+def _with_int8_weights(op: Op, stored: Stored, graph: MutableGraph) -> Value:
+    weights = weights_of(op)
+    values = weights.values
+    assert values is not None
+    if op.kind is Kind.GATHER:
+        return _from_int8_table(op, values, stored, graph)
+    if len(stored.get(weights, ())) != 1:
+        levels, scales = by_channel(op, values)
+        stored[weights] = (graph.constant(levels, "int8", scales),)
+    options = {} if op.conv else {"asymmetric_quantize_inputs": True}
+    inputs = _inputs(graph, op, stored[weights][0])
+    if op.bias and op.bias.packed.dtype == "float16":  # XNNPACK fails on that beside int8 weights
+        inputs[-1] = graph.constant(np.asarray(op.bias.values))
+    return graph.copy(op, inputs, (), **options)[0]
+
+
+def _from_int8_table(op: Op, values: Array, stored: Stored, graph: MutableGraph) -> Value:
+    """Each row has its own scale, which is looked up too. The converter has one for the whole table."""
+    table, result = weights_of(op), Value.like(op.output)
+    unit = Quantization((1.0,))
+    if len(stored.get(table, ())) != 2:
+        levels, scales = by_channel(op, values)
+        column = np.reshape(scales.scales, (-1, 1))
+        stored[table] = graph.constant(levels, "int8", unit), graph.constant(column, "float32")
+    rows, factors = (
+        graph.emit("gather", [source, graph.read(op.inputs[op.attributes["indices"]])], like=like, axis=0)
+        for source, like in zip(
+            stored[table],
+            (replace(result, dtype="int8", quantization=unit), result.with_shape((*result.shape[:-1], 1))),
+            strict=True,
+        )
+    )
+    return graph.emit("mul", [graph.emit("dequantize", [rows], like=result), factors])
+
+
+def _with_float16_weights(op: Op, stored: Stored, graph: MutableGraph) -> Value:
+    weights = weights_of(op)
+    values = weights.values
+    assert values is not None
+    if weights not in stored:
+        halves = graph.constant(values, "float16")
+        stored[weights] = (graph.emit("dequantize", [halves], like=halves.in_float()),)
+    return graph.copy(op, _inputs(graph, op, stored[weights][0]))[0]
+
+
+def _inputs(graph: MutableGraph, op: Op, weights: Value) -> list[Value]:
+    return [weights if each is weights_of(op) else graph.read(each) for each in op.inputs]

@@ -6,13 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from slowpath.report.page.charts import FLAGGED, GOOD, PLAIN, Bar, bar_chart
+from slowpath.report.page.ranking import ranking_sections
 from slowpath.report.page.section import Section, Table
 from slowpath.report.pieces import interval_of, short_name
-from slowpath.report.tuning import FIGURES, figures
 from slowpath.results.logs import exact_percent
 from slowpath.results.measurements import OpTime, Speedup, Timing
 from slowpath.results.report import Report
-from slowpath.results.tuning import Tuning
 from slowpath.results.wording import count, milliseconds, percent
 
 MOST_TYPES, MOST_OPS, MOST_HEAVY, LONGEST_NAME = 8, 10, 24, 100
@@ -22,7 +21,7 @@ COLOURS = {"faster": GOOD, "slower": FLAGGED}
 def timing_sections(report: Report) -> Iterator[Section]:
     yield from _before_and_after(report)
     if report.tuning and report.tuning.ranking:
-        yield _ranking(report.tuning)
+        yield from ranking_sections(report.tuning)
     if report.blame:
         rows = [
             (row.type, percent(row.share), *map(milliseconds, (row.slower_ms, row.faster_ms)))
@@ -82,22 +81,6 @@ def _ratio_bar(label: str, gain: Speedup) -> Bar:
 
 def _colour(gain: Speedup) -> str:
     return COLOURS.get(gain.effect, PLAIN)
-
-
-def _ranking(tuning: Tuning) -> Section:
-    bars = [
-        Bar(
-            each.name,
-            each.ms,
-            f"{milliseconds(each.ms)} ms",
-            colour=GOOD if each.status == "winner" else PLAIN,
-        )
-        for each in tuning.ranking[:MOST_HEAVY]
-        if each.ms is not None
-    ]
-    rows = [(each.name, each.status, *figures(each), each.reason) for each in tuning.ranking]
-    table = Table(("candidate", "status", *FIGURES), rows, (2, 3, 4, 5))
-    return Section("Ranking", (), [bar_chart(bars, "ms; shorter is faster")] if bars else [], table)
 
 
 def _time_by_op(title: str, ops: Sequence[OpTime], flagged: set[str]) -> Section:

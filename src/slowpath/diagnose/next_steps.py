@@ -1,0 +1,71 @@
+"""What is left to gain on a model in which no rule found a slowdown."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+
+from slowpath.graph.view import Kind
+from slowpath.job import Job
+from slowpath.measure.loaded import LoadedModel
+from slowpath.measure.profile.roofline import measure_roofline
+from slowpath.results.findings import NextStep
+from slowpath.results.measurements import Profile
+from slowpath.results.wording import percent
+
+OF_INT8_PEAK = 0.75  # of the gain at the roofline: conversions and narrow layers take the rest
+WORTH_SAYING = 1.25
+MOSTLY = 0.5
+
+
+def next_steps(job: Job, loaded: LoadedModel) -> list[NextStep]:
+    """The first says what bounds it."""
+    bound, given = _what_bounds(loaded.profile), job.report.input
+    if job.graph.is_training or loaded.facts["device"] != "cpu":
+        switch = "xla" if loaded.facts["device"] == "cpu" else "mixed-float16"
+        command = shlex.join(["slowpath", "compare", given, "--switch", switch])
+        data = "x, y" if job.graph.is_training else "x"
+        call = f'slowpath.compare(model, {data}, switch="{switch}")'
+        return [
+            NextStep(f"{bound} To measure what {switch} would gain:", call if job.model.host else command)
+        ]
+    if job.model.host:
+        message = f"{bound} Another runtime or int8 may be faster. Save it to a file, and race them:"
+        return [NextStep(message, 'slowpath.tune(path, "tuned", runtime="any")')]
+    tune = ["slowpath", "tune", given, "-o", f"{Path(given).resolve().stem}-tuned"]
+    exact = "Other runtimes and settings may be faster, with the same outputs:"
+    steps = [NextStep(exact, shlex.join([*tune, "--runtime", "any"]))]
+    if (gain := _int8_gain(loaded)) >= WORTH_SAYING:
+        lossy = [*tune, *([] if job.options.inputs else ["--inputs", "DATA"]), "--metric", "cosine"]
+        about = f"about {round(2 * gain) / 2:g}x (predicted)"
+        message = f"Quantizing to int8 may give {about}, at an accuracy that you set:"
+        steps.insert(0, NextStep(message, shlex.join([*lossy, "--at-least", "0.99"])))
+    return [NextStep(f"{bound} {steps[0].message}", steps[0].command), *steps[1:]]
+
+
+def _what_bounds(profile: Profile | None) -> str:
+    rows = profile.ops if profile else ()
+    arithmetic, memory = (
+        sum(op.share for op in rows if op.bound == each) for each in ("arithmetic", "memory")
+    )
+    if arithmetic >= MOSTLY:
+        return f"It is compute-bound, for {percent(arithmetic)} of the run."
+    if memory >= MOSTLY:
+        return f"It is memory-bound, for {percent(memory)} of the run."
+    return "Neither arithmetic nor memory bounds most of the run."
+
+
+def _int8_gain(loaded: LoadedModel) -> float:
+    """Its float32 layers gain as this processor's peak does. Depthwise ones hardly do."""
+    layers = {
+        op.name
+        for op in loaded.graph.heavy_ops
+        if op.kind is not Kind.DEPTHWISE_CONV
+        and {op.dtype, op.inputs[1].packed.dtype} <= {"float32", "float16"}
+    }
+    share = sum(op.share for op in loaded.profile.ops if op.name in layers) if loaded.profile else 0
+    if share < 1 - 1 / WORTH_SAYING:
+        return 1
+    peaks = measure_roofline(loaded.pool, loaded.facts["threads"], with_int8=True)
+    faster = max(OF_INT8_PEAK * (peaks.int8_gops or 0) / peaks.gflops, 1)
+    return 1 / (1 - share + share / faster)
