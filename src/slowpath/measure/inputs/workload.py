@@ -89,9 +89,10 @@ class Workload:
 def establish(runner: Runner, graph: Graph, request: Request) -> Workload:
     if request.samples:
         call = Call(graph.signature, request.samples[0])
-        may_be_cut = len(request.samples) > 1 and input_shapes.has_dynamic_batch(graph)
-        hint = " If its rows belong in one call, give their number as --batch-size." if may_be_cut else ""
-        first_ms = _explained(runner, call, f"Check the data that it was given.{hint}")[1]
+        next_step = "Check the data that it was given."
+        if len(request.samples) > 1 and input_shapes.has_dynamic_batch(graph):
+            next_step = "Check the data that it was given, or try another --batch-size."
+        first_ms = _explained(runner, call, next_step)[1]
         return Workload(graph, call, first_ms, request.samples, given_rows=request.rows)
 
     call, outputs, first_ms = _first_that_runs(runner, graph, request.shapes)
