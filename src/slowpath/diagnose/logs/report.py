@@ -13,7 +13,18 @@ from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Environment, Report
 from slowpath.traces.sources import read_log, title_of
 
-FOR_MODELS = ("python", "device", "target", "threads", "signature", "shape", "inputs", "runs")
+FOR_MODELS = (
+    "python",
+    "device",
+    "target",
+    "threads",
+    "signature",
+    "shape",
+    "inputs",
+    "input_range",
+    "batch_size",
+    "runs",
+)
 
 
 def read_with_progress(path: PathLike, options: Options, graph: Callable[[], Graph] | None = None) -> Reading:
@@ -26,7 +37,7 @@ def new_report(command: str, path: PathLike, options: Options) -> Report:
     report = Report(
         command, os.fspath(path), environment=Environment(slowpath=version("slowpath"), format="log")
     )
-    if unused := [f"--{name}" for name in FOR_MODELS if getattr(options, name)]:
+    if unused := [f"--{name.replace('_', '-')}" for name in FOR_MODELS if getattr(options, name)]:
         report.caveats.append(f"A log is only read, so {', '.join(unused)} changed nothing.")
     return report
 

@@ -97,6 +97,13 @@ def cut(graph: Graph, arrays: dict[str, Array], batch: int | None, are_examples:
     return Stacks(stacks, total, f"{said}.")
 
 
+def is_a_batch(graph: Graph, feeds: dict[str, Array]) -> bool:
+    """Whether a call can be cut into examples along its dynamic first axes."""
+    shapes = {name: each.shape for name, each in graph.inputs.items() if each.shape and each.shape[0] is None}
+    is_even = len({len(feeds[name]) for name in shapes} - {1}) < 2
+    return is_even and any(_looks_batched(feeds[name], shape) for name, shape in shapes.items())
+
+
 def _is_open(shape: Shape | None) -> bool:
     return shape is None or shape[:1] == (None,)
 

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from slowpath.graph.view import Array, Graph
+from slowpath.measure.inputs.batching import fixed_batch, is_a_batch
 from slowpath.measure.inputs.files import rebatched, rows_in
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.inputs.workload import Workload
@@ -166,7 +167,7 @@ class Accuracy:
 
     def _joined(self, recording: Recording, calls: Calls) -> Arrays:
         """An array with no batch axis is one row."""
-        batches = [rows_in(self._graph, each.feeds) for each in recording.calls]
+        batches = [_examples_in(self._graph, each.feeds) for each in recording.calls]
         joined = {}
         for name in calls[0]:
             arrays = [each[name] for each in calls]
@@ -175,7 +176,7 @@ class Accuracy:
         return joined
 
     def _rows(self, recording: Recording) -> int:
-        return sum(rows_in(self._graph, each.feeds) for each in recording.calls)
+        return sum(_examples_in(self._graph, each.feeds) for each in recording.calls)
 
     def _read(self, recording: Recording) -> list[Arrays]:
         """Quantized outputs are compared as real amounts."""
@@ -208,7 +209,7 @@ class Accuracy:
                 recording = Recording(self._runner, self._graph, [call], self._runner.replay([call]))
             except Rejected:
                 continue
-            recording.go_on(calls[first:], -(-fewest_rows // rows_in(self._graph, call.feeds)), patience)
+            recording.go_on(calls[first:], -(-fewest_rows // _examples_in(self._graph, call.feeds)), patience)
             return recording
         raise SlowpathError("The original fails on nearly all the rows of --inputs.", "Check that data.")
 
@@ -223,13 +224,18 @@ def _mismatch(expected: Calls, actual: Calls) -> str | None:
 def _distinct_rows(runner: Runner, workload: Workload) -> list[Arrays]:
     """Each as a call. A row that comes twice could end up on both sides."""
     graph = workload.graph
-    calls = workload.given[: max(MOST_ROWS // rows_in(graph, workload.call.feeds), FEWEST_ROWS)]
-    rows = rebatched(graph, calls, 1)
+    calls = workload.given[: max(MOST_ROWS // _examples_in(graph, workload.call.feeds), FEWEST_ROWS)]
+    rows = rebatched(graph, calls, 1) if is_a_batch(graph, workload.call.feeds) else calls
     try:
         runner.replay([Call(graph.signature, rows[0])])
     except Rejected:
         rows = calls
     return list({_digest(each): each for each in rows}.values())
+
+
+def _examples_in(graph: Graph, feeds: Arrays) -> int:
+    """A waveform of any length is one."""
+    return rows_in(graph, feeds) if is_a_batch(graph, feeds) else fixed_batch(graph) or 1
 
 
 def _digest(feeds: Mapping[str, Array]) -> bytes:
@@ -241,7 +247,7 @@ def _digest(feeds: Mapping[str, Array]) -> bytes:
 
 def _in_calls_like(call: Call, graph: Graph, rows: Sequence[Arrays]) -> list[Arrays]:
     """Single rows, put together again. An input that was not cut stays whole."""
-    batch = rows_in(graph, call.feeds) // rows_in(graph, rows[0])
+    batch = _examples_in(graph, call.feeds) // _examples_in(graph, rows[0])
     cut = [name for name, each in rows[0].items() if each.shape[:1] != call.feeds[name].shape[:1]]
     if batch < 2 or any(each[name].shape != rows[0][name].shape for each in rows for name in cut):
         return list(rows)
