@@ -23,11 +23,13 @@ SIGNATURES = {
     "GatherV2": "output Tparams Tindices Taxis",
     "MatMul": "product T",
     "Pad": "output T Tpaddings",
+    "RealDiv": "z T",
     "Reshape": "output T Tshape",
     "Sum": "output T Tidx",
     "Transpose": "y T Tperm",
 }
-OP_TYPES = {operation_of(name): name for name in SIGNATURES}
+# Div also takes sizes. RealDiv is what Python's / writes, which converters look for in their patterns.
+OP_TYPES = {operation_of(name): name for name in SIGNATURES} | {"div": "Div", "real_div": "RealDiv"}
 PER_IMAGE_AXIS = ("strides", "dilations", "ksize")
 AXIS_IS_AN_INPUT = ("concat", "gather")
 CAPABILITIES = Capabilities(OP_TYPES, computes_weights=True)

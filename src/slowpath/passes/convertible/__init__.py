@@ -17,7 +17,7 @@ Round = Sequence[Pattern]
 
 LITERT_OPS: Round = (*accuracy.PATTERNS, *missing_ops.PATTERNS, slices.new_axes, erf.outside_gelu, erf.gelus)
 # The lists go first, as they may copy ops of a loop's body that need a repair themselves.
-FOR_LITERT: Sequence[Round] = ((tensor_lists.with_element_shape,), LITERT_OPS)
+FOR_LITERT: Sequence[Round] = ((tensor_lists.with_element_shape, tensor_lists.with_stacked_shape), LITERT_OPS)
 WITHOUT_GELU: Sequence[Round] = ((erf.anywhere,),)
 FOR_ONNX: Sequence[Round] = ((erf.erfc_outside_gelu, erf.gelus),)
 

@@ -14,7 +14,8 @@ MOST_EDITS, LONGEST_CAUSE = 3, 120
 # By a pattern for the op's type. The first that matches counts.
 EDITS = {
     "StridedSlice": "write None in an index as tf.expand_dims, and slice at most five axes at a time",
-    "TensorList.*|TensorArray.*": "give the loop's results a fixed shape, as with keras.Input(shape, "
+    "TensorArray.*": "write the loop in TensorFlow 2, or unroll it",
+    "TensorList.*": "give the loop's results a fixed shape, as with keras.Input(shape, "
     "batch_size=1), or replace the loop with ops on the whole tensor",
     ".*PyFunc.*": "replace tf.py_function or tf.numpy_function with TensorFlow ops",
     "Decode.*|Encode.*|Parse.*|ReadFile|AudioSpectrogram|Mfcc": "decode before the call, and export the part "
@@ -29,7 +30,8 @@ EDITS = {
     "antialias",
     ".*NonMaxSuppression.*|CropAndResize": "export the model up to its boxes and scores, and do this step "
     "after the call",
-    "I?R?FFT.*": "use tf.signal.rfft or stft with a fixed length that is a power of two",
+    "I?R?FFT.*|Angle": "do the transform outside the model, and pass real numbers",
+    "Variable(V2)?": "freeze the graph, or save it with resource variables",
     ".*Random.*|TruncatedNormal": "call the model with training=False, or pass the noise as an input",
 }
 ANY_OTHER = "write that step with other ops in float32, or do it outside the model"

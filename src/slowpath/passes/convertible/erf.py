@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
@@ -55,7 +55,7 @@ def _gelu(found: _Gelu, op: Math, x: Value) -> Value:
         return value if math.isclose(factor, 1, rel_tol=ROUNDING) else op("mul", value, factor)
 
     x = times(x, found.inner)
-    cumulative = op("add", op("erf", op("div", x, math.sqrt(2))), 1.0)
+    cumulative = op("add", op("erf", op("real_div", x, math.sqrt(2))), 1.0)
     return times(op("mul", op("mul", x, 0.5), cumulative), found.outer)
 
 
@@ -127,8 +127,7 @@ def _erf(op: Math, x: Value) -> Value:
 def _erfc(op: Math, x: Value) -> Value:
     """Above 0 it is t * exp(P(t) - x * x), with t = 2 / (2 + x). 1 - erf(x) would lose that tail."""
     above = op("minimum", op("relu", x), ERFC_IS_ZERO)
-    t = op("div", op.graph.constant(2.0, "float32"), op("add", above, 2.0))
-    t = replace(t, has_rank=False)
+    t = op.graph.emit("div", [op.graph.constant(2.0, "float32"), op("add", above, 2.0)], like=above)
     tail = op("mul", t, op("exp", op("sub", _horner(op, t, _erfc_terms()), op("mul", above, above))))
     return op("sub", tail, _erf(op, op("minimum", x, 0.0)))
 

@@ -33,6 +33,18 @@ def with_element_shape(view: Graph) -> Iterator[Match]:
                 yield Match(op, [partial(_reserved_like, op, sample, steps)])
 
 
+def with_stacked_shape(view: Graph) -> Iterator[Match]:
+    """The converter fails if it learns more of a list's shape from the above than the stacking op says."""
+    for op in view.ops:
+        is_vague = op.type == "TensorListStack" and op.inputs[1].shape == () and _is_unknown(op.inputs[1])
+        if is_vague and (sizes := [-1 if size is None else size for size in op.output.shape or ()][1:]):
+            yield Match(op, [partial(_stacked_as, op, sizes)])
+
+
+def _stacked_as(op: Op, sizes: list[int], graph: MutableGraph) -> Value:
+    return graph.copy(op, [graph.read(op.inputs[0]), graph.integers(sizes)])[0]
+
+
 def _is_unknown(element_shape: Tensor) -> bool:
     return element_shape.dtype == "int32" and -1 in (element_shape.integers or ())
 

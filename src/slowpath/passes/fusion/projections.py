@@ -17,9 +17,13 @@ def dense_without_flattening(view: Graph, op: Op) -> Lowering | None:
     if not (has_computed_sizes and dense and flatten and (stored := weights_of(dense))):
         return None
     x, shape, (units, depth) = flatten.inputs[0], op.output.shape, stored[0].shape
+    measured = _leading_sizes_from(op.inputs[1])
+    # The converter flattens straight from what went into an earlier reshape, as when heads are joined.
+    if measured and (earlier := measured.made_by("reshape")) and earlier.inputs[0] is x:
+        x = measured
     if not x.shape or not shape or x.shape[-1] != depth or shape != (*x.shape[:-1], units):
         return None
-    follows_x = _has_leading_sizes_of(op.inputs[1], x)
+    follows_x = measured is x
     if shape.count(None) != 1 and not follows_x:
         return None
     inputs, output = [x, *dense.inputs[1:]], Value.like(op.output)
@@ -32,10 +36,12 @@ def dense_without_flattening(view: Graph, op: Op) -> Lowering | None:
     return lower
 
 
-def _has_leading_sizes_of(sizes: Tensor, x: Tensor) -> bool:
+def _leading_sizes_from(sizes: Tensor) -> Tensor | None:
+    """The tensor whose sizes these start with, all but its last."""
     joined = sizes.made_by("concat")
     picked = joined and joined.inputs[0].made_by("gather")
     measured = picked and picked.inputs[0].made_by("shape")
-    if not picked or not measured or measured.inputs[0] is not x:
-        return False
-    return picked.inputs[1].integers == [*range(len(x.shape or ()) - 1)]
+    if not picked or not measured:
+        return None
+    x = measured.inputs[0]
+    return x if picked.inputs[1].integers == [*range(len(x.shape or ()) - 1)] else None
