@@ -1,69 +1,159 @@
-"""Runs one model on one thread, with its runtime alone: python peers_runner.py RUNTIME MODEL X.npy Y.npy
+"""Runs one model on one thread, with its runtime alone: python peers_runner.py RUNTIME MODEL X.npz Y.npz
 
-It saves the output for X as Y. Then each line on standard input gives a number of seconds to keep calling
-the model, and is answered with the median seconds of a call.
+It saves the outputs for X as Y. Then each line on standard input gives a number of seconds to keep calling
+the model, and is answered with the median seconds of a call. The runtime `tuned` is a folder's load.py.
+
+`python peers_runner.py export MODEL FOLDER` writes what the peers are given, as their users would.
 """
 
 import os
+import runpy
 import sys
 import time
+from pathlib import Path
 from statistics import median
 
 import numpy as np
 
+KERAS = (".h5", ".hdf5", ".keras")
 
-def onnxruntime(path, x):
+
+def in_order(ports, feeds):
+    """The arrays for `ports`, each a set of names. Converters decorate them, and an only one needs none."""
+    if len(feeds) == 1:
+        return list(feeds.values())
+
+    def plain(name):
+        return name.removeprefix("serving_default_").removesuffix(":0")
+
+    by_name = {plain(name): array for name, array in feeds.items()}
+    return [next(by_name[name] for name in map(plain, names) if name in by_name) for names in ports]
+
+
+def tuned(path, feeds):
+    predict = runpy.run_path(f"{path}/load.py")["predict"]
+    return lambda: predict(feeds).values()
+
+
+def onnxruntime(path, feeds):
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    ports = ort.InferenceSession(path, options, ["CPUExecutionProvider"]).get_inputs()
+    fed = dict(
+        zip((each.name for each in ports), in_order([{each.name} for each in ports], feeds), strict=True)
+    )
+    for port in ports:
+        for size, value in zip(port.shape, fed[port.name].shape, strict=False):
+            if isinstance(size, str):
+                options.add_free_dimension_override_by_name(size, value)
     session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
-    for size, value in zip(session.get_inputs()[0].shape, x.shape, strict=True):
-        if isinstance(size, str):
-            options.add_free_dimension_override_by_name(size, value)
-    session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
-    feed = {session.get_inputs()[0].name: x}
-    return lambda: session.run(None, feed)[0]
+    return lambda: session.run(None, fed)
 
 
-def openvino(path, x):
+def openvino(path, feeds):
     import openvino as ov
 
     core = ov.Core()
     model = core.read_model(path)
-    model.reshape(list(x.shape))
-    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-    # Pinned, it would share the first core with whatever else the system puts there.
-    request = core.compile_model(
-        model, "CPU", settings | {"ENABLE_CPU_PINNING": False}
-    ).create_infer_request()
-    return lambda: request.infer([x], share_inputs=True, share_outputs=True)[0]
+    fed = in_order([each.get_names() for each in model.inputs], feeds)
+    if model.is_dynamic():
+        model.reshape({at: list(array.shape) for at, array in enumerate(fed)})
+    settings = {
+        "INFERENCE_NUM_THREADS": 1,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_CPU_PINNING": False,  # pinned, it would share the first core with whatever else is there
+    }
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(fed, share_inputs=True, share_outputs=True).to_tuple()
 
 
-def litert(path, x):
+def litert(path, feeds, **options):
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(path, num_threads=1)
-    [fed], [fetched] = interpreter.get_input_details(), interpreter.get_output_details()
-    interpreter.resize_tensor_input(fed["index"], x.shape)
+    interpreter = Interpreter(path, num_threads=1, **options)
+    ports = {each["index"]: {each["name"]} for each in interpreter.get_input_details()}
+    for signature in list(interpreter.get_signature_list())[:1]:
+        for name, each in interpreter.get_signature_runner(signature).get_input_details().items():
+            ports.get(each["index"], set()).add(name)
+    fed = dict(zip(ports, in_order(ports.values(), feeds), strict=True))
+    for index, array in fed.items():
+        interpreter.resize_tensor_input(index, array.shape)
     interpreter.allocate_tensors()
+    fetched = [each["index"] for each in interpreter.get_output_details()]
 
     def call():
-        interpreter.set_tensor(fed["index"], x)
+        for index, array in fed.items():
+            interpreter.set_tensor(index, array)
         interpreter.invoke()
-        return interpreter.get_tensor(fetched["index"])
+        return [interpreter.get_tensor(index) for index in fetched]
 
     return call
 
 
-def tensorflow(path, x):
+def litert_builtin(path, feeds):
+    from ai_edge_litert.interpreter import OpResolverType
+
+    return litert(path, feeds, experimental_op_resolver_type=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+
+
+def tensorflow(path, feeds):
     import tensorflow as tf
 
     tf.config.threading.set_intra_op_parallelism_threads(1)
     tf.config.threading.set_inter_op_parallelism_threads(1)
-    root, fed = tf.saved_model.load(path), tf.constant(x)
-    return lambda: root.signatures["serving_default"](x=fed)["y"].numpy()
+    if path.endswith(".pb"):
+        graph, inputs, outputs = frozen(path)
+        session = tf.compat.v1.Session(graph=graph)
+        fed = dict(zip(inputs, in_order([{each} for each in inputs], feeds), strict=True))
+        return lambda: session.run(outputs, fed)
+    if path.endswith(KERAS):
+        model = keras_model(path)
+        arrays = in_order([{each.name} for each in model.inputs], feeds)
+        function = tf.function(lambda: model(tensors[0] if len(tensors) == 1 else tensors, training=False))
+        tensors = [tf.Variable(each) for each in arrays]  # constants would be folded
+        return lambda: [each.numpy() for each in tf.nest.flatten(function())]
+    root, fed = tf.saved_model.load(path), {name: tf.constant(each) for name, each in feeds.items()}
+    return lambda: [each.numpy() for each in root.signatures["serving_default"](**fed).values()]
+
+
+def frozen(path):
+    """The graph, its placeholders, and the tensors that nothing reads."""
+    import tensorflow as tf
+
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(Path(path).read_bytes()), name="")
+    ops = [op for op in graph.get_operations() if op.outputs]
+    last = [op for op in ops if op.inputs and not any(each.consumers() for each in op.outputs)]
+    return graph, [f"{op.name}:0" for op in ops if op.type == "Placeholder"], [f"{op.name}:0" for op in last]
+
+
+def keras_model(path):
+    import keras
+    import tf_keras
+
+    try:
+        return tf_keras.models.load_model(path, compile=False)
+    except (TypeError, ValueError):
+        return keras.models.load_model(path, compile=False)
+
+
+def export(path, folder):
+    """A Keras model as a SavedModel, and any model as ONNX."""
+    import tf2onnx.convert
+
+    if path.endswith(KERAS):
+        keras_model(path).export(f"{folder}/exported")
+        path = f"{folder}/exported"
+    flags = ["--saved-model" if os.path.isdir(path) else "--tflite", path]
+    if path.endswith(".pb"):
+        _, inputs, outputs = frozen(path)
+        flags = ["--graphdef", path, "--inputs", ",".join(inputs), "--outputs", ",".join(outputs)]
+    sys.argv[1:] = [*flags, "--output", f"{folder}/model.onnx", "--opset", "17"]
+    tf2onnx.convert.main()
 
 
 def seconds_a_call(call, duration):
@@ -75,12 +165,16 @@ def seconds_a_call(call, duration):
     return median(times)
 
 
-if __name__ == "__main__":
-    runtime, model, fed, fetched = sys.argv[1:]
+def serve(runtime, model, fed, fetched):
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # the runtimes print
-    load = {each.__name__: each for each in (onnxruntime, openvino, litert, tensorflow)}[runtime]
-    call = load(model, np.load(fed))
-    np.save(fetched, call())
+    loaders = (tuned, onnxruntime, openvino, litert, litert_builtin, tensorflow)
+    call = {each.__name__: each for each in loaders}[runtime](model, dict(np.load(fed)))
+    np.savez(fetched, *call())
     for line in sys.stdin:
         print(seconds_a_call(call, float(line)), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    os.environ["ORT_DISABLE_TELEMETRY"], sys.modules["openvino_telemetry"] = "1", None
+    export(*sys.argv[2:]) if sys.argv[1] == "export" else serve(*sys.argv[1:])

@@ -25,6 +25,11 @@ from slowpath.worker import main, protocol
 
 START_UP_SECONDS = 45.0
 DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded|File too large")
+# What OpenVINO and ONNX Runtime put before a cause.
+SOURCE_LOCATIONS = re.compile(
+    r"(Exception from|Check '.*' failed at) src/\S+:\d+:|FrontEnd API failed with \w+:"
+    r"|\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed:)?"
+)
 USE_LESS_MEMORY = "Give a smaller --shape, or free some memory."
 
 
@@ -208,6 +213,7 @@ def end_group(process: subprocess.Popen[bytes]) -> None:
 def _essence(message: str, most: int = 260) -> str:
     """The cause, out of an error that may hold stack traces and whole node definitions."""
     message = re.sub(r"\{\{function_node [^}]*\}\} ?|\x1b\[[\d;]*m", "", message)
+    message = SOURCE_LOCATIONS.sub("", message)
     message = re.split(r"\[\[|Original stack trace|Errors may have originated", message)[0]
     lines = [line.strip() for line in message.splitlines() if line.strip()]
     if any(line.startswith("Detected at node") for line in lines):
