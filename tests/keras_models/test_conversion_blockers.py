@@ -14,6 +14,8 @@ from support.tensorflow_models import call, freeze, save, spec, v1
 
 from slowpath.formats.recognise import read_model
 from slowpath.passes import convertible
+from slowpath.passes.fusion.projections import dense_without_flattening
+from slowpath.passes.pattern import pattern_pass
 from slowpath.results.errors import Refusal
 
 ROOT_2 = math.sqrt(2)
@@ -211,3 +213,18 @@ def test_the_repair_for_onnx_removes_erfc_alone(tmp_path, worker):
     types = [op.type for op in result.graph().ops]
     assert (types.count("Erfc"), types.count("Erf"), types.count("StridedSlice")) == (0, 1, 2)
     np.testing.assert_allclose(call(result.path, noise(4, 9)), call(path, noise(4, 9)), atol=1e-6)
+
+
+def test_a_dense_layer_after_joined_heads_loses_its_reshapes(tmp_path, worker):
+    weights = noise(8, 3)
+
+    def function(x):
+        return tf.tensordot(tf.reshape(x, [tf.shape(x)[0], -1, 8]), weights, 1)
+
+    path = save(function, spec(None, None, 2, 4), tmp_path / "m")
+    model = converted(path, worker)
+    step = pattern_pass("unflattened", model.graph(), dense_without_flattening)
+    result = step.require(model, context_for(path, worker)).model.path
+    assert op_types(result).count("RESHAPE") == 1
+    for x in (noise(3, 5, 2, 4), noise(1, 2, 2, 4)):
+        np.testing.assert_allclose(run(result, x), call(path, x), atol=1e-5)

@@ -53,10 +53,10 @@ def test_a_converted_winner_still_takes_any_batch(tmp_path):
 
 
 def test_a_failed_conversion_is_a_row_and_tensorflows_switches_are_raced(tmp_path):
-    model = dense(tmp_path / "dense", then=tf.math.erfc)
+    model = dense(tmp_path / "dense", then=tf.math.asinh)
     before = digest(model)
     rows, _ = tuned(model, tmp_path / "tuned")
-    assert rows["litert"]["status"] == "failed" and "Erfc" in rows["litert"]["reason"]
+    assert rows["litert"]["status"] == "failed" and "Asinh" in rows["litert"]["reason"]
     for word in ("xla", "freeze", "oneDNN"):
         assert any(word in name for name in rows), word
     x = noise(5, 64)

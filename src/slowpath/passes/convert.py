@@ -7,7 +7,7 @@ from contextlib import closing
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import Model
 from slowpath.formats.recognise import read_model
-from slowpath.formats.tensorflow.saved_model import SavedModel
+from slowpath.formats.tensorflow.model import TensorFlowModel
 from slowpath.graph.debugging import debug_ops
 from slowpath.graph.view import Graph
 from slowpath.measure.runner import Runner
@@ -57,7 +57,7 @@ def _converted(model: Model, signature: str, quantize: bool, context: PassContex
     path = pool.new_path("converted.tflite")
 
     def refused_in(model: Model) -> list[Blocker]:
-        needs_objects = model.pick({SavedModel: SavedModel.needs_its_objects})
+        assert isinstance(model, TensorFlowModel)
         found = pool.spare_worker().task(
             "convert",
             "converting the model to LiteRT",
@@ -65,7 +65,7 @@ def _converted(model: Model, signature: str, quantize: bool, context: PassContex
             signature=signature,
             target=str(path),
             quantize=quantize,
-            reload=bool(needs_objects and needs_objects(model, signature)),
+            reload=model.needs_its_objects(signature),
         )
         return [Blocker(**each) for each in found]
 

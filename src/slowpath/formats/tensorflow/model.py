@@ -74,6 +74,9 @@ class TensorFlowModel(Model):
         ops = (op for name in self.entries for op in self.graph(name).ops)
         return {op.type for op in ops if op.type.startswith(STATE_CHANGES)}
 
+    def needs_its_objects(self, signature: str) -> bool:
+        return False
+
     def run_on_loading(self) -> list[str]:
         return []
 
