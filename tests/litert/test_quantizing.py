@@ -12,6 +12,7 @@ from support.regions import conv_options
 from support.single_ops import outside_xnnpack
 
 from slowpath.formats.recognise import read_model
+from slowpath.passes.precision import equalize
 from slowpath.passes.precision.quantize import dynamic_range_quantization, float16_weights
 
 SHAPE = (1, 8, 8, 16)
@@ -127,3 +128,36 @@ def test_depthwise_weights_stay_in_float_as_xnnpack_would_refuse_them(tmp_path):
     original = net.save(tmp_path, y)
     assert not narrowed(dynamic_range_quantization, original)
     assert op_types(in_int8(original, noise(1, 4, 4, 128))) == ["QUANTIZE", "DEPTHWISE_CONV_2D", "DEQUANTIZE"]
+
+
+@pytest.mark.parametrize("depthwise", [False, True])
+def test_a_faint_channel_between_layers_gets_more_levels(tmp_path, monkeypatch, depthwise):
+    net, x, sizes = Net(*SHAPE), noise(*SHAPE), np.logspace(-2, 0, 16, dtype="f")
+    first, options = noise(16, 1, 1, 16) * sizes[:, None, None, None], conv_options(depthwise, "VALID")
+    y = net.add("CONV_2D", net.x, first, sizes, options=conv_options(activation="RELU"))
+    y = net.add("PAD", y, whole([[0, 0], [1, 1], [1, 1], [0, 0]]), shape=(1, 10, 10, 16))
+    options.depthMultiplier = 1
+    second = noise(1 if depthwise else 16, 3, 3, 16, seed=1) / sizes
+    y = net.add("DEPTHWISE_CONV_2D" if depthwise else "CONV_2D", y, second, noise(16), options=options)
+    original = net.save(tmp_path, y)
+
+    equalized = relative_error(run(original, x), run(in_int8(original, x), x))
+    monkeypatch.setattr(equalize, "STRENGTH", 0)
+    assert equalized < 0.4 * relative_error(run(original, x), run(in_int8(original, x), x))
+
+
+def test_a_channel_that_something_else_reads_keeps_its_size(tmp_path):
+    net, x, sizes = Net(1, 16), noise(1, 16), np.logspace(-1, 0, 16, dtype="f")
+    y = net.dense(net.x, noise(16, 16) * sizes[:, None], (1, 16))
+    total = net.add("ADD", y, net.dense(y, noise(16, 16) / 4, (1, 16)), options=schema.AddOptionsT())
+    original = net.save(tmp_path, total)
+    assert_close(original, in_int8(original, x), x)
+
+
+def test_a_pad_keeps_the_type_of_its_convolution(tmp_path):
+    """Else XNNPACK cannot merge the two."""
+    net = Net(*SHAPE)
+    y = net.add("PAD", conv(net, net.x, 1), whole([[0, 0], [1, 1], [1, 1], [0, 0]]), shape=(1, 10, 10, 16))
+    y = net.add("CONV_2D", y, noise(16, 3, 3, 16), noise(16), options=conv_options(padding="VALID"))
+    new = in_int8(net.save(tmp_path, y), noise(*SHAPE), layers=[0])
+    assert op_types(new) == ["QUANTIZE", "CONV_2D", "DEQUANTIZE", "PAD", "CONV_2D"]

@@ -36,5 +36,5 @@ def dense_layers(folder, edit=lambda weights: None, batch=1):
 
 def with_an_outlier(weights):
     """The second layer writes one huge channel, which the third ignores. In int8 it drowns the others."""
-    weights[1][0] *= 3000
+    weights[1][0] *= 30000
     weights[2][:, 0] = 0

@@ -21,7 +21,7 @@ from slowpath.results.wording import listed
 
 # Hands over a running worker, for the few edits that only the runtime can make.
 GetWorker = Callable[[], Worker]
-Ranges = dict[Tensor, tuple[float, float]]
+Ranges = dict[Tensor, Array]  # a row of lows and one of highs, along the tensor's last axis
 T = TypeVar("T")
 
 
@@ -167,7 +167,7 @@ class Model(ABC):
     def calibrate(
         self, graph: Graph, calls: Sequence[dict[str, Array]], worker: Worker, path: Path
     ) -> Ranges:
-        """The lowest and highest value of each float tensor in these calls. `path` is for scratch."""
+        """What its float tensors hold in these calls. `path` is for scratch."""
         raise Refusal(Reason.FORMAT, f"A {self.format} model cannot be quantized.")
 
     def in_float(self, path: Path) -> Model:

@@ -42,7 +42,17 @@ def figures(entry: Entry, tuning: Tuning) -> tuple[str, ...]:
     outputs = entry.outputs
     error, score = (outputs.error, outputs.score) if outputs else (None, None)
     is_exact = outputs.verdict == "equal" and not outputs.lossy if outputs else entry.ms is not None
-    scores = ["exact" if is_exact else "-" if score is None else f"{score:.5g}"] if metric_of(tuning) else []
+    scores = (
+        [
+            "exact"
+            if is_exact
+            else "-"
+            if score is None
+            else format(score, ".5f" if abs(score) <= 1 else ".5g")
+        ]
+        if metric_of(tuning)
+        else []
+    )
     return (
         "-" if entry.ms is None else milliseconds(entry.ms),
         "-" if entry.speedup is None else f"{entry.speedup.ratio:.2f}x",

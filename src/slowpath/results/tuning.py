@@ -53,7 +53,7 @@ class Layer:
     """What a lossy pass does to one layer alone."""
 
     name: str
-    error: float | None  # relative L2, in the model's outputs. None if it fails, or loses a channel
+    error: float | None  # relative L2, in the model's outputs. None if it is unusable, or was not probed
     gain: float | None  # the share of the call that it saves, where a profile shows that
     is_narrowed: bool = False
 

@@ -44,12 +44,11 @@ def convert_from(model: Model, graph: Graph) -> Pass | None:
 
 
 def quantizations(loaded: LoadedModel) -> list[Pass]:
+    """The likeliest winner first, in case time runs out: convolutions need int8 activations to gain."""
     graph = loaded.graph
-    return [
-        dynamic_range_quantization(graph),
-        int8_quantization(graph, _for_calibration(loaded)),
-        float16_weights(graph),
-    ]
+    steps = [dynamic_range_quantization(graph), int8_quantization(graph, _for_calibration(loaded))]
+    is_convolutional = 2 * sum(bool(op.conv) for op in graph.heavy_ops) > len(graph.heavy_ops)
+    return [*(reversed(steps) if is_convolutional else steps), float16_weights(graph)]
 
 
 def _for_calibration(loaded: LoadedModel) -> list[Arrays]:

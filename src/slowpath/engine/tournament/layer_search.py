@@ -23,32 +23,49 @@ from slowpath.results.wording import count, listed
 FOR_PROBES = 0.5  # of the time that is left; the rest is for bisecting, and for the heat
 SIZE_WORTH = 0.25  # of a share of the weights that is saved, beside the same share of the time
 LEAST_WORTH = 1e-4
+NOTICEABLE = 0.02  # of the call: a smaller loss may be the profiler's noise
+BEST_SEEN = 8
 
 
 class LayerSearch:
-    """It sees only the tuning rows. `narrowed` is the source after the whole of `step`."""
+    """It sees only the tuning rows.
 
-    def __init__(self, accuracy: Accuracy, source: LoadedModel, step: Pass, narrowed: LoadedModel) -> None:
+    `narrowed` is the source after the whole of `step`. It is `ratio` times faster, and `holds` or misses.
+    """
+
+    def __init__(
+        self,
+        accuracy: Accuracy,
+        source: LoadedModel,
+        step: Pass,
+        narrowed: LoadedModel,
+        ratio: float,
+        holds: bool,
+    ) -> None:
         assert step.only is not None
-        self._accuracy, self._source, self._step, self._only = accuracy, source, step, step.only
-        self._gains = _gains(source, narrowed)
-        self._layers: list[Layer] = []  # the most worthwhile first
-        self._most = len(step.ops) - 1  # that may still hold
+        self._accuracy, self._source, self._only, self._holds = accuracy, source, step.only, holds
+        self.planned, gains = replace(step, name=f"partial-{step.name}"), _gains(source, narrowed)
+        layers = [Layer(name, None, gains.get(name)) for name in step.ops]
+        self._losers = [each for each in layers if (each.gain or 0) < -NOTICEABLE]
+        self._layers = [each for each in layers if each not in self._losers]  # the most worthwhile first
+        self._most = len(self._layers) - (not self._losers)  # that may still hold
+        # What it would gain over the source without those that lose.
+        self.promise = 1 / max(1 / ratio + sum(each.gain or 0 for each in self._losers), 1 / BEST_SEEN)
 
     def measure(self, seconds_left: Callable[[], float]) -> None:
         """Each layer alone. Where time is short, neighbours go together, and share their error evenly."""
-        pending, deadline = list(self._step.ops), time.monotonic() + FOR_PROBES * seconds_left()
-        probes, started = 0, time.monotonic()
+        if self._holds:
+            return
+        pending, deadline = self._layers, time.monotonic() + FOR_PROBES * seconds_left()
+        self._layers, probes, started = [], 0, time.monotonic()
         while pending:
             now = time.monotonic()
             affordable = (deadline - now) * probes / (now - started) if probes else len(pending)
             size = math.ceil(len(pending) / max(affordable, 1))
             group, pending, probes = pending[:size], pending[size:], probes + 1
-            with self._loaded(group) as runner:
+            with self._loaded([each.name for each in group]) as runner:
                 harm = self._accuracy.harm(runner) / len(group) ** 0.5 if runner else math.inf
-            self._layers += [
-                Layer(name, harm if harm < math.inf else None, self._gains.get(name)) for name in group
-            ]
+            self._layers += [replace(each, error=harm if harm < math.inf else None) for each in group]
         sizes = _shares_of_weights(self._source.graph)
 
         def cost(layer: Layer) -> float:
@@ -70,12 +87,14 @@ class LayerSearch:
         self._most = holds - 1
         if not holds:
             return None
-        layers = tuple(replace(each, is_narrowed=at < holds) for at, each in enumerate(self._layers))
-        spared = f"{count(len(names) - holds, 'layer')} of {len(names)}"
-        caveat = f"For accuracy, {self._step.name} leaves {spared} in float32: {listed(names[holds:][::-1])}."
-        return replace(
-            self._only(names[:holds]), name=f"partial-{self._step.name}", layers=layers, caveat=caveat
-        )
+        layers = [
+            replace(each, is_narrowed=at < holds) for at, each in enumerate(self._layers)
+        ] + self._losers
+        # The converter joins the names of fused ops.
+        spared = [each.name.partition(";")[0] for each in reversed(layers[holds:])]
+        share = f"{count(len(spared), 'layer')} of {len(layers)}"
+        caveat = f"For accuracy or speed, it leaves {share} in float32: {listed(spared)}."
+        return replace(self._only(names[:holds]), name=self.planned.name, layers=tuple(layers), caveat=caveat)
 
     @contextmanager
     def _loaded(self, names: Collection[str]) -> Iterator[Runner | None]:

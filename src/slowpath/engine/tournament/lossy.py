@@ -22,6 +22,7 @@ from slowpath.results.errors import Refusal
 
 MARGINS = (0.2, 0.5)  # of the loss that is allowed. The second is for when the held-out rows fail the first
 WORTH_A_SEARCH = 1.05  # times the leader's speed
+SURE_GAIN = 2
 
 
 def race_lossy(tournament: Tournament) -> None:
@@ -40,73 +41,67 @@ def race_lossy(tournament: Tournament) -> None:
 
 
 def _race_from(tournament: Tournament, source: Standing) -> None:
-    misses = []
-    for step in backend_of(source.candidate.model).lossy_passes(
-        _with_tuning_rows(tournament, source.candidate)
-    ):
-        with tournament.as_a_row(source.candidate.recipe.then(step)):
-            misses += _enter_whole(tournament, source, step)
-    for ratio, step, narrowed in sorted(misses, key=lambda each: -each[0]):
-        planned = source.candidate.recipe.then(replace(step, name=f"partial-{step.name}"))
-        if ratio < WORTH_A_SEARCH * tournament.finalists[0].ratio:
-            tournament.skip(planned, "Even on all its layers, it would not be faster than the leader.")
+    base, searches = source.candidate, list[LayerSearch]()
+    for step in backend_of(base.model).lossy_passes(_with_tuning_rows(tournament, base)):
+        with tournament.as_a_row(base.recipe.then(step)):
+            searches += filter(None, [_enter_whole(tournament, source, step)])
+    for search in sorted(searches, key=lambda each: -each.promise):
+        planned = base.recipe.then(search.planned)
+        if search.promise * source.ratio < WORTH_A_SEARCH * tournament.finalists[0].ratio:
+            tournament.skip(planned, "Even on all the layers that gain, it would not beat the leader.")
         elif tournament.has_time_for(planned):
             with tournament.as_a_row(planned):
-                _enter_in_part(tournament, source, step, narrowed)
+                _enter_in_part(tournament, source, search)
 
 
-def _enter_whole(
-    tournament: Tournament, source: Standing, step: Pass
-) -> list[tuple[float, Pass, LoadedModel]]:
-    """If it misses the bar, its speed and its model are returned, to search in."""
-    evaluator, base = tournament.evaluator, source.candidate
+def _enter_whole(tournament: Tournament, source: Standing, step: Pass) -> LayerSearch | None:
+    """With a search, if it misses the bar or slows some layers down."""
+    evaluator, base, pool = tournament.evaluator, source.candidate, source.candidate.recipe.pool
     planned, lag = base.recipe.then(step), tournament.finalists[0].ratio / source.ratio
     if not step.ops or lag > OUT_OF_REACH:
         behind = f"Without this change it is {lag:.1f}x slower than the leader."
         tournament.skip(planned, behind if step.ops else step.no_match)
-        return []
+        return None
     if not tournament.has_time_for(planned):
-        return []
-    base.recipe.pool.say(f"Trying {step.name}")
+        return None
+    pool.say(f"Trying {step.name}")
     try:
-        made = step.require(base.model, PassContext(base.recipe.pool))
+        made = step.require(base.model, PassContext(pool))
     except Refusal as refusal:
         tournament.skip(planned, refusal.message)
-        return []
-    pool = base.recipe.pool
+        return None
+    base.reopen()
     with closing(Runner(pool, made.model)) as runner:
         narrowed = LoadedModel(runner, base.loaded.workload)
-        outputs = evaluator.accuracy.on_search_rows(runner, MARGINS[0])
+        outputs, entered = evaluator.accuracy.on_search_rows(runner, MARGINS[0]), None
         if outputs.verdict != "different":
             as_made = replace(step, make=lambda model, context: PassResult(made.model))
-            if _enter_at_any_time(tournament, source, as_made):
-                return []
-        [speedup] = evaluator.time([evaluator.original.loaded, narrowed], HEAT)
-    if outputs.verdict == "different":
-        new = Candidate(made.model, planned)
-        missed = Trial(
-            Status.UNVERIFIED, f"Its outputs are different: {outputs.reason}.", new, outputs, speedup
-        )
-        tournament.note_loss(planned, missed)
-    return [(speedup.ratio, step, narrowed)] if step.only and len(step.ops) > 1 else []
+            entered = _enter_at_any_time(tournament, source, as_made)
+        speedup = entered.speedup if entered else None
+        speedup = speedup or evaluator.time([evaluator.original.loaded, narrowed], HEAT)[0]
+        if outputs.verdict == "different":
+            why, new = f"Its outputs are different: {outputs.reason}.", Candidate(made.model, planned)
+            tournament.note_loss(planned, Trial(Status.UNVERIFIED, why, new, outputs, speedup))
+        if not step.only or len(step.ops) < 2:
+            return None
+        ratio = speedup.ratio / source.ratio
+        if entered and (ratio >= SURE_GAIN or abs(ratio - 1) < WORTH_A_SEARCH - 1):
+            return None  # no layer loses much, so it is not worth two profiles
+        search = LayerSearch(evaluator.accuracy, base.loaded, step, narrowed, ratio, holds=bool(entered))
+    return None if entered and search.promise < WORTH_A_SEARCH * ratio else search
 
 
-def _enter_in_part(tournament: Tournament, source: Standing, step: Pass, narrowed: LoadedModel) -> None:
+def _enter_in_part(tournament: Tournament, source: Standing, search: LayerSearch) -> None:
     base = source.candidate
     base.reopen()
-    narrowed.runner.restart()
-    with closing(narrowed.runner):
-        search = LayerSearch(tournament.evaluator.accuracy, base.loaded, step, narrowed)
-    base.recipe.pool.say(f"Measuring what {step.name} does to each layer")
+    base.recipe.pool.say("Measuring each layer's sensitivity")
     search.measure(lambda: tournament.seconds_left)
     for margin in MARGINS:
         if (chosen := search.choose(margin)) is None:
-            planned = base.recipe.then(replace(step, name=f"partial-{step.name}"))
-            return tournament.skip(planned, "Not even its least harmful layer stays within the bar.")
-        if _enter_at_any_time(tournament, source, chosen):
-            return None
-        if not tournament.has_time:
-            return None
+            reason = "Not even its least harmful layer stays within the bar."
+            return tournament.skip(base.recipe.then(search.planned), reason)
+        if _enter_at_any_time(tournament, source, chosen) or not tournament.has_time:
+            break
 
 
 def _enter_at_any_time(tournament: Tournament, source: Standing, step: Pass) -> Standing | None:

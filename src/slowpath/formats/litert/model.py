@@ -17,7 +17,7 @@ from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Array, Graph, Op
 from slowpath.processes.worker import Worker
 from slowpath.results.findings import Tradeoff
-from slowpath.worker.protocol import save_calls
+from slowpath.worker.protocol import load_arrays, save_calls
 
 
 class LiteRTModel(Model):
@@ -86,26 +86,17 @@ class LiteRTModel(Model):
     def calibrate(
         self, graph: Graph, calls: Sequence[dict[str, Array]], worker: Worker, path: Path
     ) -> Ranges:
-        entry, fed = self.entries[graph.signature], str(path.with_suffix(".npz"))
-        inputs = flatbuffer.items(self._tree.subgraphs[entry.subgraph].inputs)
-        worker.job(
-            "litert.calibrator",
-            "calibrate",
-            "calibrating the model",
-            source=self.source(path),
-            signature=graph.signature,
-            order=sorted(entry.inputs, key=lambda name: inputs.index(entry.inputs[name])),
-            calls=fed,
-            shapes=save_calls(fed, list(calls)),
-            target=str(path),
-        )
-        seen = flatbuffer.parse(path).subgraphs[entry.subgraph].tensors
-        ranges = {}
-        for tensor in {each for op in graph.ops for each in (*op.inputs, *op.outputs)}:
-            stored = seen[tensor.ref[1]].quantization if tensor.ref[0] == entry.subgraph else None
-            if stored and stored.min is not None and stored.max is not None:
-                ranges[tensor] = float(stored.min[0]), float(stored.max[0])
-        return ranges
+        subgraph, fed = self.entries[graph.signature].subgraph, str(path.with_suffix(".npz"))
+        tensors = {
+            each.ref[1]: each
+            for op in graph.ops
+            for each in (*op.inputs, *op.outputs)
+            if each.ref[0] == subgraph and each.dtype == "float32" and not each.is_constant
+        }
+        request = {"source": self.source(path), "signature": graph.signature, "tensors": [*tensors]}
+        shapes = save_calls(fed, list(calls))
+        worker.job("litert.calibrator", "calibrate", "calibrating", path=fed, shapes=shapes, **request)
+        return {tensors[int(index)]: ends for index, ends in load_arrays(fed).items()}
 
     def _write_in_its_place(self, tree: Any, path: Path) -> None:
         """With the release that it now needs, and with this file's attachments."""

@@ -11,10 +11,11 @@ import numpy as np
 from slowpath.formats.model import Model, Ranges
 from slowpath.formats.recognise import read_model
 from slowpath.graph.mutable import MutableGraph, Value
-from slowpath.graph.view import Graph, Op, Quantization, Tensor
+from slowpath.graph.view import Array, Graph, Op, Quantization, Tensor
 from slowpath.measure.runner import Arrays
 from slowpath.passes.base import Pass, PassContext, PassResult
 from slowpath.passes.precision import int8_regions
+from slowpath.passes.precision.equalize import channel_gains, with_gains
 from slowpath.passes.precision.quantize import TOLERANCE, WEIGHTED, by_channel, real_weights
 from slowpath.results.findings import Tradeoff
 
@@ -38,8 +39,11 @@ def int8_quantization(graph: Graph, samples: Sequence[Arrays]) -> Pass:
         if not (heavy := [op for op in heavy if int8_regions.is_calibrated(op, ranges)]):
             return None
         chosen = int8_regions.with_light_ops(graph, heavy, ranges)
-        scales = int8_regions.scales_for(chosen, ranges)
-        model.edit(path, lambda edit: _Conversion(edit, scales).run(chosen))
+        gains = channel_gains(chosen, ranges)
+        scales = int8_regions.scales_for(
+            chosen, ranges | {each: ranges[each] * gains[each] for each in gains}
+        )
+        model.edit(path, lambda edit: _Conversion(edit, scales, gains).run(chosen))
         return PassResult(read_model(path))
 
     def only(names: Collection[str]) -> Pass:
@@ -60,8 +64,10 @@ def _is_layer(op: Op) -> bool:
 class _Conversion:
     """A float tensor gets a twin in int8. It stays for its other readers, and else the edit drops it."""
 
-    def __init__(self, graph: MutableGraph, scales: dict[Tensor, Quantization]) -> None:
-        self._graph, self._scales = graph, scales
+    def __init__(
+        self, graph: MutableGraph, scales: dict[Tensor, Quantization], gains: dict[Tensor, Array]
+    ) -> None:
+        self._graph, self._scales, self._gains = graph, scales, gains
         self._twins: dict[Tensor, Value] = {}
 
     def run(self, chosen: Collection[Op]) -> None:
@@ -91,7 +97,7 @@ class _Conversion:
         if tensor.dtype != "float32":
             return graph.read(tensor)
         if tensor not in self._twins and (values := tensor.values) is not None:
-            scale = int8_regions.covering(float(values.min()), float(values.max()))
+            scale = int8_regions.covering(values)
             levels = np.clip(np.round(values / scale.scale) + scale.zero_point, -128, 127)
             self._twins[tensor] = graph.constant(levels, "int8", scale)
         if tensor not in self._twins:
@@ -103,6 +109,9 @@ class _Conversion:
         [data], weights = int8_regions.activations(op), real_weights(op.inputs[1])
         step, bias = self._scales[data].scale, op.bias.values if op.bias else None
         assert weights is not None
+        gain = self._gains.get(op.output)
+        weights = with_gains(op, weights, self._gains.get(data), gain)
+        bias = bias if bias is None or gain is None else bias.ravel() * gain
         finest = 0 if bias is None else np.abs(bias.ravel()) / (step * LARGEST_BIAS)
         levels, scales = by_channel(op, weights, finest)
         stored = {op.inputs[1]: self._graph.constant(levels, "int8", scales)}

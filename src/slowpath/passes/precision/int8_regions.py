@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from math import isfinite, prod
+from math import prod
 
+import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from slowpath.formats.model import Ranges
 from slowpath.graph.layout.cut import NO as INT8
 from slowpath.graph.layout.cut import YES as FLOAT
 from slowpath.graph.layout.cut import Cut
-from slowpath.graph.view import Graph, Op, Quantization, Tensor
+from slowpath.graph.view import Array, Graph, Op, Quantization, Tensor
 from slowpath.passes.xnnpack.refusals import certain_refusal
 
 # The ops that XNNPACK takes in int8. These need one scale on all their tensors.
@@ -34,7 +35,7 @@ def activations(op: Op) -> list[Tensor]:
 def is_calibrated(op: Op, ranges: Ranges) -> bool:
     tensors = [*activations(op), *op.outputs]
     return bool(activations(op)) and all(
-        each.dtype == "float32" and each in ranges and all(map(isfinite, ranges[each])) for each in tensors
+        each.dtype == "float32" and each in ranges and np.isfinite(ranges[each]).all() for each in tensors
     )
 
 
@@ -45,6 +46,10 @@ def with_light_ops(graph: Graph, heavy: Collection[Op], ranges: Ranges) -> set[O
     cut = Cut()
     for op in light:
         cut.charge(op, INT8, SAVED * _size(op.output))
+        # XNNPACK merges a pad into its convolution, unless a conversion comes between.
+        if op.operation == "pad" and (padded := op.output.only_reader) and padded.conv:
+            cut.imply(op, nodes.get(padded, FLOAT))
+            cut.imply(nodes.get(padded, FLOAT), op)
     for tensor in dict.fromkeys(each for op in nodes if op for each in (*activations(op), *op.outputs)):
         writer, cost = nodes.get(tensor.producer, FLOAT), CONVERSION * _size(tensor)
         readers = [nodes.get(each, FLOAT) for each in tensor.consumers if each.operation != "shape"]
@@ -64,14 +69,13 @@ def scales_for(ops: Collection[Op], ranges: Ranges) -> dict[Tensor, Quantization
             groups.merge(op.output, each)
     scales: dict[Tensor, Quantization] = {}
     for group in groups.subsets():
-        lows, highs = zip(*(ranges[each] for each in group), strict=True)
-        scales |= dict.fromkeys(group, covering(min(lows), max(highs)))
+        scales |= dict.fromkeys(group, covering(np.hstack([ranges[each] for each in group])))
     return scales
 
 
-def covering(low: float, high: float) -> Quantization:
+def covering(values: Array) -> Quantization:
     """Zero is always one of the levels, as padding needs it."""
-    low, high = min(low, 0), max(high, 0)
+    low, high = float(values.min(initial=0)), float(values.max(initial=0))
     scale = max(high - low, NARROWEST) / 255
     return Quantization((scale,), (-128 - round(low / scale),))
 

@@ -71,7 +71,7 @@ def _layers(tuning: Tuning) -> Section:
         (
             short_name(each.name, LONGEST_NAME),
             "narrowed" if each.is_narrowed else "float32",
-            "loses a channel, or fails" if each.error is None else f"{each.error:.1e}",
+            "-" if each.error is None else f"{each.error:.1e}",
             "-" if each.gain is None else exact_percent(each.gain),
         )
         for each in tuning.layers[::-1][:MOST_LAYERS]

@@ -1,36 +1,35 @@
-"""The range of every float tensor on some inputs, by LiteRT's own calibrator."""
+"""The range of each channel of a model's tensors, on some inputs."""
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 from typing import Any
 
 import numpy as np
 
-from ..protocol import load_calls
-
-# The package, and its calibrator's home.
-HOMES = (("ai_edge_litert", "ai_edge_litert"), ("tensorflow", "tensorflow.lite.python.optimize"))
+from ..protocol import load_calls, save_arrays
+from .runtime import Runtime, bind
 
 
 def calibrate(
-    source: dict[str, Any], signature: str, order: list[str], calls: str, shapes: list[Any], target: str
+    source: dict[str, Any], signature: str, tensors: list[int], path: str, shapes: list[Any]
 ) -> None:
-    """Writes the model with the ranges on its tensors. `order` is that of the subgraph's inputs."""
-    home = next((each for package, each in HOMES if importlib.util.find_spec(package)), HOMES[0][1])
-    wrapper = importlib.import_module(home + "._pywrap_tensorflow_lite_calibration_wrapper")
-    with open(source["path"], "rb") as file:
-        content = file.read()
-    calibrator, layout = wrapper.CalibrationWrapper(content, [], []), source["signatures"][signature]
-    key, prepared = [signature] if layout["subgraph"] else [], None
-    for feeds in load_calls(calls, shapes):
-        types = [layout["inputs"][name]["dtype"] for name in order]
-        arrays = [np.asarray(feeds[name], bytes if t == "string" else t) for name, t in zip(order, types)]
-        sizes = [list(each.shape) for each in arrays]
-        if sizes != prepared:  # preparing resets a model's state
-            calibrator.Prepare(sizes, *key)
-            prepared = sizes
-        calibrator.FeedTensor(arrays, *key)
-    with open(target, "wb") as file:
-        file.write(calibrator.Calibrate())
+    """Makes the calls in `path`, and leaves there each tensor's lows and highs along its last axis."""
+    layout = source["signatures"][signature]
+    subgraph = [layout["subgraph"]] if layout["subgraph"] else []
+    runtime = Runtime(threads=1, xnnpack=False)  # the delegate hides its inner tensors
+    interpreter = runtime.interpreter(source["path"], xnnpack=False, experimental_preserve_all_tensors=True)
+    seen: dict[str, Any] = {}
+    for feeds in load_calls(path, shapes):
+        bind(interpreter, signature, layout, feeds)()
+        for index in tensors:
+            try:
+                values = np.atleast_1d(interpreter.get_tensor(index, *subgraph))
+                values = values.reshape(-1, values.shape[-1])
+                ends = np.stack([values.min(0), values.max(0)])
+            except ValueError:  # it is empty
+                continue
+            known = seen.get(str(index), ends)
+            if known.shape != ends.shape:  # its last axis is dynamic
+                known, ends = (np.array([[each[0].min()], [each[1].max()]]) for each in (known, ends))
+            seen[str(index)] = np.stack([np.minimum(known[0], ends[0]), np.maximum(known[1], ends[1])])
+    save_arrays(path, seen)

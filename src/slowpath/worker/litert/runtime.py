@@ -34,8 +34,7 @@ class Runtime:
         facts = {"runtime": self.title, "version": version, "threads": self.threads, "device": "cpu"}
         return {**facts, "lacks_xnnpack": not hasattr(self.module, "OpResolverType")}
 
-    def interpreter(self, path: str, xnnpack: bool) -> Any:
-        options = {}
+    def interpreter(self, path: str, xnnpack: bool, **options: Any) -> Any:
         if not xnnpack and hasattr(self.module, "OpResolverType"):  # older ones have no XNNPACK to turn off
             resolver = self.module.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
             options["experimental_op_resolver_type"] = resolver
@@ -61,7 +60,7 @@ class LoadedModel:
         self._interpreter = runtime.interpreter(source["path"], runtime.xnnpack)
 
     def bind(self, signature: str, feeds: dict[str, Any]) -> Callable[[], dict[str, Any]]:
-        return _bind(self._interpreter, signature, self._source["signatures"][signature], feeds)
+        return bind(self._interpreter, signature, self._source["signatures"][signature], feeds)
 
     def partitions(self) -> list[dict[str, list[int]]] | None:
         """The tensors at the edges of each delegated partition of the first subgraph."""
@@ -77,13 +76,13 @@ class LoadedModel:
         """Every tensor's shape, from a run without the delegate, which hides its inner tensors."""
         interpreter = self._runtime.interpreter(self._source["path"], xnnpack=False)
         layout = self._source["signatures"][signature]
-        _bind(interpreter, signature, layout, load_arrays(inputs))()
+        bind(interpreter, signature, layout, load_arrays(inputs))()
         subgraph = layout["subgraph"]
         details = interpreter.get_tensor_details(*([subgraph] if subgraph else []))
         return {f"{subgraph}:{tensor['index']}": tensor["shape"].tolist() for tensor in details}
 
 
-def _bind(
+def bind(
     interpreter: Any, signature: str, layout: dict[str, Any], feeds: dict[str, Any]
 ) -> Callable[[], dict[str, Any]]:
     feeds = {name: _typed(feeds[name], spec["dtype"]) for name, spec in layout["inputs"].items()}
