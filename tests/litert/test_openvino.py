@@ -10,10 +10,12 @@ from support.litert import run
 from support.patterns import Net, convolution
 from support.runtimes import QUICK, at_home, needs, predicted, rows, with_speeds
 from support.steps import offer_steps
+from support.timer import inject
 
 import slowpath
 from slowpath.backends import optional
 from slowpath.backends.openvino import backend
+from slowpath.engine.tournament import search
 from slowpath.formats.litert import weights
 
 pytestmark = needs("openvino")
@@ -65,6 +67,21 @@ def test_an_answer_is_not_overwritten_by_the_next(model, tmp_path, monkeypatch):
     x = np.asfortranarray(noise(3, 64))
     [first], _ = predict(x).values(), predict(noise(3, 64, seed=1))
     assert relative_error(run(model, x), first) < 1e-5 and not list(home.iterdir())
+
+
+def test_it_gets_more_threads_while_they_gain_and_the_rest_have_rows(model, tmp_path, monkeypatch):
+    def speed(runner):
+        return (
+            {1: 2.0, 2: 4.0, 4: 3.0}[runner.worker.facts["threads"]]
+            if runner.model.runtime == "openvino"
+            else 1
+        )
+
+    monkeypatch.setattr(search, "usable_cores", lambda: 8)
+    inject(monkeypatch, lambda before, after, _: speed(after) / speed(before))
+    report = slowpath.tune(model, tmp_path / "tuned", runtime="openvino", budget=60, runs=1)
+    assert rows(report)["openvino, 2 threads"].status == "winner" and "threads=2," in report.tuning.loader
+    assert rows(report)["openvino, 8 threads"].status == "skipped"
 
 
 def test_without_the_flag_it_is_only_mentioned(model, tmp_path):

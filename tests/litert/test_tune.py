@@ -134,7 +134,7 @@ def test_what_it_cannot_do_is_refused_and_nothing_is_lost(slow_tflite, tmp_path)
     for arguments, words in [
         ((slow_tflite, "-o", tmp_path / "mine", "--force"), "notes.txt"),
         ((slow_tflite, "-o", tmp_path / "out", "--runtime", "tensorflow"), "cannot be turned back"),
-        ((slow_tflite, "-o", tmp_path / "out", "--runtime", "onnx"), "tensorflow or litert"),
+        ((slow_tflite, "-o", tmp_path / "out", "--runtime", "onnx"), "openvino, onnxruntime or any"),
         ((flex, "-o", tmp_path / "out"), "nothing to race"),
     ]:
         done = slowpath_command("tune", *arguments)

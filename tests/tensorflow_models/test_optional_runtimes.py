@@ -24,7 +24,8 @@ def no_small_rewrites(monkeypatch):
 def test_every_route_keeps_the_names_and_the_dynamic_sizes(tmp_path, monkeypatch):
     def serve(ids, scale):
         hidden = tf.gather(module.table, ids) @ WEIGHTS
-        return {"pooled": tf.reduce_mean(hidden, 1) * scale, "Identity": tf.tanh(hidden)}
+        pooled = tf.reduce_mean(tf.nn.gelu(hidden + 1, approximate=True), 1) * scale
+        return {"pooled": pooled, "Identity": tf.nn.gelu(hidden)}
 
     module, model, folder = tf.Module(), tmp_path / "model", tmp_path / "tuned"
     module.table = tf.Variable(TABLE)

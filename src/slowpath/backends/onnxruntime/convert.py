@@ -11,25 +11,23 @@ from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.model import Model
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.pool import WorkerPool
+from slowpath.passes import convertible
+from slowpath.passes.base import PassContext
 from slowpath.processes.interpreters import choose_interpreter
-from slowpath.results.errors import CannotRun
 
 CONVERTER = ("tf2onnx", "tensorflow")
-_made: WeakKeyDictionary[Model, OnnxModel | CannotRun] = WeakKeyDictionary()  # OpenVINO reads them too
+_made: WeakKeyDictionary[Model, OnnxModel] = WeakKeyDictionary()  # OpenVINO reads them too
 
 
 def to_onnx(model: Model, ports: PortMap, interface: Interface, pool: WorkerPool) -> OnnxModel:
     if model not in _made:
-        try:
-            _made[model] = _converted(model, ports, interface, pool)
-        except CannotRun as error:
-            _made[model] = CannotRun(error.message, error.next_step)  # whose traceback holds no model
-    if isinstance(made := _made[model], CannotRun):
-        raise CannotRun(made.message, made.next_step)
-    return made
+        _made[model] = _converted(model, ports, interface, pool)
+    return _made[model]
 
 
 def _converted(model: Model, ports: PortMap, interface: Interface, pool: WorkerPool) -> OnnxModel:
+    if not isinstance(model, LiteRTModel):
+        model = convertible.repaired(model, ports.second.signature, PassContext(pool), convertible.FOR_ONNX)
     source, path = model.source(pool.new_path("runnable")), pool.new_path("converted.onnx")
     request = {"flags": _flags(model, source, ports.second.signature), **port_names(ports, source)}
     # tf2onnx changes TensorFlow's global state. With settings of its own, its worker is never timed.

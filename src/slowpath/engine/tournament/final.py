@@ -57,7 +57,7 @@ def _in_finishing_order(
         for _ in range(ROUNDS):
             lags |= {each: max(lags[each], lag) for each, lag in _lags(tournament, close, budget).items()}
             close = [each for each in close if lags[each] < CLOSE_CALL]
-            if len(close) < 2:
+            if len(close) < 2 or tournament.is_overdue:
                 break
     except SlowpathError:
         return finalists  # the one that crashed shows when it is confirmed

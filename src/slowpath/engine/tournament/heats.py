@@ -75,10 +75,17 @@ class Tournament:
     @property
     def seconds_left(self) -> float:
         """For the heats that are being run now."""
-        budget = self.job.options.budget
-        by_the_clock = budget + FOR_STARTING - (time.monotonic() - self._started)
-        charged = self.evaluator.pool.seconds_left - FOR_THE_FINAL * budget
-        return min(by_the_clock, charged) - self.reserved * budget
+        left = min(self._by_the_clock, self.evaluator.pool.seconds_left)
+        return left - (FOR_THE_FINAL + self.reserved) * self.job.options.budget
+
+    @property
+    def is_overdue(self) -> bool:
+        """The final's share is gone too."""
+        return self._by_the_clock < 0
+
+    @property
+    def _by_the_clock(self) -> float:
+        return self.job.options.budget + FOR_STARTING - (time.monotonic() - self._started)
 
     @property
     def ranked(self) -> list[Standing]:
@@ -101,6 +108,9 @@ class Tournament:
         ms = confirmed.before_ms if confirmed else self.evaluator.original.loaded.steady.ms
         entries = [*(each.entry(ms) for each in self.standings), *self._others]
         return tuple(sorted(entries, key=lambda each: (PLACES[each.status], each.ms is None, each.ms)))
+
+    def best_in(self, runtime: str) -> Standing | None:
+        return next((each for each in self.ranked if each.candidate.model.runtime == runtime), None)
 
     def enter(self, base: Standing, variation: Variation) -> Standing | None:
         """None, and a row with the reason, if it does not get as far as a time."""
@@ -138,7 +148,8 @@ class Tournament:
     def note_loss(self, recipe: Recipe, trial: Trial) -> None:
         place: Place = "failed" if trial.status in (Status.UNVERIFIED, Status.CRASHED) else "dropped"
         place = "skipped" if trial.status is Status.REFUSED else place  # it was never made
-        self._others.append(_entry(recipe, place, trial.outcomes("")[0].reason))
+        outputs = trial.outputs if place == "failed" else None
+        self._others.append(_entry(recipe, place, trial.outcomes("")[0].reason, outputs))
 
     def skip(self, recipe: Recipe, reason: str) -> None:
         self._others.append(_entry(recipe, "skipped", reason))

@@ -14,7 +14,7 @@ from slowpath.engine.policy import FIX, TUNE_MAY_TRADE, Policy
 from slowpath.engine.stages import steps_as_stages
 from slowpath.engine.tournament.heats import Standing, Tournament, credit
 from slowpath.engine.tournament.lossy import race_lossy
-from slowpath.engine.tournament.optional import race_optional
+from slowpath.engine.tournament.optional import Heat, plan_heats, run_heat
 from slowpath.engine.trial import Status
 from slowpath.hardware.cores import usable_cores
 from slowpath.passes.base import Pass
@@ -23,57 +23,68 @@ from slowpath.results.wording import count
 from slowpath.rules import rules_of
 
 # Where optional runtimes race, the shares of the time left that are kept for them, and then for settings.
-FOR_OPTIONAL, FOR_SETTINGS = 0.5, 0.3
+FOR_OPTIONAL, FOR_SETTINGS = 0.3, 0.3
 
 
 def run_the_heats(tournament: Tournament, allowed: Sequence[Backend]) -> None:
     """The optional runtimes come last, as they get what the rewrites made in the others."""
     base, home = tournament.original, backend_of(tournament.job.model)
     optional = [each for each in allowed if each.routes]
-    is_any_there = any(not each.not_installed(tournament.job.options.python) for each in optional)
-    with tournament.holding_back(FOR_OPTIONAL * is_any_there):
+    has_optional = any(not each.not_installed(tournament.job.options.python) for each in optional)
+    with tournament.holding_back(FOR_OPTIONAL * has_optional):
         if export := home.export(base.candidate.loaded.graph):
             base = _with_the_rules(tournament, base)
             base = tournament.enter(base, Variation(base.candidate.recipe.pool, export)) or base
         rewritten = []
-        for backend, mended in _in_each_runtime(
-            tournament, base, BACKENDS.values() if is_any_there else allowed
-        ):
+        for mended in _in_each_runtime(tournament, base, BACKENDS.values() if has_optional else allowed):
             rewritten.append(_cleaned_up(tournament, mended))
             tournament.drop_the_losers()
-            if backend in allowed and not is_any_there:
+            if not has_optional:
                 _with_settings(tournament, rewritten[-1])
-    if optional:
-        with tournament.holding_back(FOR_SETTINGS * is_any_there):
-            race_optional(tournament, optional, base, rewritten)
-    if is_any_there:
-        fastest = {each.candidate.model.runtime: each for each in reversed(tournament.ranked)}
-        entered = [fastest[each.name] for each in optional if each.name in fastest]
-        for best in sorted([*rewritten, *entered], key=lambda each: -each.ratio):
-            if backend_of(best.candidate.model) in allowed:
-                _with_settings(tournament, best)
+    if heats := plan_heats(tournament, optional, base, rewritten):
+        _race_optional(tournament, heats, [each for each in rewritten if _backend(each) in allowed])
     race_lossy(tournament)
+
+
+def _race_optional(tournament: Tournament, heats: Sequence[Heat], rewritten: Sequence[Standing]) -> None:
+    """All runtimes' settings wait for its first heats, whose times may rule them out."""
+    with tournament.holding_back(FOR_SETTINGS):
+        for heat in (each for each in heats if not each.is_spare):
+            run_heat(tournament, heat)
+    names = list(dict.fromkeys(each.backend.name for each in heats))
+    tuned = {name: best for name in names if (best := tournament.best_in(name))}
+    for best in (*tuned.values(), *rewritten):
+        _with_settings(tournament, best)
+    for heat in (each for each in heats if each.is_spare):
+        run_heat(tournament, heat)
+    for name in names:
+        if name not in tuned and (late := tournament.best_in(name)):
+            _with_settings(tournament, late)
+
+
+def _backend(standing: Standing) -> Backend:
+    return backend_of(standing.candidate.model)
 
 
 def _in_each_runtime(
     tournament: Tournament, base: Standing, backends: Collection[Backend]
-) -> Iterator[tuple[Backend, Standing]]:
+) -> Iterator[Standing]:
     """After the rules' rewrites. Its own comes last, as the others' times rule out many of its settings."""
     source, home = base.candidate.loaded, backend_of(tournament.job.model)
     for backend in backends:
         if backend is not home and (conversion := backend.convert_from(source.model, source.graph)):
             pool = source.pool.for_runtime(backend.name).variant(device=None, keras=None, onednn=None)
             if converted := tournament.enter(base, Variation(pool, conversion)):
-                yield backend, _with_the_rules(tournament, converted)
+                yield _with_the_rules(tournament, converted)
     if home in backends:
         if not source.runner.worker.alive:
             source.runner.restart()
         is_mended = home.export(source.graph) is not None  # the export failed
-        yield home, base if is_mended else _with_the_rules(tournament, base)
+        yield base if is_mended else _with_the_rules(tournament, base)
 
 
 def _with_settings(tournament: Tournament, best: Standing) -> None:
-    job, backend = tournament.job, backend_of(best.candidate.model)
+    job, backend = tournament.job, _backend(best)
     for vary in backend.settings_to_try:
         for base in _leaders(tournament, best):
             if variation := vary(job, base.candidate.loaded):
