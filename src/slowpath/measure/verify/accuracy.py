@@ -259,6 +259,8 @@ def _in_calls_like(call: Call, graph: Graph, rows: Sequence[Arrays]) -> list[Arr
 
 def _padded(arrays: Sequence[Array]) -> Array:
     """Joined on the first axis. Where the other sizes depend on the data, the shorter ones end in zeros."""
+    if len({each.shape[1:] for each in arrays}) == 1:
+        return np.concatenate(arrays)
     sizes = np.max([each.shape for each in arrays], axis=0)
     gaps = ([(0, 0), *((0, gap) for gap in (sizes - each.shape)[1:])] for each in arrays)
     return np.concatenate([np.pad(each, gap) for each, gap in zip(arrays, gaps, strict=True)])

@@ -73,13 +73,16 @@ def _of_the_worst_output(by_row: Callable[[Array, Array], Array], old: Rows, new
 
 def _cosine(old: Array, new: Array) -> Array:
     """A single number has no direction, so such an output's rows are taken together."""
-    finite = np.isfinite(old)
-    old, new = (_flat(np.where(finite, each, 0).astype(np.float64)) for each in (old, new))
+    old, new = _flat(old), _flat(new)
+    if not (finite := np.isfinite(old)).all():
+        old, new = np.where(finite, old, 0), np.where(finite, new, 0)
     if old.shape[1] == 1:
         old, new = old.T, new.T
-    sizes = np.linalg.norm(old, axis=1) * np.linalg.norm(new, axis=1)
-    cosines = (old * new).sum(1) / np.where(sizes > 0, sizes, 1)
-    return np.asarray(np.where((old == new).all(1), 1, cosines))
+    product, *squares = (
+        np.einsum("ij,ij->i", *pair, dtype=np.float64) for pair in ((old, new), (old, old), (new, new))
+    )
+    sizes = np.sqrt(squares[0] * squares[1])
+    return np.asarray(np.where((old == new).all(1), 1, product / np.where(sizes > 0, sizes, 1)))
 
 
 def _top1(old: Array, new: Array) -> Array:

@@ -21,6 +21,8 @@ from slowpath.results.findings import Tradeoff
 TOLERANCE = EXACT
 SMALLEST_QUANTIZED = 1024  # weights; the converter's own threshold
 WEIGHTED = ("conv_2d", "depthwise_conv_2d", "fully_connected", "transpose_conv")
+ROUNDED_TO_INT8 = Tradeoff("precision", "its weights are rounded to int8")
+ROUNDED_TO_FLOAT16 = Tradeoff("precision", "its weights are rounded to float16")
 Stored = dict[Tensor, tuple[Value, ...]]  # so that ops that share weights still do
 Narrow = Callable[[Op, Stored, MutableGraph], Value]
 
@@ -50,12 +52,12 @@ def weights_of(op: Op) -> Tensor:
 def dynamic_range_quantization(graph: Graph, as_the_converter: bool = False) -> Pass:
     """Optimize.DEFAULT also takes depthwise convolutions, which XNNPACK then refuses."""
     ops = [op for op in _with_large_weights(graph) if as_the_converter or op.kind is not Kind.DEPTHWISE_CONV]
-    return _narrowing("int8-weights", ops, _with_int8_weights, "its weights are rounded to int8")
+    return _narrowing("int8-weights", ops, _with_int8_weights, ROUNDED_TO_INT8)
 
 
 def float16_weights(graph: Graph) -> Pass:
     ops = [op for op in _with_large_weights(graph) if weights_of(op).read]
-    return _narrowing("float16-weights", ops, _with_float16_weights, "its weights are rounded to float16")
+    return _narrowing("float16-weights", ops, _with_float16_weights, ROUNDED_TO_FLOAT16)
 
 
 def dequantized_weights() -> Pass:
@@ -84,7 +86,7 @@ def _is_lookup(op: Op) -> bool:
     return len(weights_of(op).shape or ()) == 2 and bool(op.output.shape)
 
 
-def _narrowing(name: str, ops: Sequence[Op], narrow: Narrow, given_up: str) -> Pass:
+def _narrowing(name: str, ops: Sequence[Op], narrow: Narrow, given_up: Tradeoff) -> Pass:
     def make(names: Collection[str], model: Model, context: PassContext) -> PassResult | None:
         stored: dict[int, Stored] = {}  # by subgraph
         chosen = {op: partial(narrow, op, stored.setdefault(op.ref[0], {})) for op in ops if op.name in names}
@@ -94,7 +96,7 @@ def _narrowing(name: str, ops: Sequence[Op], narrow: Narrow, given_up: str) -> P
         return PassResult(read_model(path))
 
     def only(names: Collection[str]) -> Pass:
-        step = Pass(name, TOLERANCE, partial(make, names), (*names,), (Tradeoff("precision", given_up),))
+        step = Pass(name, TOLERANCE, partial(make, names), (*names,), (given_up,))
         return replace(step, no_match="It has no large float32 weights.", only=only)
 
     return only([op.name for op in ops])

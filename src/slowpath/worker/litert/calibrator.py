@@ -23,9 +23,7 @@ def calibrate(
         bind(interpreter, signature, layout, feeds)()
         for index in tensors:
             try:
-                values = np.atleast_1d(interpreter.get_tensor(index, *subgraph))
-                values = values.reshape(-1, values.shape[-1])
-                ends = np.stack([values.min(0), values.max(0)])
+                ends = _ends(np.atleast_1d(interpreter.get_tensor(index, *subgraph)))
             except ValueError:  # it is empty
                 continue
             known = seen.get(str(index), ends)
@@ -33,3 +31,13 @@ def calibrate(
                 known, ends = (np.array([[each[0].min()], [each[1].max()]]) for each in (known, ends))
             seen[str(index)] = np.stack([np.minimum(known[0], ends[0]), np.maximum(known[1], ends[1])])
     save_arrays(path, seen)
+
+
+def _ends(values: Any) -> Any:
+    """An axis at a time, as NumPy is slow to reduce many short rows."""
+    lows = highs = values
+    while lows.ndim > 1:
+        lows, highs = (lows[0], highs[0]) if len(lows) == 1 else (lows.min(0), highs.max(0))
+    if not lows.size:
+        raise ValueError("empty")
+    return np.stack([lows, highs])
