@@ -18,11 +18,12 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import numpy as np
+from ai_edge_litert.interpreter import Interpreter
 from harness import HERE, SLOWPATH, row, table, watch
 
 BLOCK_SECONDS, FRESH_STARTS = 0.05, 3
-# An answer is wrong past this, and past a few times what LiteRT's own kernel sets differ by.
-TOLERANCE, DRIFTS = 1e-3, 3
+# An answer is wrong past these. A quantized model's may also be a few times what LiteRT's kernels differ by.
+TOLERANCE, QUANTIZED, DRIFTS = 1e-3, 2e-2, 3
 RUNNER = [sys.executable, HERE / "peers_runner.py"]
 NOT_MODELS = (".md", ".tsv", ".txt", ".json")
 WORKLOADS = {"speech_gan.tflite": "stored", "xla_depthwise": "stored", "einsum_encoder": "32,128"}
@@ -91,7 +92,10 @@ def allowed_error(model, inputs, scratch):
     if model.suffix != ".tflite":
         return TOLERANCE
     with running("litert_builtin", model, {}, inputs, scratch / "builtin.npz") as block:
-        return max(TOLERANCE, DRIFTS * error_of("builtin", scratch)) if block() else TOLERANCE
+        drift = error_of("builtin", scratch) if block() else 0
+    tensors = Interpreter(str(model)).get_tensor_details()
+    is_quantized = any(each["quantization_parameters"]["scales"].size for each in tensors)
+    return max(QUANTIZED, DRIFTS * drift) if is_quantized else TOLERANCE
 
 
 def tune(model, shape, folder, runtime):

@@ -1,6 +1,7 @@
 """A .tflite in the real OpenVINO. No TensorFlow is needed, so the route through ONNX is left out."""
 
 import json
+import os
 import runpy
 
 import numpy as np
@@ -97,6 +98,14 @@ def test_by_name_a_missing_extra_is_an_error(model, tmp_path, monkeypatch):
         slowpath.tune(model, tmp_path / "tuned", runtime="openvino")
     assert "pip install 'slowpath[openvino]'" in caught.value.next_step
     assert not (tmp_path / "tuned").exists()
+
+
+def test_a_broken_install_is_a_row_and_the_race_goes_on(model, tmp_path, monkeypatch):
+    (tmp_path / "openvino.py").write_text("raise ImportError('libtbb is missing')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    found = rows(slowpath.tune(model, tmp_path / "tuned", runtime="any", **QUICK))
+    assert found["openvino"].status == "failed" and "libtbb is missing" in found["openvino"].reason
+    assert found["original, XNNPACK off"].outputs.verdict == "equal"
 
 
 def test_a_wrong_conversion_loses(model, tmp_path, monkeypatch):

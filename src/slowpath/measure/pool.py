@@ -173,8 +173,16 @@ class WorkerPool:
     def _wait_for_spares(self) -> None:
         """All of them, so that no import runs during a measurement. The wait is not charged to the budget."""
         since = time.monotonic()
-        for worker in itertools.chain(*self._shared.spares.values()):
-            if worker.facts["device"] == "cpu" and worker.settings.device == "gpu":
+        for worker in [*itertools.chain(*self._shared.spares.values())]:
+            try:
+                device = worker.facts["device"]
+            except SlowpathError:  # one runtime that cannot start must not hold up the others
+                worker.close()
+                self._shared.spares[worker.settings].remove(worker)
+                if worker.settings == self.settings:
+                    raise
+                continue
+            if device == "cpu" and worker.settings.device == "gpu":
                 raise SlowpathError(
                     f"{worker.facts['runtime']} has no GPU to use here.",
                     "`slowpath env` may tell why. Leave out --device, or predict with --target.",
