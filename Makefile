@@ -5,8 +5,9 @@ PIP := $(BIN)/python -m pip install --quiet
 PINS = $$($(BIN)/python -c 'import sys; print("-c constraints.txt" * (sys.version_info[:2] == (3, 11)))')
 OLD := .venv-tf2.15
 KERAS2 := .venv-keras2
+MINILM := .venv-minilm
 
-.PHONY: demo test test-quick docs-check rule-pages lint bench campaign calibrate clean
+.PHONY: demo test test-quick docs-check rule-pages lint bench minilm campaign calibrate clean
 
 demo: .venv/.base
 	$(BIN)/slowpath demo
@@ -44,6 +45,11 @@ bench: .venv/.full $(OLD)/.tried
 	$(BIN)/python benchmarks/growth.py
 endif
 
+# Downloads the pretrained model.
+minilm: $(MINILM)/.ready
+	$(MINILM)/bin/python benchmarks/minilm_workload.py build/minilm
+	$(BIN)/python benchmarks/accuracy.py build/minilm/minilm build/minilm/sentences.npz 0.995 --batch 32
+
 campaign: .venv/.full
 	$(BIN)/python benchmarks/campaign/run.py
 
@@ -51,7 +57,7 @@ calibrate: .venv/.full
 	$(BIN)/python benchmarks/calibrate.py
 
 clean:
-	rm -rf .venv $(OLD) $(KERAS2) build
+	rm -rf .venv $(OLD) $(KERAS2) $(MINILM) build
 
 .venv/.base: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -84,4 +90,11 @@ $(KERAS2)/.tried: $(OLD)/.tried pyproject.toml
 		$(OLD)/bin/python $(SITE) > "$$($(KERAS2)/bin/python $(SITE))/tensorflow.pth" && \
 		$(KERAS2)/bin/python -m pip install --quiet -c constraints-keras2.txt -e . hypothesis pytest pytest-xdist; \
 	fi
+	touch $@
+
+# transformers, on top of .venv's TensorFlow.
+$(MINILM)/.ready: .venv/.full constraints-minilm.txt
+	$(BIN)/python -m venv $(MINILM)
+	$(BIN)/python $(SITE) > "$$($(MINILM)/bin/python $(SITE))/tensorflow.pth"
+	$(MINILM)/bin/python -m pip install --quiet -r constraints-minilm.txt
 	touch $@

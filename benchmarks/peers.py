@@ -39,11 +39,11 @@ def made_up(shape, dtype):
 
 
 @contextlib.contextmanager
-def running(runtime, model, variables, inputs, outputs):
+def running(runtime, model, variables, inputs, outputs, *flags):
     """Gives a function that times one block of calls, and gives None once the process has failed."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "bufsize": 0}
     with subprocess.Popen(
-        [*RUNNER, runtime, model, inputs, outputs], env=os.environ | variables, **pipes
+        [*RUNNER, runtime, model, inputs, outputs, *flags], env=os.environ | variables, **pipes
     ) as child:
 
         def block():

@@ -141,8 +141,8 @@ def keras_model(path):
         return keras.models.load_model(path, compile=False)
 
 
-def export(path, folder):
-    """A Keras model as a SavedModel, and any model as ONNX."""
+def export(path, folder, int8=False):
+    """A Keras model as a SavedModel, and any model as ONNX, if asked with dynamic int8 too."""
     import tf2onnx.convert
 
     if path.endswith(KERAS):
@@ -154,6 +154,10 @@ def export(path, folder):
         flags = ["--graphdef", path, "--inputs", ",".join(inputs), "--outputs", ",".join(outputs)]
     sys.argv[1:] = [*flags, "--output", f"{folder}/model.onnx", "--opset", "17"]
     tf2onnx.convert.main()
+    if int8:
+        from onnxruntime.quantization import quantize_dynamic
+
+        quantize_dynamic(f"{folder}/model.onnx", f"{folder}/int8.onnx")
 
 
 def seconds_a_call(call, duration):
@@ -165,12 +169,18 @@ def seconds_a_call(call, duration):
     return median(times)
 
 
-def serve(runtime, model, fed, fetched):
+def serve(runtime, model, fed, fetched, by_row=False):
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # the runtimes print
     loaders = (tuned, onnxruntime, openvino, litert, litert_builtin, tensorflow)
-    call = {each.__name__: each for each in loaders}[runtime](model, dict(np.load(fed)))
-    np.savez(fetched, *call())
+    load, rows = {each.__name__: each for each in loaders}[runtime], dict(np.load(fed))
+    is_fixed = by_row and len(rows) == 1  # a model of one image may take no batch
+    calls = [{name: x[None]} for name in rows for x in rows[name]] if is_fixed else [rows]
+    outputs = []
+    for feeds in calls:
+        call = load(model, feeds)
+        outputs.append([np.array(each) for each in call()])
+    np.savez(fetched, *(map(np.concatenate, zip(*outputs, strict=True)) if is_fixed else outputs[0]))
     for line in sys.stdin:
         print(seconds_a_call(call, float(line)), file=answers, flush=True)
 

@@ -10,6 +10,7 @@ from support.lossy import WIDTH, dense_layers, with_an_outlier
 from support.timer import inject
 
 import slowpath
+from slowpath.engine.tournament import layer_search
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.recognise import read_model
 from slowpath.measure.verify.accuracy import Accuracy
@@ -105,8 +106,9 @@ def test_a_bar_that_nothing_lossy_reaches_leaves_an_exact_result(tmp_path):
 
 
 def test_top1_on_few_rows_says_how_little_that_shows(tmp_path):
-    report, _ = tuned(dense_layers(tmp_path), noise(10, WIDTH), metric="top1", at_least=0.9)
-    assert report.outputs.metric == "top1" and any("too coarse" in each for each in report.caveats)
+    _, rows = tuned(dense_layers(tmp_path), noise(10, WIDTH), metric="top1", at_least=0.9)
+    outputs = rows["float16-weights"].outputs
+    assert (outputs.metric, outputs.score) == ("top1", 1) and "too coarse" in outputs.caveats[0]
 
 
 def test_a_function_of_the_user_s_decides_and_may_print(tmp_path):
@@ -151,3 +153,19 @@ def test_flags_that_do_not_fit_say_why(tmp_path, flags, words):
     np.save(tmp_path / "x.npy", noise(8, WIDTH))
     done = slowpath_command("tune", dense_layers(tmp_path), "-o", "tuned", *flags.split(), cwd=tmp_path)
     assert done.returncode == 2 and words in done.stderr
+
+
+def test_a_layer_that_gets_slower_stays_in_float(tmp_path, monkeypatch):
+    def speed(runner):
+        layers = sum(op.dtype == "int8" for op in runner.model.graph().heavy_ops)
+        return 0.5 if layers == 5 else 1 + layers / 2
+
+    def gains(source, narrowed):
+        return {op.name: -1.6 if at == 3 else 0.1 for at, op in enumerate(source.graph.ops)}
+
+    inject(monkeypatch, lambda before, after, budget: speed(after) / speed(before))
+    monkeypatch.setattr(layer_search, "_gains", gains)
+    report, _ = tuned(dense_layers(tmp_path), noise(20, WIDTH), at_least=0.9)
+    written = read_model(tmp_path / "tuned/model.tflite").graph()
+    assert [op.dtype for op in written.heavy_ops] == [*["int8"] * 3, "float32", "int8"]
+    assert report.tuning.layers[-1].gain == -1.6

@@ -85,6 +85,7 @@ class Backend:
     routes: Callable[[Source], list[Route]] | None = None
     not_installed: Callable[[PathLike | None], str | None] = lambda python: None  # gives the install line
     lossy_passes: Callable[[LoadedModel], list[Pass]] = lambda loaded: []
+    lossy_gain: float = 1.5  # what the best of those usually gains, by which the runtimes take turns
     unfit_for_lossy: frozenset[str] = frozenset()  # the names of clean-ups that must not come before them
     settings_to_try: Sequence[Callable[[Job, LoadedModel], Variation | None]] = ()
     switches: Mapping[str, SwitchKind] = field(default_factory=dict)

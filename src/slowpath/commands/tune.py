@@ -132,7 +132,10 @@ def _ship(tournament: Tournament, winner: Standing, destination: Destination) ->
     destination.publish(folder)
     report.output = destination.name
     gains = tuple(sorted(result.gains, key=lambda each: -each.ratio))
-    report.tuning = Tuning(ranking, tuple(sorted(item.name for item in folder.iterdir())), loader, gains)
+    layers = tuple(layer for step in result.recipe.steps for layer in step.layers)
+    report.tuning = Tuning(
+        ranking, tuple(sorted(item.name for item in folder.iterdir())), loader, gains, layers
+    )
 
 
 def _at_each_batch(winner: Standing) -> str | None:

@@ -327,7 +327,7 @@ class Evaluator:
         """For two models of which neither need have been made from the other."""
         first.pool.say("Comparing the outputs")
         ports, given = PortMap.of(first.graph, second.graph, with_outputs=True), self.job.options.tolerance
-        rounding = proofs.rounding_between(first, second)
+        rounding = proofs.rounding_between(first, second, given is not None)
         usual = EXACT if rounding is Rounding.SAME else PRECISION_CHANGE
         reference = Reference(first.runner, first.workload, ports)
         outputs = reference.check_matched(second.runner, ports, usual if given is None else given, rounding)

@@ -128,7 +128,10 @@ def translated(workload: Workload, ports: PortMap) -> Workload:
     return replace(workload, graph=ports.second, call=ports.for_second(workload.call), given=given)
 
 
-def rounding_between(first: LoadedModel, second: LoadedModel) -> Rounding:
+def rounding_between(first: LoadedModel, second: LoadedModel, is_given: bool) -> Rounding:
+    """Two quantized models may be as far apart as the first one's own kernel sets."""
+    if not is_given and all(_narrow_types(each) & {"int8", "uint8"} for each in (first, second)):
+        return Rounding.REQUANTIZED
     return Rounding.OTHER if _narrow_types(first) or _narrow_types(second) else Rounding.SAME
 
 

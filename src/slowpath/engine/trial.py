@@ -72,7 +72,8 @@ def doubt(policy: Policy, candidate: Candidate, outputs: Outputs) -> str | None:
         return None
     if not outputs.ran:
         return f"It has no outputs to compare: {outputs.reason}."
-    hint = " Real data, with --inputs, may settle that." if is_unproven else ""
+    lacks_data = is_unproven and not candidate.recipe.pool.options.inputs
+    hint = " Real data, with --inputs, may settle that." if lacks_data else ""
     return f"Its outputs are {outputs.verdict}: {outputs.reason}.{hint}"
 
 

@@ -76,6 +76,7 @@ LITERT = Backend(
     repro_side=repro_side,
     convert_from=tuning.convert_from,
     lossy_passes=tuning.quantizations,
+    lossy_gain=2.5,
     unfit_for_lossy=UNFIT_TO_QUANTIZE,
     settings_to_try=(tuning.without_xnnpack,),
     switches=tuning.SWITCHES,

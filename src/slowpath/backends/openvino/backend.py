@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from slowpath.backends.base import Backend
 from slowpath.backends.onnxruntime.convert import CONVERTER, to_onnx
+from slowpath.backends.openvino.lossy import in_bfloat16
 from slowpath.backends.optional import conversion, install_line, loader_from, objection_to, port_names
 from slowpath.backends.plans import Route, Source
 from slowpath.formats.converted import Interface, OpenVinoModel
@@ -56,6 +57,7 @@ OPENVINO = Backend(
     modules=("openvino",),
     loader=loader_from(session, "import sys"),
     trace=lambda runner, graph, call, shapes, call_ms: None,
+    lossy_passes=in_bfloat16,
     routes=_routes,
     not_installed=lambda python: install_line(NAME, python, ("openvino",)),
 )

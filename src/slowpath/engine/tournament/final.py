@@ -71,10 +71,16 @@ def _in_finishing_order(
     return [*tied, *behind]
 
 
-def _complexity(standing: Standing) -> tuple[bool, bool, int, int]:
+def _complexity(standing: Standing) -> tuple[bool, bool, bool, int, int]:
     """Of two that are as fast, the one that asks less of the user wins."""
-    recipe = standing.candidate.recipe
-    return bool(recipe.pool.backend.routes), recipe.is_converted, len(recipe.changes), len(recipe.step_names)
+    recipe, is_lossy = standing.candidate.recipe, standing.candidate.is_lossy
+    return (
+        is_lossy,
+        bool(recipe.pool.backend.routes),
+        recipe.is_converted,
+        len(recipe.changes),
+        len(recipe.step_names),
+    )
 
 
 def _lags(tournament: Tournament, finalists: list[Standing], budget: TimingBudget) -> dict[Standing, float]:

@@ -11,7 +11,7 @@ from slowpath.backends.plans import Variation
 from slowpath.engine.candidate import Candidate, Recipe
 from slowpath.engine.evaluator import Evaluator
 from slowpath.engine.policy import TUNE
-from slowpath.engine.trial import Status, Trial
+from slowpath.engine.trial import Status, Trial, doubt
 from slowpath.formats.model import Model
 from slowpath.formats.output import size_of
 from slowpath.results.errors import SlowpathError
@@ -112,15 +112,18 @@ class Tournament:
     def best_in(self, runtime: str) -> Standing | None:
         return next((each for each in self.ranked if each.candidate.model.runtime == runtime), None)
 
-    def enter(self, base: Standing, variation: Variation) -> Standing | None:
-        """None, and a row with the reason, if it does not get as far as a time."""
+    def enter(self, base: Standing, variation: Variation, is_paid_for: bool = False) -> Standing | None:
+        """None, and a row with the reason, if it does not get as far as a time.
+
+        One that `is_paid_for` has taken most of its time already, and races even if there is none left.
+        """
         recipe, leader = base.candidate.recipe.varied(variation), next(iter(self.finalists), base)
         if variation.objection:
             self.skip(recipe, variation.objection)
         elif leader.ratio > variation.reach * base.ratio:
             lag = leader.ratio / base.ratio
             self.skip(recipe, f"Without this change it is {lag:.1f}x slower than the leader.")
-        elif not self.finalists or self.has_time_for(recipe):
+        elif is_paid_for or not self.finalists or self.has_time_for(recipe):
             with self.as_a_row(recipe):
                 trial = self.evaluator.try_variation(base.candidate, variation, TUNE)
                 if trial.kept and trial.speedup:
@@ -150,6 +153,12 @@ class Tournament:
         place = "skipped" if trial.status is Status.REFUSED else place  # it was never made
         outputs = trial.outputs if place == "failed" else None
         self._others.append(_entry(recipe, place, trial.outcomes("")[0].reason, outputs))
+
+    def note_miss(self, candidate: Candidate, outputs: Outputs, speedup: Speedup) -> None:
+        """One that is not accurate enough has its figures shown too, for whoever would lower the bar."""
+        self.standings.append(
+            Standing(candidate, speedup, outputs, "failed", doubt(TUNE, candidate, outputs) or "")
+        )
 
     def skip(self, recipe: Recipe, reason: str) -> None:
         self._others.append(_entry(recipe, "skipped", reason))

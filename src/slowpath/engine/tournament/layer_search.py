@@ -74,7 +74,7 @@ class LayerSearch:
             worth = max(gain + SIZE_WORTH * sizes.get(layer.name, 0), LEAST_WORTH)
             return math.inf if layer.error is None else layer.error**2 / worth
 
-        self._layers.sort(key=cost)
+        self._layers = sorted(self._layers, key=cost)
 
     def choose(self, margin: float) -> Pass | None:
         """By bisection. Asked again, it gives fewer layers than before."""

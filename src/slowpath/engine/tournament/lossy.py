@@ -7,13 +7,12 @@ import math
 from contextlib import closing
 from dataclasses import replace
 
-from slowpath.backends.plans import OUT_OF_REACH, Variation
+from slowpath.backends.plans import Variation
 from slowpath.backends.registry import backend_of
 from slowpath.engine.candidate import Candidate
 from slowpath.engine.policy import HEAT
 from slowpath.engine.tournament.heats import Standing, Tournament
 from slowpath.engine.tournament.layer_search import LayerSearch
-from slowpath.engine.trial import Status, Trial
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.runner import Call, Runner
@@ -23,6 +22,7 @@ from slowpath.results.errors import Refusal
 MARGINS = (0.2, 0.5)  # of the loss that is allowed. The second is for when the held-out rows fail the first
 WORTH_A_SEARCH = 1.05  # times the leader's speed
 SURE_GAIN = 2
+REACH = 2  # times a runtime's usual gain
 
 
 def race_lossy(tournament: Tournament) -> None:
@@ -34,7 +34,7 @@ def race_lossy(tournament: Tournament) -> None:
         return
     ranked = [each for each in tournament.ranked if tournament.may_win(each.candidate.model)]
     bests = {each.candidate.model.runtime: each for each in reversed(ranked)}.values()
-    for best in sorted(bests, key=lambda each: -each.ratio):
+    for best in sorted(bests, key=lambda each: -each.ratio * backend_of(each.candidate.model).lossy_gain):
         with tournament.as_a_row(best.candidate.recipe):
             _race_from(tournament, _fit_for_lossy(best))
         tournament.drop_the_losers()
@@ -58,7 +58,7 @@ def _enter_whole(tournament: Tournament, source: Standing, step: Pass) -> LayerS
     """With a search, if it misses the bar or slows some layers down."""
     evaluator, base, pool = tournament.evaluator, source.candidate, source.candidate.recipe.pool
     planned, lag = base.recipe.then(step), tournament.finalists[0].ratio / source.ratio
-    if not step.ops or lag > OUT_OF_REACH:
+    if not step.ops or lag > REACH * pool.backend.lossy_gain:
         behind = f"Without this change it is {lag:.1f}x slower than the leader."
         tournament.skip(planned, behind if step.ops else step.no_match)
         return None
@@ -76,12 +76,11 @@ def _enter_whole(tournament: Tournament, source: Standing, step: Pass) -> LayerS
         outputs, entered = evaluator.accuracy.on_search_rows(runner, MARGINS[0]), None
         if outputs.verdict != "different":
             as_made = replace(step, make=lambda model, context: PassResult(made.model))
-            entered = _enter_at_any_time(tournament, source, as_made)
+            entered = tournament.enter(source, Variation(pool, as_made), is_paid_for=True)
         speedup = entered.speedup if entered else None
         speedup = speedup or evaluator.time([evaluator.original.loaded, narrowed], HEAT)[0]
         if outputs.verdict == "different":
-            why, new = f"Its outputs are different: {outputs.reason}.", Candidate(made.model, planned)
-            tournament.note_loss(planned, Trial(Status.UNVERIFIED, why, new, outputs, speedup))
+            tournament.note_miss(Candidate(made.model, planned, narrowed), outputs, speedup)
         if not step.only or len(step.ops) < 2:
             return None
         ratio = speedup.ratio / source.ratio
@@ -100,17 +99,9 @@ def _enter_in_part(tournament: Tournament, source: Standing, search: LayerSearch
         if (chosen := search.choose(margin)) is None:
             reason = "Not even its least harmful layer stays within the bar."
             return tournament.skip(base.recipe.then(search.planned), reason)
-        if _enter_at_any_time(tournament, source, chosen) or not tournament.has_time:
+        entered = tournament.enter(source, Variation(base.recipe.pool, chosen), is_paid_for=True)
+        if entered or not tournament.has_time:
             break
-
-
-def _enter_at_any_time(tournament: Tournament, source: Standing, step: Pass) -> Standing | None:
-    """Most of its cost has been paid."""
-    tournament.reserved = -math.inf
-    try:
-        return tournament.enter(source, Variation(source.candidate.recipe.pool, step))
-    finally:
-        tournament.reserved = 0
 
 
 def _with_tuning_rows(tournament: Tournament, source: Candidate) -> LoadedModel:

@@ -17,6 +17,7 @@ from slowpath.engine.tournament.lossy import race_lossy
 from slowpath.engine.tournament.optional import Heat, plan_heats, run_heat
 from slowpath.engine.trial import Status
 from slowpath.hardware.cores import usable_cores
+from slowpath.measure.timing.clock import CLOSE_CALL
 from slowpath.passes.base import Pass
 from slowpath.results.tuning import Gain
 from slowpath.results.wording import count
@@ -44,6 +45,17 @@ def run_the_heats(tournament: Tournament, allowed: Sequence[Backend]) -> None:
     if heats := plan_heats(tournament, optional, base, rewritten):
         _race_optional(tournament, heats, [each for each in rewritten if _backend(each) in allowed])
     race_lossy(tournament)
+    _pass_on_the_quantized(tournament, optional)
+
+
+def _pass_on_the_quantized(tournament: Tournament, optional: Sequence[Backend]) -> None:
+    """Their int8 kernels may be the faster ones."""
+    lossy = (each for each in tournament.ranked if each.candidate.is_lossy and not _backend(each).routes)
+    installed = [each for each in optional if not each.not_installed(tournament.job.options.python)]
+    if (best := next(lossy, None)) and best.ratio >= tournament.ranked[0].ratio / CLOSE_CALL:
+        for heat in plan_heats(tournament, installed, best, []):
+            if not heat.is_spare:
+                run_heat(tournament, heat)
 
 
 def _race_optional(tournament: Tournament, heats: Sequence[Heat], rewritten: Sequence[Standing]) -> None:

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from slowpath.graph.view import Array, Graph
-from slowpath.measure.inputs.batching import fixed_batch, is_a_batch
-from slowpath.measure.inputs.files import rebatched, rows_in
 from slowpath.measure.inputs.port_map import PortMap
+from slowpath.measure.inputs.rows import distinct_rows, examples_in, in_calls_like, joined
 from slowpath.measure.inputs.workload import Workload
 from slowpath.measure.runner import Arrays, Call, Runner
 from slowpath.measure.verify.answers import expectation
@@ -33,7 +30,7 @@ from slowpath.results.errors import Rejected, SlowpathError
 from slowpath.results.measurements import Outputs
 from slowpath.results.wording import count
 
-FEWEST_ROWS, MOST_ROWS = 4, 4096
+FEWEST_ROWS = 4
 HELD_OUT = 0.4  # of the rows
 FEWEST_SCORED, FEWEST_PROBED = 16, 4  # rows, however slow the model is
 PROBE_SECONDS = 0.15
@@ -48,7 +45,7 @@ class Accuracy:
         self._runner, self._graph, self._metric = runner, workload.graph, metric
         self._options, self._call = runner.pool.options, workload.call
         self._bar = self._options.at_least or 0.0
-        rows = _distinct_rows(runner, workload)
+        rows = distinct_rows(runner, workload)
         if metric and len(rows) < FEWEST_ROWS:
             raise SlowpathError(
                 f"--inputs has {count(len(rows), 'different example')}, too few to hold some out.",
@@ -57,10 +54,8 @@ class Accuracy:
         # By chance, and not by their values, so that they are a fair sample.
         shuffled = np.random.default_rng(0).permutation(len(rows)).tolist()
         held = shuffled[: round(HELD_OUT * len(rows)) if len(rows) >= FEWEST_ROWS else 0]
-        self._held_out, self.tuning = (
-            [rows[at] for at in held],
-            [rows[at] for at in sorted(shuffled[len(held) :])],
-        )
+        self._held_out = [rows[at] for at in held]
+        self.tuning = [rows[at] for at in sorted(shuffled[len(held) :])]  # the extremes still come first
         self._to_search = [rows[at] for at in shuffled[len(held) :]]
         self._best = self._score_of_the_original() if metric else 0.0
 
@@ -110,10 +105,7 @@ class Accuracy:
         error = max(
             distance(old[name], new[name]) for old, new in zip(expected, actual, strict=True) for name in old
         )
-        score, on = (
-            self._score(recording, expected, actual),
-            f"on {count(self._rows(recording), which + ' row')}",
-        )
+        score, on = self._score(recording, expected, actual), f"on {count(len(expected), which + ' row')}"
         # Twice the error seen is what the checks beyond the data allow.
         outputs = Outputs("different", error, max(2 * error, PRECISION_CHANGE), "", lossy=True)
         outputs = replace(outputs, metric=self._metric.name, score=min(score.mean, 1e300), at_least=bar)
@@ -145,13 +137,14 @@ class Accuracy:
         """Of the test itself."""
         assert self._metric
         bar = self._bar
-        name, rows, found = self._metric.name, self._rows(self._held), []
+        answers = self._read(self._held)
+        name, rows, found = self._metric.name, len(answers), []
         if name == "top1" and rows * (1 - bar) < 1:
             found.append(
                 f"On {count(rows, 'held-out row')}, one changed answer is {1 / rows:.1%}, which is "
                 f"too coarse to show {bar:g}. Give more --inputs, or more --budget to use them."
             )
-        own = self._joined(self._held, self._read(self._held))
+        own = joined(answers)
         moved = {key: np.roll(each, 1, axis=0) for key, each in own.items()}
         if name in ("cosine", "top1") and (score := self._metric.score(own, moved, {}).mean) >= bar:
             found.append(
@@ -162,40 +155,41 @@ class Accuracy:
 
     def _score(self, recording: Recording, expected: Calls, actual: Calls) -> Score:
         assert self._metric
-        inputs = [each.feeds for each in recording.calls]
-        return self._metric.score(*(self._joined(recording, side) for side in (expected, actual, inputs)))
-
-    def _joined(self, recording: Recording, calls: Calls) -> Arrays:
-        """An array with no batch axis is one row."""
-        batches = [_examples_in(self._graph, each.feeds) for each in recording.calls]
-        joined = {}
-        for name in calls[0]:
-            arrays = [each[name] for each in calls]
-            is_batched = all(each.shape[:1] == (rows,) for each, rows in zip(arrays, batches, strict=True))
-            joined[name] = _padded(arrays if is_batched else [each[None] for each in arrays])
-        return joined
-
-    def _rows(self, recording: Recording) -> int:
-        return sum(_examples_in(self._graph, each.feeds) for each in recording.calls)
+        inputs = self._by_row(recording, [each.feeds for each in recording.calls])
+        return self._metric.score(*map(joined, (expected, actual, inputs)))
 
     def _read(self, recording: Recording) -> list[Arrays]:
         """Quantized outputs are compared as real amounts."""
-        return [*map(PortMap.of(self._graph, self._graph, with_outputs=True).from_first, recording.outputs)]
+        ports = PortMap.of(self._graph, self._graph, with_outputs=True)
+        return self._by_row(recording, [*map(ports.from_first, recording.outputs)])
 
     def _replay(self, recording: Recording, other: Runner) -> list[Arrays]:
         ports = PortMap.of(self._graph, other.model.graph_like(self._graph), with_outputs=True)
-        return Rival(other, expectation(self._graph, 0, ""), ports).replay(recording.calls)
+        return self._by_row(
+            recording, Rival(other, expectation(self._graph, 0, ""), ports).replay(recording.calls)
+        )
+
+    def _by_row(self, recording: Recording, calls: Calls) -> list[Arrays]:
+        """Each example's arrays, as a batch of one. An array with no batch axis goes to all of its call."""
+        sizes = [examples_in(self._graph, each.feeds) for each in recording.calls]
+        pairs = list(zip(calls, sizes, strict=True))
+        batched = {name for name in calls[0] if all(call[name].shape[:1] == (size,) for call, size in pairs)}
+        return [
+            {name: each[at : at + 1] if name in batched else each[None] for name, each in call.items()}
+            for call, size in pairs
+            for at in range(size)
+        ]
 
     @cached_property
     def _held(self) -> Recording:
         """At the batch in use, as a kernel may take its scale from the whole batch."""
         return self._recorded(
-            _in_calls_like(self._call, self._graph, self._held_out), FEWEST_SCORED, patience=2
+            in_calls_like(self._call, self._graph, self._held_out), FEWEST_SCORED, patience=2
         )
 
     @cached_property
     def _searched(self) -> Recording:
-        return self._recorded(_in_calls_like(self._call, self._graph, self._to_search), FEWEST_SCORED // 2, 1)
+        return self._recorded(in_calls_like(self._call, self._graph, self._to_search), FEWEST_SCORED // 2, 1)
 
     @cached_property
     def _probed(self) -> Recording:
@@ -209,7 +203,7 @@ class Accuracy:
                 recording = Recording(self._runner, self._graph, [call], self._runner.replay([call]))
             except Rejected:
                 continue
-            recording.go_on(calls[first:], -(-fewest_rows // _examples_in(self._graph, call.feeds)), patience)
+            recording.go_on(calls[first:], -(-fewest_rows // examples_in(self._graph, call.feeds)), patience)
             return recording
         raise SlowpathError("The original fails on nearly all the rows of --inputs.", "Check that data.")
 
@@ -219,48 +213,3 @@ def _mismatch(expected: Calls, actual: Calls) -> str | None:
         layout_mismatch(old, new, types_may_change=True) for old, new in zip(expected, actual, strict=True)
     )
     return next(filter(None, found), None)
-
-
-def _distinct_rows(runner: Runner, workload: Workload) -> list[Arrays]:
-    """Each as a call. A row that comes twice could end up on both sides."""
-    graph = workload.graph
-    calls = workload.given[: max(MOST_ROWS // _examples_in(graph, workload.call.feeds), FEWEST_ROWS)]
-    rows = rebatched(graph, calls, 1) if is_a_batch(graph, workload.call.feeds) else calls
-    try:
-        runner.replay([Call(graph.signature, rows[0])])
-    except Rejected:
-        rows = calls
-    return list({_digest(each): each for each in rows}.values())
-
-
-def _examples_in(graph: Graph, feeds: Arrays) -> int:
-    """A waveform of any length is one."""
-    return rows_in(graph, feeds) if is_a_batch(graph, feeds) else fixed_batch(graph) or 1
-
-
-def _digest(feeds: Mapping[str, Array]) -> bytes:
-    parts = (
-        repr(each.tolist()).encode() if each.dtype.kind == "O" else each.tobytes() for each in feeds.values()
-    )
-    return hashlib.blake2b(b"".join(parts)).digest()
-
-
-def _in_calls_like(call: Call, graph: Graph, rows: Sequence[Arrays]) -> list[Arrays]:
-    """Single rows, put together again. An input that was not cut stays whole."""
-    batch = _examples_in(graph, call.feeds) // _examples_in(graph, rows[0])
-    cut = [name for name, each in rows[0].items() if each.shape[:1] != call.feeds[name].shape[:1]]
-    if batch < 2 or any(each[name].shape != rows[0][name].shape for each in rows for name in cut):
-        return list(rows)
-    groups = (rows[at : at + batch] for at in range(0, len(rows), batch))
-    return [
-        group[0] | {name: np.concatenate([each[name] for each in group]) for name in cut} for group in groups
-    ]
-
-
-def _padded(arrays: Sequence[Array]) -> Array:
-    """Joined on the first axis. Where the other sizes depend on the data, the shorter ones end in zeros."""
-    if len({each.shape[1:] for each in arrays}) == 1:
-        return np.concatenate(arrays)
-    sizes = np.max([each.shape for each in arrays], axis=0)
-    gaps = ([(0, 0), *((0, gap) for gap in (sizes - each.shape)[1:])] for each in arrays)
-    return np.concatenate([np.pad(each, gap) for each, gap in zip(arrays, gaps, strict=True)])
