@@ -1,12 +1,16 @@
 """`tune --metric`: the user's bar decides, on rows that had no part in making the result."""
 
 import runpy
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from support.command import json_report, noise, slowpath_command
 from support.litert import run
 from support.lossy import WIDTH, dense_layers, with_an_outlier
+from support.patterns import Net, whole
+from support.steps import offer_steps
 from support.timer import inject
 
 import slowpath
@@ -14,6 +18,7 @@ from slowpath.engine.tournament import layer_search
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.recognise import read_model
 from slowpath.measure.verify.accuracy import Accuracy
+from slowpath.passes.precision.quantize import float16_weights
 from slowpath.report.html import render_page
 from slowpath.results.errors import SlowpathError
 
@@ -68,12 +73,13 @@ def test_the_harmful_layers_stay_in_float(tmp_path):
     assert "cosine" in str(report).split("candidate")[0] and "Speed against accuracy" in render_page([report])
 
 
-def test_no_held_out_row_sets_a_range_or_steers_the_search(tmp_path, monkeypatch):
+@pytest.mark.parametrize("batch", [None, 6])
+def test_no_held_out_row_sets_a_range_or_steers_the_search(tmp_path, monkeypatch, batch):
     seen, held = set(), set()
     calibrate, replay = LiteRTModel.calibrate, Accuracy._replay
 
     def watched_calibration(self, graph, calls, *rest):
-        seen.update(each["x"].tobytes() for each in calls)
+        seen.update(row.tobytes() for each in calls for row in each["x"])
         return calibrate(self, graph, calls, *rest)
 
     def watched_replay(self, recording, other):
@@ -84,7 +90,7 @@ def test_no_held_out_row_sets_a_range_or_steers_the_search(tmp_path, monkeypatch
     monkeypatch.setattr(LiteRTModel, "calibrate", watched_calibration)
     monkeypatch.setattr(Accuracy, "_replay", watched_replay)
     rows = noise(30, WIDTH)
-    tuned(dense_layers(tmp_path, with_an_outlier, batch=None), np.concatenate([rows, rows]), batch_size=8)
+    tuned(dense_layers(tmp_path, with_an_outlier, batch), np.concatenate([rows, rows[1:]]), batch_size=6)
     assert (len(seen), len(held)) == (18, 12) and not seen & held
 
 
@@ -125,8 +131,9 @@ def test_a_function_of_the_user_s_decides_and_may_print(tmp_path):
 @pytest.mark.parametrize(
     ("rows", "source", "words"),
     [
-        (3, "def f(old, new): return 1", "too few to hold some out"),
+        (3, "def f(old, new): return 1", "which is too few"),
         (8, "def f(old, new): return abs(old - new).max()", "the original itself scores 0"),
+        (8, "def f(old, new): return sum(a == b for a, b in zip(old, new))", "scores scrambled outputs"),
         (8, "def f(old, new): return 1 / 0", "ZeroDivisionError"),
         (8, "def g(old, new): return 1", "no function called 'f'"),
         (8, "def f(", "SyntaxError"),
@@ -169,3 +176,37 @@ def test_a_layer_that_gets_slower_stays_in_float(tmp_path, monkeypatch):
     written = read_model(tmp_path / "tuned/model.tflite").graph()
     assert [op.dtype for op in written.heavy_ops] == [*["int8"] * 3, "float32", "int8"]
     assert report.tuning.layers[-1].gain == -1.6
+
+
+def test_a_changed_label_does_not_widen_the_checks_beyond_the_data(tmp_path):
+    net = Net(1, WIDTH)
+    y = net.dense(net.x, noise(WIDTH, WIDTH) / 7, (1, WIDTH))
+    label = net.add("ARG_MAX", y, whole(1), shape=(1,), dtype="int32", options=schema.ArgMaxOptionsT(2))
+    report, _ = tuned(net.save(tmp_path, y, label), noise(1000, WIDTH), at_least=0.8)
+    assert report.outputs.score < 1 and report.outputs.tolerance < 0.1
+
+
+def test_a_rewrite_that_only_rounds_differently_must_reach_the_bar_too(tmp_path, monkeypatch):
+    model = dense_layers(tmp_path)
+    rounding = float16_weights(read_model(model).graph())
+    offer_steps(monkeypatch, [replace(rounding, name="rounding", tradeoffs=(), requantizes=True)])
+    inject(monkeypatch, lambda before, after, budget: 2.0)
+    report, rows = tuned(model, noise(20, WIDTH), at_least=1, ignore=[])
+    assert "below 1" in rows["rounding"].reason and not report.outputs.lossy
+
+
+def test_compare_scores_a_tuned_folder_by_the_same_metric(tmp_path):
+    model = dense_layers(tmp_path)
+    tuned(model, noise(100, WIDTH))
+    options = {"inputs": tmp_path / "x.npy", "metric": "cosine", "runs": 1}
+    passed, failed = (
+        slowpath.compare(model, tmp_path / "tuned", at_least=bar, **options) for bar in (0.99, 1)
+    )
+    assert (passed.exit_code, failed.exit_code) == (0, 1) and "100 given rows" in passed.outputs.reason
+
+
+def test_a_first_axis_that_is_no_batch_is_not_shuffled(tmp_path):
+    net = Net(6, WIDTH)
+    y = net.add("REVERSE_V2", net.dense(net.x, noise(WIDTH, WIDTH) / 7, (6, WIDTH)), whole([0]))
+    report, _ = tuned(net.save(tmp_path, y), noise(10, 6, WIDTH))
+    assert "4 held-out rows" in report.outputs.reason

@@ -22,6 +22,7 @@ BETWEEN = {
     "scale": lambda net, a, b: net.add("MUL", a, noise(16), options=schema.MulOptionsT()),
     "relu": lambda net, a, b: net.add("RELU", a),
     "relu6": lambda net, a, b: net.add("RELU6", a),
+    "relu-beside-signed": lambda net, a, b: BETWEEN["concat"](net, net.add("RELU", a), b),
     "leaky": lambda net, a, b: net.add("LEAKY_RELU", a, options=schema.LeakyReluOptionsT(0.2)),
     "pool": lambda net, a, b: net.add("MAX_POOL_2D", a, options=POOL),
     "transpose": lambda net, a, b: net.add("TRANSPOSE", a, whole([0, 2, 1, 3])),

@@ -49,3 +49,9 @@ def test_top1_counts_the_answers_that_stay(old, new):
 def test_a_function_takes_dictionaries_or_an_only_output(tmp_path, source):
     (own := tmp_path / "own.py").write_text(source)
     assert score(f"{own}:f", {"y": [[1.0]]}, {"y": [[3.0]]}, {"x": 2}).mean == 2
+
+
+def test_a_function_for_arrays_is_not_fooled_by_dictionaries(tmp_path):
+    source = "import numpy as np\ndef f(a, b): return np.mean(np.argmax(a, axis=-1) == np.argmax(b, axis=-1))"
+    (own := tmp_path / "own.py").write_text(source)
+    assert score(f"{own}:f", {"y": [[1.0, 0], [1, 0]]}, {"y": [[1.0, 0], [0, 1]]}).mean == 0.5

@@ -108,7 +108,18 @@ def cast(
 
 
 @app.command()
-@takes("target", "threads", "train", "budget", "tolerance", "repro", *ON_A_MODEL, *REPORTING)
+@takes(
+    "target",
+    "threads",
+    "train",
+    "budget",
+    "tolerance",
+    "metric",
+    "at_least",
+    "repro",
+    *ON_A_MODEL,
+    *REPORTING,
+)
 def compare(
     model: Model,
     other: Annotated[
@@ -138,7 +149,7 @@ def compare(
 
 
 @app.command()
-@takes("python", "ignore", "allow", *ON_A_MODEL, *REPORTING)
+@takes("python", "ignore", "allow", "metric", "at_least", *ON_A_MODEL, *REPORTING)
 def tune(
     model: Model,
     output: Annotated[
@@ -157,16 +168,6 @@ def tune(
     tolerance: Annotated[
         float | None,
         typer.Option(metavar="X", help="Relative L2 error allowed. With --inputs, it lets int8 race."),
-    ] = None,
-    metric: Annotated[
-        str | None,
-        typer.Option(
-            metavar="cosine|top1|FILE.py:FUNCTION",
-            help="Trade accuracy for speed by this measure. It needs --inputs and --at-least.",
-        ),
-    ] = None,
-    at_least: Annotated[
-        float | None, typer.Option(metavar="X", help="The lowest score of --metric to accept.")
     ] = None,
     portable: Annotated[
         bool, typer.Option("--portable", help="Trade away no older runtime and no resizing.")

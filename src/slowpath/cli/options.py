@@ -36,6 +36,12 @@ SHARED: dict[str, tuple[Any, str | None, str]] = {
     "budget": (float, "SECONDS", "How long to spend measuring. Default: 30."),
     "runs": (int, "N", "Time exactly this many calls of each model."),
     "tolerance": (float, "X", "Relative L2 error allowed. Default: 1e-4, or 2e-2 for a change of precision."),
+    "metric": (
+        str,
+        "NAME",
+        "Judge accuracy by cosine, top1 or FILE.py:FUNCTION. It needs --inputs and --at-least.",
+    ),
+    "at_least": (float, "X", "The lowest score of --metric to accept."),
     "trust": (bool, None, "Run a model that writes files or calls Python."),
     "repro": (str, "DIR", "Write a script and a report for a bug tracker."),
     "force": (bool, None, "Replace the output if it exists."),

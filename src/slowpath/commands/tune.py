@@ -146,5 +146,5 @@ def _at_each_batch(winner: Standing) -> str | None:
         f"Against the original, at batch {batch_of(winner.candidate.loaded.workload)} the result is {timed}"
     )
     if single.effect == "slower":
-        return f"{words}. At batch 1 the result is {single}; --shape decides for the batch that you use."
+        return f"{words}. At batch 1 the result is {single}; --batch-size decides for the batch that you use."
     return f"{words}, and at batch 1 it is {single}."

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from slowpath.graph.view import Kind
 from slowpath.job import Job
+from slowpath.measure.inputs.input_shapes import dynamic_sizes_in
 from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.profile.roofline import measure_roofline
 from slowpath.results.findings import NextStep
@@ -32,14 +33,17 @@ def next_steps(job: Job, loaded: LoadedModel) -> list[NextStep]:
     if job.model.host:
         message = f"{bound} Another runtime or int8 may be faster. Save it to a file, and race them:"
         return [NextStep(message, 'slowpath.tune(path, "tuned", runtime="any")')]
-    tune = ["slowpath", "tune", given, "-o", f"{Path(given).resolve().stem}-tuned"]
+    tune = ["slowpath", "tune", given, "-o"]
+    name, batch = Path(given).resolve().stem, dynamic_sizes_in(job.graph, loaded.workload.shapes)[0]
     exact = "Other runtimes and settings may be faster, with the same outputs:"
-    steps = [NextStep(exact, shlex.join([*tune, "--runtime", "any"]))]
+    steps = [NextStep(exact, shlex.join([*tune, f"{name}-tuned", "--runtime", "any"]))]
     if (gain := _int8_gain(loaded)) >= WORTH_SAYING:
-        lossy = [*tune, *([] if job.options.inputs else ["--inputs", "DATA"]), "--metric", "cosine"]
+        lossy = [*tune, f"{name}-int8", *([] if job.options.inputs else ["--inputs", "DATA"])]
+        if batch and job.options.shape and not job.options.batch_size:  # --shape does not go with --inputs
+            lossy += ["--batch-size", str(batch)]
         about = f"about {round(2 * gain) / 2:g}x (predicted)"
         message = f"Quantizing to int8 may give {about}, at an accuracy that you set:"
-        steps.insert(0, NextStep(message, shlex.join([*lossy, "--at-least", "0.99"])))
+        steps.insert(0, NextStep(message, shlex.join([*lossy, "--metric", "cosine", "--at-least", "0.99"])))
     return [NextStep(f"{bound} {steps[0].message}", steps[0].command), *steps[1:]]
 
 

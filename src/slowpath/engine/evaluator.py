@@ -25,7 +25,7 @@ from slowpath.measure.runner import Runner
 from slowpath.measure.timing import clock
 from slowpath.measure.timing.clock import GLANCE, Pair, Timer, TimingBudget, full_budget, is_close_call
 from slowpath.measure.timing.statistics import combine, total_speedup
-from slowpath.measure.verify.accuracy import Accuracy
+from slowpath.measure.verify.accuracy import FAR_OFF, Accuracy
 from slowpath.measure.verify.metrics import metric_of
 from slowpath.measure.verify.outputs import EXACT, PRECISION_CHANGE, Rounding
 from slowpath.measure.verify.reference import Reference, not_running
@@ -35,7 +35,6 @@ from slowpath.results.errors import CannotRun, Reason, Refusal, Rejected
 from slowpath.results.measurements import Outputs, Speedup
 
 KEPT_ANYWAY = ", and kept because of --keep-slower"
-FAR_OFF = 0.4  # the error from which a resize has spoiled a result that the user's metric accepts
 
 
 class Evaluator:
@@ -321,17 +320,28 @@ class Evaluator:
             outputs = self._reference(base, ports).check_matched(runner, ports, tolerance, rounding, scored)
         else:
             outputs = base.loaded.reference.check(runner, tolerance, proofs.may_retype(new), rounding, scored)
+        is_rounded = outputs.lossy or any(step.requantizes or step.widens for step in new.recipe.steps)
+        if self._metric and is_rounded and not scored and outputs.verdict != "different":
+            outputs = self.accuracy.held_to_the_bar(runner, outputs)
         return proofs.labelled(outputs, new)
 
     def verify_unrelated(self, first: LoadedModel, second: LoadedModel) -> Outputs:
         """For two models of which neither need have been made from the other."""
         first.pool.say("Comparing the outputs")
         ports, given = PortMap.of(first.graph, second.graph, with_outputs=True), self.job.options.tolerance
+        if self._metric:
+            accuracy = Accuracy(first.runner, first.workload, self._metric, scores_all=True)
+            self.job.caveat(*(scored := accuracy.on_held_out_rows(second.runner)).caveats)
+            return scored
         rounding = proofs.rounding_between(first, second, given is not None)
         usual = EXACT if rounding is Rounding.SAME else PRECISION_CHANGE
         reference = Reference(first.runner, first.workload, ports)
         outputs = reference.check_matched(second.runner, ports, usual if given is None else given, rounding)
         self.job.caveat(*outputs.caveats)
+        if outputs.verdict == "different" and outputs.error and rounding is not Rounding.SAME:
+            self.job.caveat(
+                "--metric and --at-least, with --inputs, judge a lossy model by your own measure."
+            )
         return proofs.labelled_between(outputs, first, second)
 
     def shapes_taken_by(self, result: Candidate) -> dict[str, Shape | None]:

@@ -36,7 +36,7 @@ def note_batch_1(evaluator: Evaluator, result: Candidate) -> None:
     single = evaluator.time_at_batch_1(evaluator.original.loaded, result.loaded)
     if single and single.effect == "slower":
         evaluator.job.caveat(
-            f"At batch 1 the result is {single}; --shape decides for the batch that you use."
+            f"At batch 1 the result is {single}; --batch-size decides for the batch that you use."
         )
 
 

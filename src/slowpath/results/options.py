@@ -34,7 +34,7 @@ class Options:
     budget: float = 30.0
     runs: int | None = None
     tolerance: float | None = None
-    metric: str | None = None  # for `tune`: cosine, top1 or FILE.py:FUNCTION
+    metric: str | None = None  # for `tune` and `compare`: cosine, top1 or FILE.py:FUNCTION
     at_least: float | None = None  # the lowest score of `metric` that is accepted
     portable: bool = False  # for `tune`
     trust: bool = False

@@ -11,6 +11,7 @@ from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.inputs.workload import Workload
 from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.runner import Call
+from slowpath.measure.verify.accuracy import FAR_OFF
 from slowpath.measure.verify.outputs import distance, is_amount
 from slowpath.results.errors import Rejected
 from slowpath.results.measurements import Outputs, Speedup
@@ -46,11 +47,12 @@ def at_batch_1(
         return None, f"At batch 1 it fails, where the original does not: {error.cause}."
     # A build for another shape that is wrong is far off. `verdict` has settled the finer points.
     usual = max(verdict.tolerance, verdict.error or 0)
+    allowed = min(10 * usual, max(2 * usual, FAR_OFF))
     for name, old in ports.from_first(expected[0]).items():
         if old.shape != actual[name].shape:
             return None, f"At batch 1, output {name} has another shape than the original's."
         is_judged = is_amount(old) or not verdict.lossy
-        if is_judged and not (error_seen := distance(old, actual[name])) <= 10 * usual:
+        if is_judged and not (error_seen := distance(old, actual[name])) <= allowed:
             return None, f"At batch 1, output {name} is off by {error_seen:.1e}."
     sides = [
         LoadedModel(each.runner, replace(each.workload, call=call))

@@ -32,6 +32,10 @@ def race_lossy(tournament: Tournament) -> None:
         tournament.job.caveat("Quantized candidates need real data as well as --tolerance: add --inputs.")
     if not options.accepts_loss:
         return
+    if not tournament.evaluator.accuracy.holds_out:
+        tournament.job.caveat(
+            "--inputs has too few examples to hold some out, so int8 is checked on its own data."
+        )
     ranked = [each for each in tournament.ranked if tournament.may_win(each.candidate.model)]
     bests = {each.candidate.model.runtime: each for each in reversed(ranked)}.values()
     for best in sorted(bests, key=lambda each: -each.ratio * backend_of(each.candidate.model).lossy_gain):
@@ -57,7 +61,10 @@ def _race_from(tournament: Tournament, source: Standing) -> None:
 def _enter_whole(tournament: Tournament, source: Standing, step: Pass) -> LayerSearch | None:
     """With a search, if it misses the bar or slows some layers down."""
     evaluator, base, pool = tournament.evaluator, source.candidate, source.candidate.recipe.pool
-    planned, lag = base.recipe.then(step), tournament.finalists[0].ratio / source.ratio
+    rivals = (
+        each.ratio for each in tournament.finalists if each.candidate.model.runtime != base.model.runtime
+    )
+    planned, lag = base.recipe.then(step), max(rivals, default=0) / source.ratio
     if not step.ops or lag > REACH * pool.backend.lossy_gain:
         behind = f"Without this change it is {lag:.1f}x slower than the leader."
         tournament.skip(planned, behind if step.ops else step.no_match)

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from slowpath.graph.view import Array
 from slowpath.measure.inputs.port_map import PortMap
-from slowpath.measure.inputs.rows import distinct_rows, examples_in, in_calls_like, joined
+from slowpath.measure.inputs.rows import Examples, joined
 from slowpath.measure.inputs.workload import Workload
 from slowpath.measure.runner import Arrays, Call, Runner
 from slowpath.measure.verify.answers import expectation
-from slowpath.measure.verify.metrics import Metric, Score
+from slowpath.measure.verify.metrics import OWN_FUNCTION, Metric, Score
 from slowpath.measure.verify.outputs import (
     PRECISION_CHANGE,
     Calls,
     Rounding,
     compare_outputs,
     distance,
+    gap_and_size,
+    is_amount,
     layout_mismatch,
     slices_off,
     why_unproven,
@@ -36,44 +39,80 @@ FEWEST_SCORED, FEWEST_PROBED = 16, 4  # rows, however slow the model is
 PROBE_SECONDS = 0.15
 # A channel is lost if it is off by a few times this share of its size, whatever the metric says.
 LOST_CHANNEL = 0.15
+FAR_OFF = 0.4  # an error that no metric excuses, away from the data
 
 
 class Accuracy:
-    """Calibration and the search see only the `tuning` rows. With no `metric`, the bar is --tolerance."""
+    """Calibration and the search see only the `tuning` calls. With no `metric`, the bar is --tolerance.
 
-    def __init__(self, runner: Runner, workload: Workload, metric: Metric | None) -> None:
+    Where nothing is being made, `scores_all` holds every row out.
+    """
+
+    def __init__(
+        self, runner: Runner, workload: Workload, metric: Metric | None, scores_all: bool = False
+    ) -> None:
         self._runner, self._graph, self._metric = runner, workload.graph, metric
-        self._options, self._call = runner.pool.options, workload.call
-        self._bar = self._options.at_least or 0.0
-        rows = distinct_rows(runner, workload)
-        if metric and len(rows) < FEWEST_ROWS:
+        self._options, self._examples = runner.pool.options, Examples(runner, workload)
+        self._bar, self._title = self._options.at_least or 0.0, "given" if scores_all else "held-out"
+        rows, smallest = self._examples.distinct, self._examples.smallest
+        fewest = 1 if scores_all or not metric else max(FEWEST_ROWS, math.ceil(smallest / HELD_OUT))
+        if len(rows) < fewest:
             raise SlowpathError(
-                f"--inputs has {count(len(rows), 'different example')}, too few to hold some out.",
-                f"--metric needs at least {FEWEST_ROWS}, and a hundred are better.",
+                f"--inputs has {count(len(rows), 'different example')} without a NaN, which is too few.",
+                f"Give at least {fewest}, so that some can be held out. A hundred or more are better.",
             )
         # By chance, and not by their values, so that they are a fair sample.
         shuffled = np.random.default_rng(0).permutation(len(rows)).tolist()
-        held = shuffled[: round(HELD_OUT * len(rows)) if len(rows) >= FEWEST_ROWS else 0]
-        self._held_out = [rows[at] for at in held]
-        self.tuning = [rows[at] for at in sorted(shuffled[len(held) :])]  # the extremes still come first
-        self._to_search = [rows[at] for at in shuffled[len(held) :]]
-        self._best = self._score_of_the_original() if metric else 0.0
+        held = round(HELD_OUT * len(rows)) if len(rows) >= FEWEST_ROWS else 0
+        self._held_out = rows if scores_all else [rows[at] for at in shuffled[:held]]
+        self._to_search = [rows[at] for at in shuffled[held:]]
+        self.holds_out = bool(held)
+        # The extremes still come first.
+        self.tuning = self._examples.in_calls([rows[at] for at in sorted(shuffled[held:])], smallest)
+        self._best = (
+            self._score_of_the_original(self._held if scores_all else self._searched) if metric else 0.0
+        )
 
-    def _score_of_the_original(self) -> float:
+    def _score_of_the_original(self, recording: Recording) -> float:
+        """Refuses a metric that nothing can reach, or that anything can."""
         assert self._metric
-        own = self._read(self._searched)
-        best = self._score(self._searched, own, own).mean
+        own, name = self._read(recording), self._metric.name
+        best = self._score(recording, own, own).mean
         if not best >= self._bar - 1e-9:
             raise SlowpathError(
-                f"By {self._metric.name}, the original itself scores {best:.6g}, so nothing can reach "
-                f"--at-least {self._bar:g}.",
+                f"By {name}, the original itself scores {best:.6g}, so nothing can reach {self._bar:g}.",
                 "Lower --at-least. If the function gives an error, return its negative.",
+            )
+        if self._metric.is_users and not self._tells_apart(recording, own, best):
+            raise SlowpathError(
+                f"{name} scores scrambled outputs as it does the original's own.", OWN_FUNCTION
             )
         return best
 
+    def _tells_apart(self, recording: Recording, own: Calls, best: float) -> bool:
+        random = np.random.default_rng(0)
+        ways: list[Callable[[Array], Array]] = [
+            lambda x: random.permutation(x.ravel()).reshape(x.shape),
+            np.zeros_like,
+            np.ones_like,
+        ]
+        wrong = ([{name: way(x) for name, x in row.items()} for row in own] for way in ways)
+        try:
+            return any(self._score(recording, own, each).mean < best for each in wrong)
+        except SlowpathError:
+            return True
+
     def on_held_out_rows(self, other: Runner) -> Outputs:
-        outputs = self._scored(self._held, other, "held-out", margin=0)
+        outputs = self._scored(self._held, other, self._title, margin=0)
         return replace(outputs, caveats=self._weaknesses) if outputs.verdict == "equal" else outputs
+
+    def held_to_the_bar(self, other: Runner, so_far: Outputs) -> Outputs:
+        """For a result that only rounds in another way, and has passed the usual checks."""
+        own = self._scored(self._held, other, self._title, margin=0)
+        if own.score is None or own.score < self._bar:
+            return own
+        reason = f"{so_far.reason}; {own.metric} is {own.score:.5g}"
+        return replace(so_far, reason=reason, metric=own.metric, score=own.score, at_least=own.at_least)
 
     def on_search_rows(self, other: Runner, margin: float) -> Outputs:
         """They are kinder than others, having set the ranges. So `margin` of the loss is kept spare."""
@@ -102,12 +141,19 @@ class Accuracy:
         expected, actual = self._read(recording), self._replay(recording, other)
         if mismatch := _mismatch(expected, actual):
             return Outputs("different", None, PRECISION_CHANGE, mismatch)
-        error = max(
-            distance(old[name], new[name]) for old, new in zip(expected, actual, strict=True) for name in old
-        )
         score, on = self._score(recording, expected, actual), f"on {count(len(expected), which + ' row')}"
+        # One changed label is an error of 1, which says nothing of how far the amounts are off.
+        names = [name for name, each in expected[0].items() if is_amount(each)] or [*expected[0]]
+        parts = np.array(
+            [
+                [gap_and_size(old[name], new[name]) for name in names]
+                for old, new in zip(expected, actual, strict=True)
+            ]
+        )
+        gaps, sizes = np.linalg.norm(parts, axis=0).T
+        error = float(np.max(gaps / np.where(sizes > 0, sizes, 1)))
         # Twice the error seen is what the checks beyond the data allow.
-        outputs = Outputs("different", error, max(2 * error, PRECISION_CHANGE), "", lossy=True)
+        outputs = Outputs("different", error, min(max(2 * error, PRECISION_CHANGE), FAR_OFF), "", lossy=True)
         outputs = replace(outputs, metric=self._metric.name, score=min(score.mean, 1e300), at_least=bar)
         words = f"{self._metric.name} is {score.mean:.5g} {on}"
         if score.mean < bar:
@@ -141,15 +187,13 @@ class Accuracy:
         name, rows, found = self._metric.name, len(answers), []
         if name == "top1" and rows * (1 - bar) < 1:
             found.append(
-                f"On {count(rows, 'held-out row')}, one changed answer is {1 / rows:.1%}, which is "
+                f"On {count(rows, self._title + ' row')}, one changed answer is {1 / rows:.1%}, which is "
                 f"too coarse to show {bar:g}. Give more --inputs, or more --budget to use them."
             )
-        own = joined(answers)
-        moved = {key: np.roll(each, 1, axis=0) for key, each in own.items()}
-        if name in ("cosine", "top1") and (score := self._metric.score(own, moved, {}).mean) >= bar:
+        if rows > 1 and (score := self._score(self._held, answers, [*answers[1:], answers[0]]).mean) >= bar:
             found.append(
                 f"Even the original's answers to other rows have a {name} of {score:.4g}, so this bar "
-                "says little. Raise --at-least, or give a function of your own."
+                "says little. Raise --at-least, or take another metric."
             )
         return tuple(found)
 
@@ -171,7 +215,7 @@ class Accuracy:
 
     def _by_row(self, recording: Recording, calls: Calls) -> list[Arrays]:
         """Each example's arrays, as a batch of one. An array with no batch axis goes to all of its call."""
-        sizes = [examples_in(self._graph, each.feeds) for each in recording.calls]
+        sizes = [self._examples.count(each.feeds) for each in recording.calls]
         pairs = list(zip(calls, sizes, strict=True))
         batched = {name for name in calls[0] if all(call[name].shape[:1] == (size,) for call, size in pairs)}
         return [
@@ -184,16 +228,18 @@ class Accuracy:
     def _held(self) -> Recording:
         """At the batch in use, as a kernel may take its scale from the whole batch."""
         return self._recorded(
-            in_calls_like(self._call, self._graph, self._held_out), FEWEST_SCORED, patience=2
+            self._examples.in_calls(self._held_out, self._examples.batch), FEWEST_SCORED, patience=2
         )
 
     @cached_property
     def _searched(self) -> Recording:
-        return self._recorded(in_calls_like(self._call, self._graph, self._to_search), FEWEST_SCORED // 2, 1)
+        calls = self._examples.in_calls(self._to_search, self._examples.batch)
+        return self._recorded(calls, FEWEST_SCORED // 2, patience=1)
 
     @cached_property
     def _probed(self) -> Recording:
-        return self._recorded(self._to_search[: 8 * FEWEST_PROBED], FEWEST_PROBED, PROBE_SECONDS)
+        calls = self._examples.in_calls(self._to_search, self._examples.smallest)
+        return self._recorded(calls[: 8 * FEWEST_PROBED], FEWEST_PROBED, PROBE_SECONDS)
 
     def _recorded(self, feeds: Sequence[Arrays], fewest_rows: int, patience: float) -> Recording:
         """Calls that the original refuses are left out, as in any proof."""
@@ -203,7 +249,7 @@ class Accuracy:
                 recording = Recording(self._runner, self._graph, [call], self._runner.replay([call]))
             except Rejected:
                 continue
-            recording.go_on(calls[first:], -(-fewest_rows // examples_in(self._graph, call.feeds)), patience)
+            recording.go_on(calls[first:], -(-fewest_rows // self._examples.count(call.feeds)), patience)
             return recording
         raise SlowpathError("The original fails on nearly all the rows of --inputs.", "Check that data.")
 

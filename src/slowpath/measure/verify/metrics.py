@@ -39,6 +39,13 @@ class Score:
 class Metric:
     name: str
     score: Callable[[Rows, Rows, Rows], Score]  # of the original's outputs, the result's, and the inputs
+    is_users: bool = False
+
+
+class _ByName(dict[str, Array]):
+    def __array__(self, *arguments: Any, **options: Any) -> Array:
+        """NumPy would take a plain dictionary for one object, and its argmax for 0."""
+        raise TypeError("a dictionary of outputs is no array")
 
 
 def metric_of(options: Options) -> Metric | None:
@@ -59,7 +66,7 @@ def metric_of(options: Options) -> Metric | None:
     found = _guarded(path, partial(runpy.run_path, path))
     if not callable(found.get(function)):
         raise SlowpathError(f"{path} has no function called {function!r}.", OWN_FUNCTION)
-    return Metric(function, partial(_by_own_function, name, found[function]))
+    return Metric(function, partial(_by_own_function, name, found[function]), is_users=True)
 
 
 def _of_the_worst_output(by_row: Callable[[Array, Array], Array], old: Rows, new: Rows, _: Rows) -> Score:
@@ -105,7 +112,7 @@ def _by_own_function(name: str, function: Callable[..., Any], old: Rows, new: Ro
     def either_way() -> float:
         """It gets copies, as it may work in place."""
         try:
-            return call(*({key: each.copy() for key, each in side.items()} for side in (old, new)))
+            return call(*(_ByName({key: each.copy() for key, each in side.items()}) for side in (old, new)))
         except Exception as error:
             if len(old) > 1:
                 raise

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.sizes import reshaped, sizes_of
 from slowpath.graph.view import Graph, Op
-from slowpath.passes.convertible.accuracy import expm1
 from slowpath.passes.convertible.formulas import Formula, Math, applied
 from slowpath.passes.pattern import pattern
 
 FORMULAS: dict[str, Formula] = {
     "tan": lambda op, x: op("div", op("sin", x), op("cos", x)),
-    "sinh": lambda op, x: op("mul", op("sub", expm1(op, x), expm1(op, op("neg", x))), 0.5),
-    "cosh": lambda op, x: op("mul", op("add", op("exp", x), op("exp", op("neg", x))), 0.5),
+    "sinh": lambda op, x: op("mul", op("tanh", x), FORMULAS["cosh"](op, x)),
+    # Halved in the exponent, which would else overflow first.
+    "cosh": lambda op, x: op("add", *(op("exp", op("sub", each, math.log(2))) for each in (x, op("neg", x)))),
     # LiteRT's ATAN2 does not broadcast, so the 1 needs the shape of x.
     "atan": lambda op, x: op("atan2", x, op("minimum", op("maximum", x, 1.0), 1.0)),
 }

@@ -85,7 +85,10 @@ class _Conversion:
     def _converted(self, op: Op) -> list[Value]:
         outputs = [self._like(each) for each in op.outputs]
         if op.operation in int8_regions.CLAMPS:
-            return [self._graph.emit("quantize", [self._twin(op.inputs[0])], like=outputs[0])]
+            x = self._twin(op.inputs[0])
+            assert x.quantization is not None
+            zero = self._graph.constant([x.quantization.zero_point], "int8", x.quantization)
+            return [self._graph.emit("add", [x, zero], like=outputs[0], activation=op.operation.upper())]
         stored = self._weights(op) if op.is_heavy else {}
         return self._graph.copy(op, [stored.get(each) or self._twin(each) for each in op.inputs], outputs)
 

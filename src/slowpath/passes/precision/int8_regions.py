@@ -20,7 +20,7 @@ SAME_SCALE = {
     *("reshape", "transpose", "concat", "pad", "slice", "strided_slice", "split"),
     *("depth_to_space", "space_to_depth", "max_pool_2d", "resize_bilinear"),
 }
-CLAMPS = {"relu", "relu6", "relu_n1_to_1"}  # a change of scale does these, as it saturates
+CLAMPS = {"relu", "relu6", "relu_n1_to_1"}  # in int8 it has these only as the activation of an ADD
 RESCALING = {"add", "sub", "mul", "mean", "leaky_relu", *CLAMPS}
 NARROWEST = 1e-6  # for a tensor that was zero throughout
 # The cost for each value of a conversion, and what a light op saves for each on a quarter of the bytes.
