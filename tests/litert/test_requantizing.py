@@ -171,6 +171,16 @@ def test_a_quantized_op_through_float_is_within_a_step_and_in_xnnpack(tmp_path, 
     assert steps_apart(path, after, levels((2, 7, 5, 6), np.int8, seed)).max() <= 1
 
 
+def test_a_constant_of_one_value_is_not_broadcast_row_by_row(tmp_path):
+    net = Quantized("int8", 4)
+    x, mean = net.activation("x", 3), net.constant(np.full((1, 1, 1, 3), 5, np.int8), 1e-6)
+    y = net.op("SUB", [x, mean], net.activation("y", 3), schema.SubOptionsT(), 2)
+    path = net.write(tmp_path / "before.tflite", [x], [y])
+    after = rewritten(quantized.through_float, path)
+    assert read_model(after).graph().ops[1].inputs[1].shape == (1, 1, 1, 1)
+    assert steps_apart(path, after, levels((1, 4, 4, 3), np.int8, 0)).max() == 0
+
+
 def amplifier(path):
     """Deep enough that one rounding step at its start moves its outputs by more than 2%."""
     net = Quantized("int8", 12)

@@ -33,7 +33,6 @@ FILLED_LANES, WINOGRAD, READ_ONCE = "filled-lanes", "winograd-convolutions", "we
 UNFIT_TO_QUANTIZE = frozenset({WINOGRAD, READ_ONCE})
 NEEDLESS, FIXED_SHAPES = "needless-ops", "fixed-shapes"
 NOTICEABLE = 0.01  # of all the values that a graph computes
-SHORT_ROW, SHORT_ROW_COST = 4, 10  # a kernel that is called for each pixel is this much slower a value
 OUTSIDE_THE_DELEGATE = ("cast", "gather", "tile", "broadcast_to", "resize_nearest_neighbor", "mirror_pad")
 
 CLEANUPS: dict[str, list[Pattern]] = {
@@ -115,8 +114,6 @@ def _if_noticeable(graph: Graph, needless: list[Op]) -> list[Op]:
     running = [op for op in graph.ops if op.outputs and not op.output.is_constant]
     is_much = len(ops) >= 5 * NOTICEABLE * len(running) or size(ops) >= NOTICEABLE * size(running)
     is_costly = any(op.is_heavy or op.operation in OUTSIDE_THE_DELEGATE for op in ops)
-    short_rows = [op for op in ops if 1 < ((op.output.shape or (0,))[-1] or 0) <= SHORT_ROW]
-    is_much = is_much or SHORT_ROW_COST * size(short_rows) >= NOTICEABLE * size(running)
     return ops if is_much or is_costly or on_sizes or not constant.isdisjoint(ops) else []
 
 

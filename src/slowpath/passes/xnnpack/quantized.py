@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import partial
 
 from slowpath.graph.mutable import MutableGraph, Value
-from slowpath.graph.view import Graph, Op, Tensor
+from slowpath.graph.operations import BROADCASTING
+from slowpath.graph.view import Array, Graph, Op, Tensor
 from slowpath.passes.base import Match, Pass
 from slowpath.passes.pattern import pattern_pass
 from slowpath.passes.precision.float_regions import is_quantized
@@ -49,9 +50,20 @@ def _lower(op: Op, graph: MutableGraph) -> Value:
         if not (tensor.quantization and is_quantized(tensor)):
             return graph.read(tensor)
         if tensor.values is not None:
-            return graph.constant(tensor.quantization.real(tensor.values))
+            return graph.constant(_as_one_number(op, tensor.quantization.real(tensor.values)))
         return graph.emit("dequantize", [graph.read(tensor)], like=Value.like(tensor).in_float())
 
     twins = {each: real(each) for each in dict.fromkeys(op.inputs)}
     [y] = graph.copy(op, [twins[each] for each in op.inputs], [Value.like(op.output).in_float()])
     return graph.emit("quantize", [y], like=Value.like(op.output))
+
+
+def _as_one_number(op: Op, values: Array) -> Array:
+    """If they are all the same. To broadcast a short row, XNNPACK calls its kernel for each pixel."""
+    is_implied = any(each.shape == op.output.shape and not each.is_constant for each in op.inputs)
+    is_uniform = values.size and (values == values.flat[0]).all()
+    return (
+        values.ravel()[:1].reshape([1] * values.ndim)
+        if op.operation in BROADCASTING and is_implied and is_uniform
+        else values
+    )
