@@ -157,7 +157,23 @@ def export(path, folder, int8=False):
     if int8:
         from onnxruntime.quantization import quantize_dynamic
 
+        without_erfc(f"{folder}/model.onnx")
         quantize_dynamic(f"{folder}/model.onnx", f"{folder}/int8.onnx")
+
+
+def without_erfc(path):
+    """tf2onnx passes on the Erfc of TensorFlow's GELU, which ONNX lacks."""
+    import onnx
+
+    model, nodes, make = onnx.load(path), [], onnx.helper.make_node
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(1), "one"))
+    for node in model.graph.node:
+        erf = f"{node.output[0]}/erf"
+        mended = [make("Erf", node.input, [erf]), make("Sub", ["one", erf], node.output)]
+        nodes += mended if node.op_type == "Erfc" else [node]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    onnx.save(model, path)
 
 
 def seconds_a_call(call, duration):

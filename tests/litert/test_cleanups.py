@@ -12,6 +12,7 @@ from slowpath.passes.cleanups import CLEANUPS, FOR_PACKED_FILTERS, steps_of
 from slowpath.passes.fusion import moments, products
 from slowpath.passes.fusion.activations import as_one_activation
 from slowpath.passes.fusion.projections import dense_without_flattening
+from slowpath.passes.simplify import siblings
 from slowpath.results.errors import Refusal
 
 ROWS = [noise(1, 6, 4), noise(3, 6, 4)]
@@ -161,3 +162,22 @@ def test_only_what_may_apply_is_offered_and_the_rest_matches_nothing(tmp_path):
     x = noise(1, 256, 1, 64)
     assert 0 < relative_error(run(model.path, x), run(tmp_path / "tiled.tflite", x)) < rewrite.tolerance
     assert apply_pass(rewrite, tmp_path / "tiled.tflite", tmp_path / "again.tflite") is None
+
+
+@pytest.mark.parametrize(("shift", "left"), [(1e-9, ["SOFTMAX"]), (1e6, None)])
+def test_a_small_shift_before_a_softmax_goes(tmp_path, shift, left):
+    net = Net(None, 6, 4)
+    y = net.add("SOFTMAX", net.add("ADD", net.x, floats(shift)), options=schema.SoftmaxOptionsT(1.0))
+    assert swept(net.save(tmp_path, y), products.softmax_without_shift, inputs=ROWS) == left
+
+
+def test_projections_of_a_dynamic_length_stay_apart(tmp_path):
+    def merged(shape):
+        net = Net(*shape)
+        wide = (*shape[:-1], 16)
+        parts = [net.dense(net.x, noise(16, 4, seed=at), wide) for at in range(2)]
+        return swept(
+            net.save(tmp_path, net.add("MUL", *parts, shape=wide)), siblings.merge_siblings, inputs=ROWS
+        )
+
+    assert merged((None, 6, 4)).count("FULLY_CONNECTED") == 1 and merged((None, None, 4)) is None

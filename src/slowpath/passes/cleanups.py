@@ -48,6 +48,7 @@ CLEANUPS: dict[str, list[Pattern]] = {
     "leaner-products": [
         products.drop_idle_reshape,
         products.scale_into_weights,
+        products.softmax_without_shift,
         products.swap_transposed_product,
     ],
     "projected-embeddings": [products.project_the_table],

@@ -85,6 +85,20 @@ def _with_scaled_weights(
     return y
 
 
+@pattern("softmax")
+def softmax_without_shift(view: Graph, op: Op) -> Lowering | None:
+    """Hugging Face's attention adds 1e-9 to every score. A large shift would change how they round."""
+    shift = op.inputs[0].made_by("add", alone=True)
+    for x, other in (shift.inputs, shift.inputs[::-1]) if shift and not shift.activation else ():
+        if other.shape == () and (value := other.values) is not None and abs(value.item()) <= 1:
+            return partial(_on, op, x)
+    return None
+
+
+def _on(op: Op, x: Tensor, graph: MutableGraph) -> Value:
+    return graph.copy(op, [graph.read(x)])[0]
+
+
 @pattern("transpose")
 def swap_transposed_product(view: Graph, op: Op) -> Lowering | None:
     """(AB)' is B'A', which is free when A and B come out of transposes anyway."""

@@ -12,6 +12,7 @@ from math import prod
 import numpy as np
 
 from slowpath.graph.mutable import MutableGraph, Value
+from slowpath.graph.shapes import DEFAULT_SIZE
 from slowpath.graph.view import Graph, Op
 from slowpath.passes.base import Match
 from slowpath.passes.simplify.layers import LAYERS, Layer
@@ -43,7 +44,9 @@ def merge_siblings(view: Graph) -> Iterator[Match]:
 
 
 def _rows(op: Op) -> int:
-    return prod(filter(None, (op.output.shape or ())[:-1]))
+    """A dynamic batch may well be 1. A dynamic length is not."""
+    sizes = (op.output.shape or ())[:-1]
+    return prod(size or (DEFAULT_SIZE if axis else 1) for axis, size in enumerate(sizes))
 
 
 def _products(layer: Layer, outputs: int) -> int:
