@@ -10,6 +10,8 @@ from slowpath.backends.tensorflow.backend import TENSORFLOW
 from slowpath.formats.recognise import read_model
 from slowpath.graph.shapes import Shapes
 from slowpath.measure.headroom import too_small
+from slowpath.measure.inputs.workload import Workload
+from slowpath.measure.runner import Call
 from slowpath.results.measurements import OpTime, Profile, Roofline
 
 
@@ -25,7 +27,7 @@ def measured(path, call_ms, op_ms, device="cpu"):
         pool=SimpleNamespace(backend=TENSORFLOW),
         graph=graph,
         shapes=Shapes(assumed_batch=1),
-        workload=SimpleNamespace(call=SimpleNamespace(feeds={"x": x}), shapes={"x": x.shape}),
+        workload=Workload(graph, Call(graph.signature, {"x": x}), call_ms),
     )
 
 

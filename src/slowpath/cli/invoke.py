@@ -22,24 +22,12 @@ from slowpath.processes.memory import is_out_of_memory, or_raise_the_limit
 from slowpath.report.pieces import one_line
 from slowpath.report.terminal import print_failure, print_report
 from slowpath.results.errors import Failure, SlowpathError
+from slowpath.results.options import RUN_OPTIONS
 from slowpath.results.report import Report
 
 QUIET_SECONDS = 10.0
 # The flags that decide where and how a model runs, which a suggested `fix` has to repeat.
-REPEATED_FLAGS = (
-    "python",
-    "device",
-    "target",
-    "threads",
-    "signature",
-    "shape",
-    "inputs",
-    "input_range",
-    "batch_size",
-    "train",
-    "custom_objects",
-    "trust",
-)
+REPEATED_FLAGS = (*RUN_OPTIONS, "train", "custom_objects", "trust")
 
 
 def invoke(verb: str, paths: Sequence[str], flags: Mapping[str, Any]) -> int:

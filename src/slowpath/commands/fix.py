@@ -111,7 +111,7 @@ def _sum_up(evaluator: Evaluator, chain: Chain) -> Candidate:
     if not result.runs:
         return result
     if kept[0].outputs is not kept[-1].outputs:
-        outputs = evaluator.verify(original, result)
+        outputs = evaluator.verifier.verify(original, result)
         if outputs.verdict == "different":
             report.rewrites = [_withdrawn(outcome, outputs.reason) for outcome in report.rewrites]
             report.speedup = report.outputs = None

@@ -11,7 +11,6 @@ from slowpath.commands.intake import is_path, taken_in
 from slowpath.diagnose.running import running
 from slowpath.engine.evaluator import Evaluator
 from slowpath.engine.export import finish
-from slowpath.engine.tournament.batches import batch_of
 from slowpath.engine.tournament.final import find_winner
 from slowpath.engine.tournament.folder import folder_for, write_folder
 from slowpath.engine.tournament.heats import Standing, Tournament
@@ -126,7 +125,7 @@ def _ship(tournament: Tournament, winner: Standing, destination: Destination) ->
     if winner is tournament.original and not loadable:
         report.outputs = COPIED
     report.tradeoffs += file_tradeoffs(job, result, loadable or files)
-    shapes = evaluator.shapes_taken_by(result)
+    shapes = evaluator.verifier.shapes_taken_by(result)
     loader = write_folder(job, result, loadable or files, ranking[0].settings, folder, shapes)
     carry_over(job, result, folder)
     destination.publish(folder)
@@ -142,9 +141,8 @@ def _at_each_batch(winner: Standing) -> str | None:
     timed, single = winner.speedup, winner.at_batch_1
     if not (timed and single):
         return None
-    words = (
-        f"Against the original, at batch {batch_of(winner.candidate.loaded.workload)} the result is {timed}"
-    )
+    batch = winner.candidate.loaded.workload.dynamic_batch
+    words = f"Against the original, at batch {batch} the result is {timed}"
     if single.effect == "slower":
         return f"{words}. At batch 1 the result is {single}; --batch-size decides for the batch that you use."
     return f"{words}, and at batch 1 it is {single}."

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from slowpath.graph.view import Kind
 from slowpath.job import Job
-from slowpath.measure.inputs.input_shapes import dynamic_sizes_in
 from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.profile.roofline import measure_roofline
 from slowpath.results.findings import NextStep
@@ -34,7 +33,7 @@ def next_steps(job: Job, loaded: LoadedModel) -> list[NextStep]:
         message = f"{bound} Another runtime or int8 may be faster. Save it to a file, and race them:"
         return [NextStep(message, 'slowpath.tune(path, "tuned", runtime="any")')]
     tune = ["slowpath", "tune", given, "-o"]
-    name, batch = Path(given).resolve().stem, dynamic_sizes_in(job.graph, loaded.workload.shapes)[0]
+    name, batch = Path(given).resolve().stem, loaded.workload.dynamic_batch
     exact = "Other runtimes and settings may be faster, with the same outputs:"
     steps = [NextStep(exact, shlex.join([*tune, f"{name}-tuned", "--runtime", "any"]))]
     if (gain := _int8_gain(loaded)) >= WORTH_SAYING:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
 from slowpath.backends.plans import Variation
 from slowpath.engine import proofs, tradeoffs
@@ -15,7 +15,7 @@ from slowpath.engine.candidate import Candidate, Recipe
 from slowpath.engine.describe import describe_run
 from slowpath.engine.policy import Policy, Proof, Speed
 from slowpath.engine.trial import Status, Trial, doubt, is_fast_enough
-from slowpath.graph.view import Shape
+from slowpath.engine.verifier import Verifier
 from slowpath.job import Job
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.loaded import LoadedModel, PerOpBenchmark, Subject, load_and_call, open_subject
@@ -25,11 +25,7 @@ from slowpath.measure.runner import Runner
 from slowpath.measure.timing import clock
 from slowpath.measure.timing.clock import GLANCE, Pair, Timer, TimingBudget, full_budget, is_close_call
 from slowpath.measure.timing.statistics import combine, total_speedup
-from slowpath.measure.verify.accuracy import FAR_OFF, Accuracy
-from slowpath.measure.verify.metrics import metric_of
-from slowpath.measure.verify.outputs import EXACT, PRECISION_CHANGE, Rounding
-from slowpath.measure.verify.reference import Reference, not_running
-from slowpath.measure.verify.resizing import Resized
+from slowpath.measure.verify.reference import not_running
 from slowpath.passes.base import Choice, Pass, PassContext, PassResult
 from slowpath.results.errors import CannotRun, Reason, Refusal, Rejected
 from slowpath.results.measurements import Outputs, Speedup
@@ -46,13 +42,7 @@ class Evaluator:
         self.job, self.pool, self._timer, self._failure = job, pool, timer or clock.race, failure
         self.original = Candidate(job.model, Recipe(pool), first_release=job.model.needed_release)
         self.probes = cache(lambda loaded: Probes(loaded, self.gain_in))
-        self._resizing = tradeoffs.ResizeCheck(self.original)
-        self._across_formats: Reference | None = None
-        self._metric = metric_of(job.options)
-
-    @cached_property
-    def accuracy(self) -> Accuracy:
-        return Accuracy(self.original.loaded.runner, self.original.loaded.workload, self._metric)
+        self.verifier = Verifier(job, self.original)
 
     def load_original(self, or_its_ops: bool = False) -> Subject:
         """Once. With `or_its_ops`, a model that cannot run here gives its heavy ops in isolation."""
@@ -73,13 +63,12 @@ class Evaluator:
                 )
             original.recipe = Recipe(original.subject.pool)
             describe_run(job, original.subject, mention_version=not job.options.target)
-            if self._metric and original.runs:
-                self.accuracy  # noqa: B018 - a metric that cannot work is refused before the race
+            self.verifier.check_the_metric()
         return original.subject
 
     def try_pass(self, base: Candidate, step: Pass, policy: Policy, pool: WorkerPool | None = None) -> Trial:
         """The result runs in `pool`, or else where `base` does."""
-        tolerance = self.tolerance([step])
+        tolerance = self.verifier.tolerance([step])
         original = self.original.subject if base.model.format == self.original.model.format else None
         tuner = OpAutotuner(base.subject, original, tolerance, self._timer, policy, step.requantizes)
         try:
@@ -128,7 +117,7 @@ class Evaluator:
         )
         if failure:
             outputs = proofs.without_original(
-                self.job, new, self.tolerance([step]), failure, bool(self._failure)
+                self.job, new, self.verifier.tolerance([step]), failure, bool(self._failure)
             )
             why = doubt(policy, new, outputs)
             return Trial(Status.UNVERIFIED if why else Status.KEPT, why or "", new, outputs)
@@ -189,7 +178,9 @@ class Evaluator:
         if failure and policy.outputs is Proof.UNCHECKED:
             raise failure
         if failure:
-            outputs = not_running(failure, self.tolerance(new.recipe.since(reference.recipe)), "load")
+            outputs = not_running(
+                failure, self.verifier.tolerance(new.recipe.since(reference.recipe)), "load"
+            )
             return Trial(Status.UNVERIFIED, doubt(policy, new, outputs) or "", new, outputs)
         if policy.outputs is Proof.LATER:
             return self._judge_by_speed(base, trial, policy)
@@ -207,7 +198,7 @@ class Evaluator:
         strict = replace(policy, speed=Speed.FASTER)
         trial = self._race(base, trial, strict if new.trades_since(base) else policy)
         if trial.kept and tradeoffs.size_guards(new.loaded.graph) > tradeoffs.size_guards(base.loaded.graph):
-            new.found += tradeoffs.lost_resizing(self._resized(new))
+            new.found += tradeoffs.lost_resizing(self.verifier.resized(new))
             if new.trades_since(base) and not (trial.speedup and trial.speedup.effect == "faster"):
                 trial = self._race(base, trial, strict)
         if trial.kept and policy.objection(new.trades_since(base), self.job.options):
@@ -222,7 +213,7 @@ class Evaluator:
         new, reference = trial.candidate, self.original if policy.against_original else base
         assert new is not None and reference.subject is not None
         new.recipe.pool.say(f"Verifying {new.recipe.name}")
-        outputs = self.verify(reference, new)
+        outputs = self.verifier.verify(reference, new)
         if is_new:
             choices = trial.choices if reference is base else ()  # they name the ops of `base`
             outputs = proofs.labelled(proofs.completed(reference.subject, new, choices, outputs), new)
@@ -237,14 +228,12 @@ class Evaluator:
         assert new is not None
         new.found = tradeoffs.newer_runtime(new.model, new.first_release)
         if outputs and new.runs and self.original.runs:
-            resized = self._resized(new)
+            resized = self.verifier.resized(new)
             if resized.wrong:
                 outputs = Outputs("different", None, outputs.tolerance, resized.wrong)
                 why = doubt(policy, new, outputs) or ""
                 return replace(trial, status=Status.UNVERIFIED, reason=why, outputs=outputs)
-            ports = self._ports(new) if new.recipe.is_converted else None
-            checks = tradeoffs.dropped_check(self._reference(self.original, ports), new, ports)
-            new.found += (*tradeoffs.lost_resizing(resized), *checks)
+            new.found += (*tradeoffs.lost_resizing(resized), *self.verifier.dropped_checks(new))
         if objection := policy.objection(new.trades_since(base), self.job.options):
             pace = trial.pace.removesuffix(KEPT_ANYWAY)
             reason = f"{pace}, but {objection}" if pace else f"With it, {objection}"
@@ -259,7 +248,7 @@ class Evaluator:
             return None
         workload = base.loaded.workload
         if new.recipe.is_converted:
-            workload = proofs.translated(self.original.loaded.workload, self._ports(new))
+            workload = proofs.translated(self.original.loaded.workload, self.verifier.ports(new))
         try:
             # What is not timed can share a process.
             shared = reference.loaded.runner.worker if policy.speed is Speed.UNTIMED else None
@@ -297,79 +286,6 @@ class Evaluator:
         if self.original.runs and not self.original.loaded.runner.worker.alive:
             raise error
         return Trial(Status.CRASHED, error.message, error=error)
-
-    def tolerance(self, steps: Sequence[Pass]) -> float:
-        given = self.job.options.tolerance
-        usual = (PRECISION_CHANGE if step.requantizes else step.tolerance for step in steps)
-        return max(usual, default=EXACT) if given is None else given
-
-    def verify(self, base: Candidate, new: Candidate) -> Outputs:
-        """The whole model's outputs, within what the steps between the two may change."""
-        tolerance, rounding = self._terms(base, new)
-        if not base.runs:
-            return proofs.by_interface(base.model, new.model, tolerance)
-        runner = new.loaded.runner
-        if runner.model.has_state and not base.loaded.model.has_state:
-            return Outputs("different", None, tolerance, proofs.NEW_STATE)
-        scored = self.accuracy.on_held_out_rows(runner) if self._is_scored(new) else None
-        if scored and scored.verdict != "equal":
-            return scored
-        tolerance = scored.tolerance if scored else tolerance
-        if any(step.converts for step in new.recipe.since(base.recipe)):
-            ports = self._ports(new)
-            outputs = self._reference(base, ports).check_matched(runner, ports, tolerance, rounding, scored)
-        else:
-            outputs = base.loaded.reference.check(runner, tolerance, proofs.may_retype(new), rounding, scored)
-        is_rounded = outputs.lossy or any(step.requantizes or step.widens for step in new.recipe.steps)
-        if self._metric and is_rounded and not scored and outputs.verdict != "different":
-            outputs = self.accuracy.held_to_the_bar(runner, outputs)
-        return proofs.labelled(outputs, new)
-
-    def verify_unrelated(self, first: LoadedModel, second: LoadedModel) -> Outputs:
-        """For two models of which neither need have been made from the other."""
-        first.pool.say("Comparing the outputs")
-        ports, given = PortMap.of(first.graph, second.graph, with_outputs=True), self.job.options.tolerance
-        if self._metric:
-            accuracy = Accuracy(first.runner, first.workload, self._metric, scores_all=True)
-            self.job.caveat(*(scored := accuracy.on_held_out_rows(second.runner)).caveats)
-            return scored
-        rounding = proofs.rounding_between(first, second, given is not None)
-        usual = EXACT if rounding is Rounding.SAME else PRECISION_CHANGE
-        reference = Reference(first.runner, first.workload, ports)
-        outputs = reference.check_matched(second.runner, ports, usual if given is None else given, rounding)
-        self.job.caveat(*outputs.caveats)
-        if outputs.verdict == "different" and outputs.error and rounding is not Rounding.SAME:
-            self.job.caveat(
-                "--metric and --at-least, with --inputs, judge a lossy model by your own measure."
-            )
-        return proofs.labelled_between(outputs, first, second)
-
-    def shapes_taken_by(self, result: Candidate) -> dict[str, Shape | None]:
-        return self._resized(result).free_shapes(result.loaded.graph)
-
-    def _resized(self, new: Candidate) -> Resized:
-        return self._resizing.of(new, *self._terms(self.original, new))
-
-    def _terms(self, base: Candidate, new: Candidate) -> tuple[float, Rounding]:
-        tolerance = self.tolerance(new.recipe.since(base.recipe))
-        tolerance = FAR_OFF if self._is_scored(new) else tolerance
-        return tolerance, proofs.rounding_of(base, new, tolerance, self.job.options.tolerance is not None)
-
-    def _is_scored(self, new: Candidate) -> bool:
-        return self._metric is not None and new.is_lossy
-
-    def _reference(self, base: Candidate, ports: PortMap | None) -> Reference:
-        if ports is None:
-            return base.loaded.reference
-        assert base is self.original
-        self._across_formats = self._across_formats or Reference(
-            base.loaded.runner, base.loaded.workload, ports
-        )
-        return self._across_formats
-
-    def _ports(self, converted: Candidate) -> PortMap:
-        graph, model = self.original.loaded.graph, converted.model
-        return PortMap.of(graph, model.graph_like(graph), with_outputs=True)
 
     def time(
         self, sides: Sequence[LoadedModel], budget: TimingBudget | None = None, pairs: Sequence[Pair] = ()

@@ -36,7 +36,7 @@ def too_small(loaded: LoadedModel) -> str | None:
     if not work_ms or (sum(op.share for op in profile.ops) > 0.5 and work_ms > call_ms / 10):
         return None
     factor = 2 ** math.ceil(math.log2(max(2, MARGIN * call_ms / work_ms)))
-    batch, _ = input_shapes.dynamic_sizes_in(loaded.graph, loaded.workload.shapes)
+    batch = loaded.workload.dynamic_batch
     size = f"a model or input with {factor:,} times the work"
     if batch:
         shapes = input_shapes.resized(loaded.graph, loaded.workload.shapes, batch * factor)

@@ -38,25 +38,12 @@ def columns(tuning: Tuning) -> list[tuple[str, int]]:
 
 
 def figures(entry: Entry, tuning: Tuning) -> tuple[str, ...]:
-    """With a dash for what was not measured. Only a lossy candidate is scored."""
-    outputs = entry.outputs
-    error, score = (outputs.error, outputs.score) if outputs else (None, None)
-    is_exact = outputs.verdict == "equal" and not outputs.lossy if outputs else entry.ms is not None
-    scores = (
-        [
-            "exact"
-            if is_exact
-            else "-"
-            if score is None
-            else format(score, ".5f" if abs(score) <= 1 else ".5g")
-        ]
-        if metric_of(tuning)
-        else []
-    )
+    """With a dash for what was not measured."""
+    error = entry.outputs.error if entry.outputs else None
     return (
         "-" if entry.ms is None else milliseconds(entry.ms),
         "-" if entry.speedup is None else f"{entry.speedup.ratio:.2f}x",
-        *scores,
+        *([_score(entry)] if metric_of(tuning) else []),
         "-" if error is None else f"{error:.1e}" if error else "0",
         "-" if entry.size_bytes is None else _size(entry.size_bytes),
     )
@@ -73,6 +60,17 @@ def step_lines(report: Report) -> list[str]:
     settings = [words for name, words in gains.items() if name not in passes]
     lines = {"Rewrites": rewrites, "Settings": settings}
     return [f"{title}: {', '.join(items)}" for title, items in lines.items() if items]
+
+
+def _score(entry: Entry) -> str:
+    """Only a lossy candidate is scored."""
+    outputs = entry.outputs
+    if outputs is None:
+        return "-" if entry.ms is None else "exact"
+    if outputs.verdict == "equal" and not outputs.lossy:
+        return "exact"
+    score = outputs.score
+    return "-" if score is None else format(score, ".5f" if abs(score) <= 1 else ".5g")
 
 
 def _size(size: float) -> str:

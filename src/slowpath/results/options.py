@@ -12,6 +12,18 @@ from typing import Any
 from slowpath.results.errors import SlowpathError
 
 PathLike = str | os.PathLike[str]
+# The options that decide where a model runs, and on what.
+RUN_OPTIONS = (
+    "python",
+    "device",
+    "target",
+    "threads",
+    "signature",
+    "shape",
+    "inputs",
+    "input_range",
+    "batch_size",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from typing import Any, Iterable
 import numpy as np
 
 ODD_CHANNELS = 4  # how many channels' own extremes are taken, at each end
-SPREAD_EVERY = 4  # every fourth place is for an ordinary row, which calibration can then leave out
+SPREAD_EVERY = 4  # every fourth place is for an ordinary row
 GOLDEN = (5**0.5 - 1) / 2  # steps of this share of a circle cover it evenly, wherever they stop
 
 

@@ -45,7 +45,11 @@ def compare_pairs(
 
 def _outputs(evaluator: Evaluator, lineup: Lineup, pair: Pair) -> Outputs | None:
     first, second = (lineup.contenders[index].loaded for index in pair)
-    return evaluator.verify_unrelated(first, second) if lineup.with_outputs and first and second else None
+    return (
+        evaluator.verifier.verify_unrelated(first, second)
+        if lineup.with_outputs and first and second
+        else None
+    )
 
 
 def _race(

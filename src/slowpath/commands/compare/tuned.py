@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from slowpath.formats.tuned import Tuned
 from slowpath.job import Job
-from slowpath.measure.inputs.files import fits
+from slowpath.measure.inputs.dataset import fits
 from slowpath.measure.pool import WorkerPool
 from slowpath.results.options import Options
 

@@ -9,22 +9,11 @@ from importlib.metadata import version
 from slowpath.graph.view import Graph
 from slowpath.results.comparison import Comparison
 from slowpath.results.logs import Reading, exact_percent
-from slowpath.results.options import Options, PathLike
+from slowpath.results.options import RUN_OPTIONS, Options, PathLike
 from slowpath.results.report import Environment, Report
 from slowpath.traces.sources import read_log, title_of
 
-FOR_MODELS = (
-    "python",
-    "device",
-    "target",
-    "threads",
-    "signature",
-    "shape",
-    "inputs",
-    "input_range",
-    "batch_size",
-    "runs",
-)
+FOR_MODELS = (*RUN_OPTIONS, "runs")
 
 
 def read_with_progress(path: PathLike, options: Options, graph: Callable[[], Graph] | None = None) -> Reading:

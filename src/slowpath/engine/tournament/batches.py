@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from slowpath.engine.evaluator import Evaluator
 from slowpath.engine.policy import HEAT
-from slowpath.measure.inputs.input_shapes import dynamic_sizes_in
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.inputs.workload import Workload
 from slowpath.measure.loaded import LoadedModel
@@ -17,14 +16,9 @@ from slowpath.results.errors import Rejected
 from slowpath.results.measurements import Outputs, Speedup
 
 
-def batch_of(workload: Workload) -> int | None:
-    """None if the model fixes it."""
-    return dynamic_sizes_in(workload.graph, workload.shapes)[0]
-
-
 def calls_in_use(workload: Workload) -> list[Call]:
     """The timed call, and then its first example, if it has several."""
-    return [workload.call, *([workload.rows(slice(1))] if (batch_of(workload) or 1) > 1 else [])]
+    return [workload.call, *([workload.rows(slice(1))] if (workload.dynamic_batch or 1) > 1 else [])]
 
 
 def at_batch_1(

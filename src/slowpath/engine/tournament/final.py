@@ -100,7 +100,7 @@ def _is_confirmed(tournament: Tournament, standing: Standing, budget: TimingBudg
         evaluator.restart(sides)
         # Timed before it is verified: calls at other shapes would fill the runtime's kernel caches.
         [standing.speedup] = evaluator.time(sides, budget)
-        standing.outputs = evaluator.verify(evaluator.original, candidate)
+        standing.outputs = evaluator.verifier.verify(evaluator.original, candidate)
         if not (why := doubt(TUNE, candidate, standing.outputs)):
             standing.at_batch_1, why = at_batch_1(evaluator, candidate.loaded, standing.outputs)
     except SlowpathError as error:

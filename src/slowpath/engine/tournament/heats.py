@@ -94,10 +94,18 @@ class Tournament:
         )
 
     @property
+    def _eligible(self) -> list[Standing]:
+        return [each for each in self.ranked if self.may_win(each.candidate.model)]
+
+    @property
+    def best_of_each_runtime(self) -> list[Standing]:
+        """Of those that may win."""
+        return [*{each.candidate.model.runtime: each for each in reversed(self._eligible)}.values()]
+
+    @property
     def finalists(self) -> list[Standing]:
         """The best of each runtime is among them, since a heat is too short to settle that choice."""
-        ranked = [each for each in self.ranked if self.may_win(each.candidate.model)]
-        firsts = {each.candidate.model.runtime: each for each in reversed(ranked)}.values()
+        ranked, firsts = self._eligible, self.best_of_each_runtime
         rest = [each for each in ranked if each not in firsts][: max(FINALISTS - len(firsts), 1)]
         return [each for each in ranked if each in firsts or each in rest]
 

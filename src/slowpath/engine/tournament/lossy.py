@@ -32,12 +32,11 @@ def race_lossy(tournament: Tournament) -> None:
         tournament.job.caveat("Quantized candidates need real data as well as --tolerance: add --inputs.")
     if not options.accepts_loss:
         return
-    if not tournament.evaluator.accuracy.holds_out:
+    if not tournament.evaluator.verifier.accuracy.holds_out:
         tournament.job.caveat(
             "--inputs has too few examples to hold some out, so int8 is checked on its own data."
         )
-    ranked = [each for each in tournament.ranked if tournament.may_win(each.candidate.model)]
-    bests = {each.candidate.model.runtime: each for each in reversed(ranked)}.values()
+    bests = tournament.best_of_each_runtime
     for best in sorted(bests, key=lambda each: -each.ratio * backend_of(each.candidate.model).lossy_gain):
         with tournament.as_a_row(best.candidate.recipe):
             _race_from(tournament, _fit_for_lossy(best))
@@ -80,7 +79,7 @@ def _enter_whole(tournament: Tournament, source: Standing, step: Pass) -> LayerS
     base.reopen()
     with closing(Runner(pool, made.model)) as runner:
         narrowed = LoadedModel(runner, base.loaded.workload)
-        outputs, entered = evaluator.accuracy.on_search_rows(runner, MARGINS[0]), None
+        outputs, entered = evaluator.verifier.accuracy.on_search_rows(runner, MARGINS[0]), None
         if outputs.verdict != "different":
             as_made = replace(step, make=lambda model, context: PassResult(made.model))
             entered = tournament.enter(source, Variation(pool, as_made), is_paid_for=True)
@@ -93,7 +92,9 @@ def _enter_whole(tournament: Tournament, source: Standing, step: Pass) -> LayerS
         ratio = speedup.ratio / source.ratio
         if entered and (ratio >= SURE_GAIN or abs(ratio - 1) < WORTH_A_SEARCH - 1):
             return None  # no layer loses much, so it is not worth two profiles
-        search = LayerSearch(evaluator.accuracy, base.loaded, step, narrowed, ratio, holds=bool(entered))
+        search = LayerSearch(
+            evaluator.verifier.accuracy, base.loaded, step, narrowed, ratio, holds=bool(entered)
+        )
     return None if entered and search.promise < WORTH_A_SEARCH * ratio else search
 
 
@@ -116,7 +117,9 @@ def _with_tuning_rows(tournament: Tournament, source: Candidate) -> LoadedModel:
     evaluator, loaded = tournament.evaluator, copy.copy(source.loaded)
     graph = evaluator.original.loaded.graph
     ports = PortMap.of(graph, loaded.graph, with_outputs=False)
-    rows = [ports.for_second(Call(graph.signature, each)).feeds for each in evaluator.accuracy.tuning]
+    rows = [
+        ports.for_second(Call(graph.signature, each)).feeds for each in evaluator.verifier.accuracy.tuning
+    ]
     loaded.workload = replace(loaded.workload, given=rows)
     return loaded
 

@@ -31,7 +31,8 @@ def run_the_heats(tournament: Tournament, allowed: Sequence[Backend]) -> None:
     """The optional runtimes come last, as they get what the rewrites made in the others."""
     base, home = tournament.original, backend_of(tournament.job.model)
     optional = [each for each in allowed if each.routes]
-    has_optional = any(not each.not_installed(tournament.job.options.python) for each in optional)
+    installed = [each for each in optional if not each.not_installed(tournament.job.options.python)]
+    has_optional = bool(installed)
     with tournament.holding_back(FOR_OPTIONAL * has_optional):
         if export := home.export(base.candidate.loaded.graph):
             base = _with_the_rules(tournament, base)
@@ -45,13 +46,12 @@ def run_the_heats(tournament: Tournament, allowed: Sequence[Backend]) -> None:
     if heats := plan_heats(tournament, optional, base, rewritten):
         _race_optional(tournament, heats, [each for each in rewritten if _backend(each) in allowed])
     race_lossy(tournament)
-    _pass_on_the_quantized(tournament, optional)
+    _pass_on_the_quantized(tournament, installed)
 
 
-def _pass_on_the_quantized(tournament: Tournament, optional: Sequence[Backend]) -> None:
+def _pass_on_the_quantized(tournament: Tournament, installed: Sequence[Backend]) -> None:
     """Their int8 kernels may be the faster ones."""
     lossy = (each for each in tournament.ranked if each.candidate.is_lossy and not _backend(each).routes)
-    installed = [each for each in optional if not each.not_installed(tournament.job.options.python)]
     if (best := next(lossy, None)) and best.ratio >= tournament.ranked[0].ratio / CLOSE_CALL:
         for heat in plan_heats(tournament, installed, best, []):
             if not heat.is_spare:

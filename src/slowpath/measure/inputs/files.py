@@ -15,9 +15,7 @@ from slowpath.graph.view import Array, Graph, Tensor, is_float
 from slowpath.measure.inputs import batching, tables
 from slowpath.measure.inputs.arrays import HOW_TO_SAVE, NPY, NPZ, read_array_files, read_arrays
 from slowpath.measure.inputs.columns import read_columns
-from slowpath.measure.inputs.dataset import TAKEN, Dataset, described, model_takes
-from slowpath.measure.inputs.dataset import fits as fits
-from slowpath.measure.inputs.dataset import quantized as quantized
+from slowpath.measure.inputs.dataset import TAKEN, Dataset, described, model_takes, quantized
 from slowpath.measure.inputs.folders import ARRAY, IMAGE, KINDS, SOUND, Files
 from slowpath.measure.inputs.media import read_media
 from slowpath.measure.inputs.records import read_records

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slowpath.graph.view import Array, Graph, Shape, Tensor, is_float
-from slowpath.measure.inputs.files import fits, quantized
+from slowpath.measure.inputs.dataset import fits, quantized
 from slowpath.measure.runner import Arrays, Call
 from slowpath.results.errors import SlowpathError
 from slowpath.results.wording import listed, shape_text

@@ -29,7 +29,6 @@ class Row:
 class Table:
     """`rows` are all as wide, and start with any header. `total` counts those that were not kept too."""
 
-    path: Path
     rows: list[Row]
     total: int
     titles: int  # lines above the table
@@ -63,7 +62,7 @@ def read_table(path: Path, has_text: bool, batch: int) -> Table:
     most = min(limits.SAMPLED_CELLS // width, limits.SAMPLED_BYTES * total // path.stat().st_size)
     wanted = set(evenly(range(titles, titles + total), max(most, batch + 1)))
     kept = [_as_wide(path, row, width) for at, row in enumerate(rows(delimiter)) if at in wanted]
-    return Table(path, kept, total, titles)
+    return Table(kept, total, titles)
 
 
 def _usual_width(rows: Iterator[Row]) -> int:

@@ -70,6 +70,11 @@ class Workload:
     def shapes(self) -> dict[str, Sizes]:
         return self.call.shapes
 
+    @property
+    def dynamic_batch(self) -> int | None:
+        """The size that the call gives it. None if the model fixes its batch."""
+        return input_shapes.dynamic_sizes_in(self.graph, self.shapes)[0]
+
     def generated(self, shapes: Mapping[str, Sizes], seed: int) -> Call:
         return Call(self.graph.signature, generate(self.graph, shapes, seed, self.positive))
 

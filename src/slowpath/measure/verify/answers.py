@@ -77,7 +77,7 @@ class Answers:
     def _small(self) -> tuple[Call, Arrays]:
         """A call to vary, and its outputs. An ordinary one is best: a new shape may take a compilation."""
         workload, ordinary = self._workload, self.ordinary
-        batch, _ = input_shapes.dynamic_sizes_in(self.graph, workload.shapes)
+        batch = workload.dynamic_batch
         few = workload.rows(slice(FEW_ROWS))
         if workload.given and batch and batch > MANY_ROWS and (not self._ports or self._ports.accepts(few)):
             with suppress(Rejected):

@@ -11,6 +11,7 @@ import numpy as np
 
 from slowpath.formats.model import Ranges
 from slowpath.graph.view import Array, Kind, Op, Tensor
+from slowpath.passes.precision.quantize import output_axis
 
 # Half the way, on a log scale. The rest is room for data that the calibration did not see, and it spares
 # the weights of the second layer.
@@ -21,9 +22,7 @@ def channel_gains(ops: Collection[Op], ranges: Ranges) -> dict[Tensor, Array]:
     """For the tensors that only `ops` write and read."""
     gains: dict[Tensor, Array] = {}
     for op in (op for op in ops if op.is_heavy and op.activation in (None, "RELU")):
-        channels = (
-            op.inputs[1].shape and op.inputs[1].shape[op.conv.filter_layout.index("O") if op.conv else 0]
-        )
+        channels = op.inputs[1].shape and op.inputs[1].shape[output_axis(op)]
         tensors = _up_to_the_next_layers(op.output, ops)
         if tensors and all(ranges[each].shape[1] == channels for each in tensors):
             widths = np.abs(ranges[op.output]).max(0)

@@ -35,9 +35,14 @@ def real_weights(weights: Tensor) -> Array | None:
     return weights.values if weights.dtype == "float32" else None
 
 
+def output_axis(op: Op) -> int:
+    """Of its weights."""
+    return op.conv.filter_layout.index("O") if op.conv else 0
+
+
 def by_channel(op: Op, weights: Array, finest: Array | float = 0) -> tuple[Array, Quantization]:
     """The levels, with a scale for each output channel."""
-    axis = op.conv.filter_layout.index("O") if op.conv else 0
+    axis = output_axis(op)
     others = tuple(each for each in range(weights.ndim) if each != axis)
     scales = np.maximum(np.maximum(np.abs(weights).max(others), 1e-20) / 127, finest).astype(np.float32)
     levels = np.round(weights / np.expand_dims(scales, others))
