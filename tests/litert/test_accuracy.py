@@ -2,6 +2,7 @@
 
 import runpy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from support.timer import inject
 
 import slowpath
 from slowpath.engine.tournament import layer_search
+from slowpath.engine.tournament.layer_search import _gains
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.formats.recognise import read_model
 from slowpath.measure.verify.accuracy import Accuracy
@@ -34,6 +36,7 @@ def int8_is_fastest(monkeypatch):
         )
 
     inject(monkeypatch, lambda before, after, budget: speed(after) / speed(before))
+    monkeypatch.setattr(layer_search, "_gains", lambda source, narrowed: {})  # a profile reads the clock too
 
 
 def tuned(model, rows, **options):
@@ -176,6 +179,18 @@ def test_a_layer_that_gets_slower_stays_in_float(tmp_path, monkeypatch):
     written = read_model(tmp_path / "tuned/model.tflite").graph()
     assert [op.dtype for op in written.heavy_ops] == [*["int8"] * 3, "float32", "int8"]
     assert report.tuning.layers[-1].gain == -1.6
+
+
+def test_gains_come_only_from_a_call_long_enough_to_profile(tmp_path):
+    graph = read_model(dense_layers(tmp_path)).graph()
+
+    def profiled(*times):
+        rows = [SimpleNamespace(op=op, ms=ms) for op, ms in zip(graph.heavy_ops, times, strict=True)]
+        return SimpleNamespace(graph=graph, trace=SimpleNamespace(rows=rows))
+
+    gains = _gains(profiled(2, 2, 2, 2, 2), profiled(1, 2, 2, 5, 2))
+    assert list(gains.values()) == pytest.approx([0.1, 0, 0, -0.3, 0])
+    assert _gains(profiled(0.001, 0, 0, 0, 0), profiled(0, 0.002, 0, 0, 0)) == {}
 
 
 def test_a_changed_label_does_not_widen_the_checks_beyond_the_data(tmp_path):

@@ -24,6 +24,7 @@ FOR_PROBES = 0.5  # of the time that is left; the rest is for bisecting, and for
 SIZE_WORTH = 0.25  # of a share of the weights that is saved, beside the same share of the time
 LEAST_WORTH = 1e-4
 NOTICEABLE = 0.02  # of the call: a smaller loss may be the profiler's noise
+SHORTEST_MS = 0.1  # profilers count whole microseconds, so a shorter call's shares are rounding
 BEST_SEEN = 8
 
 
@@ -119,7 +120,8 @@ def _gains(source: LoadedModel, narrowed: LoadedModel) -> dict[str, float]:
     if not before or len(before) != len(after) or not (source.trace and narrowed.trace):
         return {}
     old, new = ({row.op: row.ms for row in each.rows} for each in (source.trace, narrowed.trace))
-    total = max(sum(row.ms for row in source.trace.rows), 1e-9)
+    if (total := sum(row.ms for row in source.trace.rows)) < SHORTEST_MS:
+        return {}
     pairs = zip(before, after, strict=True)
     timed = {op.name: (old[op] - new[twin]) / total for op, twin in pairs if op in old and twin in new}
     return {op.name: 0.0 for op in source.graph.ops if not op.is_heavy} | timed
