@@ -6,9 +6,9 @@ from support.passes import apply_pass
 from support.single_ops import Ops, outputs_of, outside_xnnpack, pick
 
 from slowpath.formats.recognise import read_model
+from slowpath.passes.lowering import moves
+from slowpath.passes.lowering.fixed_axes import fixed_axes
 from slowpath.passes.pattern import pattern_pass
-from slowpath.passes.xnnpack import moves
-from slowpath.passes.xnnpack.fixed_axes import fixed_axes
 
 SEEDS = 14
 

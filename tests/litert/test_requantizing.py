@@ -15,8 +15,8 @@ from support.timer import inject
 
 import slowpath
 from slowpath.formats.recognise import read_model
+from slowpath.passes.lowering import quantized
 from slowpath.passes.precision import signed
-from slowpath.passes.xnnpack import quantized
 
 LAYERS = ["CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"]
 POOL = schema.Pool2DOptionsT(strideH=1, strideW=1, filterHeight=2, filterWidth=2)

@@ -6,8 +6,8 @@ from slowpath.formats.litert import flatbuffer
 from slowpath.formats.litert.releases import needed_release
 from slowpath.formats.recognise import read_model
 from slowpath.graph.mutable import Value
+from slowpath.passes.lowering.arithmetic import PATTERNS
 from slowpath.passes.pattern import pattern_pass
-from slowpath.passes.xnnpack.arithmetic import PATTERNS
 from support.passes import apply_pass
 from support.single_ops import Ops, outputs_of
 

@@ -47,6 +47,7 @@ class Settings:
     is_guest: bool = False  # in a process of the user's, whose settings stay as they are
     onednn: bool | None = None  # None leaves a switch to the runtime
     xnnpack: bool | None = None
+    accelerator: str | None = None  # the type that LiteRT's GPU accelerator computes in, on any adapter
     tf32: bool | None = None
     amp: bool = False
     xla: bool = False  # compile each GraphDef whole

@@ -25,7 +25,13 @@ from slowpath.rules.gpu import (
     tf32_cannot_help,
 )
 from slowpath.rules.keras import grouped_conv_as_depthwise, rnn_off_cudnn, unrolled_time_distributed
-from slowpath.rules.litert import conv3d_outside_xnnpack, flex_ops, outside_xnnpack, unfused_rnn
+from slowpath.rules.litert import (
+    conv3d_outside_xnnpack,
+    flex_ops,
+    gpu_delegate_fallback,
+    outside_xnnpack,
+    unfused_rnn,
+)
 from slowpath.rules.ops import (
     debug_ops,
     dilation_as_space_to_batch,
@@ -67,6 +73,7 @@ RULES = (
     too_many_threads.RULE,
     needless_work.RULE,
     outside_xnnpack.RULE,
+    gpu_delegate_fallback.RULE,
     inefficient_op.RULE,
     slow_first_call.RULE,
     missing_kernel.RULE,

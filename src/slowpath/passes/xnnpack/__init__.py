@@ -1,1 +1,1 @@
-"""Ops that XNNPACK refuses, written with ops that it takes."""
+"""What XNNPACK refuses, and why."""

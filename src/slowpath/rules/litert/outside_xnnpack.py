@@ -8,8 +8,8 @@ from slowpath.backends.litert.backend import LITERT
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.recurrence import recurrent_loops
 from slowpath.graph.view import Op
-from slowpath.passes.xnnpack.lower import lower_for_xnnpack
-from slowpath.passes.xnnpack.quantized import through_float
+from slowpath.passes.lowering.lower import lower_for_xnnpack
+from slowpath.passes.lowering.quantized import through_float
 from slowpath.passes.xnnpack.refusals import certain_refusal, explain_refusal
 from slowpath.results.findings import FINDING_SHARE, Basis, Finding, Switch
 from slowpath.results.logs import LoggedRun, exact_percent

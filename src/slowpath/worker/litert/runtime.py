@@ -9,7 +9,7 @@ from typing import Any, Callable
 import numpy as np
 
 from ..protocol import load_arrays
-from . import profiler
+from . import accelerator, profiler
 
 INTERPRETERS = (
     ("ai_edge_litert", "ai_edge_litert.interpreter", "LiteRT"),
@@ -19,7 +19,14 @@ INTERPRETERS = (
 
 
 class Runtime:
-    def __init__(self, threads: int | None, xnnpack: bool | None, **_: Any) -> None:
+    def __init__(
+        self,
+        threads: int | None,
+        xnnpack: bool | None,
+        device: str | None = None,
+        accelerator: str | None = None,
+        **_: Any,
+    ) -> None:
         for package, module, title in INTERPRETERS:
             if importlib.util.find_spec(package):
                 self.package, self.title = importlib.import_module(package), title
@@ -28,10 +35,11 @@ class Runtime:
         else:
             raise ImportError("No module named 'ai_edge_litert'")
         self.threads, self.xnnpack = threads or 1, xnnpack is not False
+        self.device, self.precision = device or "cpu", accelerator or ("float32" if device == "gpu" else None)
 
     def describe(self) -> dict[str, Any]:
         version = getattr(self.package, "__version__", "unknown")
-        facts = {"runtime": self.title, "version": version, "threads": self.threads, "device": "cpu"}
+        facts = {"runtime": self.title, "version": version, "threads": self.threads, "device": self.device}
         return {**facts, "lacks_xnnpack": not hasattr(self.module, "OpResolverType")}
 
     def interpreter(self, path: str, xnnpack: bool, **options: Any) -> Any:
@@ -42,7 +50,9 @@ class Runtime:
             options["num_threads"] = self.threads
         return self.module.Interpreter(model_path=path, **options)
 
-    def load(self, source: dict[str, Any]) -> LoadedModel:
+    def load(self, source: dict[str, Any]) -> LoadedModel | accelerator.AcceleratedModel:
+        if self.precision:
+            return accelerator.AcceleratedModel(source, self.precision, self.threads)
         return LoadedModel(self, source)
 
     def profile(self, path: str, inputs: str, calls: int) -> list[Any]:

@@ -7,8 +7,8 @@ from functools import partial
 
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.view import Op
-from slowpath.passes.xnnpack.copying import MOST_PARTS, inverse, is_short, joined, moving, to_the_front
-from slowpath.passes.xnnpack.fixed_axes import hold
+from slowpath.passes.lowering.copying import MOST_PARTS, inverse, is_short, joined, moving, to_the_front
+from slowpath.passes.lowering.fixed_axes import hold
 
 
 @moving("tile")

@@ -11,7 +11,7 @@ from functools import partial
 from slowpath.graph.moves import axis_of, data_of, index_of
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.view import Op, Tensor
-from slowpath.passes.xnnpack.copying import (
+from slowpath.passes.lowering.copying import (
     LONG_RUN,
     SHORT_RUN,
     count_of,

@@ -12,8 +12,8 @@ from slowpath.graph.resizing import has_the_callers_channels
 from slowpath.graph.view import Graph, Op
 from slowpath.passes.fusion.activations import may_be_nan
 from slowpath.passes.fusion.piecewise import stored
+from slowpath.passes.lowering import gathers, selects
 from slowpath.passes.pattern import Pattern, pattern
-from slowpath.passes.xnnpack import gathers, selects
 
 HIGHEST_POWER = 16  # that is multiplied out
 LEAST_NORM = 1e-6  # as the built-in L2_NORMALIZATION has it

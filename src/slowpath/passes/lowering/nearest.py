@@ -9,8 +9,8 @@ import numpy as np
 from slowpath.graph.layout.op_types import ELEMENTWISE, PADS
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.view import Op, Tensor, downstream
-from slowpath.passes.xnnpack.copying import SHORT_RUN, joined, moving, run_of
-from slowpath.passes.xnnpack.fixed_axes import fixed_axes, hold
+from slowpath.passes.lowering.copying import SHORT_RUN, joined, moving, run_of
+from slowpath.passes.lowering.fixed_axes import fixed_axes, hold
 
 WIDEST_PIXEL = 128  # bytes; past this the kernel's time is that of the copies
 HEIGHT_AND_WIDTH = {1, 2}

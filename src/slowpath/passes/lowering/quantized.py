@@ -10,9 +10,9 @@ from slowpath.graph.mutable import MutableGraph, Value
 from slowpath.graph.operations import BROADCASTING
 from slowpath.graph.view import Array, Graph, Op, Tensor
 from slowpath.passes.base import Match, Pass
+from slowpath.passes.lowering.lower import if_refused
 from slowpath.passes.pattern import pattern_pass
 from slowpath.passes.precision.float_regions import is_quantized
-from slowpath.passes.xnnpack.lower import if_refused
 from slowpath.passes.xnnpack.refusals import certain_refusal
 
 CAVEAT = "Some quantized ops now compute in float32, which an integer-only accelerator cannot run."

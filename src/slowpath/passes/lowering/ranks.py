@@ -11,8 +11,8 @@ from slowpath.graph.layout.op_types import ELEMENTWISE
 from slowpath.graph.mutable import MutableGraph, Value
 from slowpath.graph.view import Graph, Op, Shape, Tensor
 from slowpath.passes.base import Match
-from slowpath.passes.xnnpack.copying import FEWEST_VALUES, count_of
-from slowpath.passes.xnnpack.fixed_axes import fixed_axes
+from slowpath.passes.lowering.copying import FEWEST_VALUES, count_of
+from slowpath.passes.lowering.fixed_axes import fixed_axes
 from slowpath.passes.xnnpack.limits import HIGHEST_RANK
 from slowpath.passes.xnnpack.refusals import TYPES
 

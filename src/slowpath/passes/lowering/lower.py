@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from slowpath.graph.view import Graph
 from slowpath.passes.base import Match, Pass
+from slowpath.passes.lowering import arithmetic, moves
 from slowpath.passes.pattern import Pattern, pattern_pass
-from slowpath.passes.xnnpack import arithmetic, moves
 from slowpath.passes.xnnpack.refusals import certain_refusal
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from slowpath.graph.mutable import MutableGraph, Value
 from slowpath.graph.view import Array, Graph, Op, Tensor, region
 from slowpath.passes.base import Match
-from slowpath.passes.xnnpack.indices import MOST_ITEMS, Column, Computed, Items, Tracer, held
+from slowpath.passes.lowering.indices import MOST_ITEMS, Column, Computed, Items, Tracer, held
 
 SHORTEST_ROW = 3  # shorter ones do not pay for the transposes
 HIGHEST_RANK = 4  # past it, STRIDED_SLICE and TRANSPOSE need a newer runtime than GATHER_ND does

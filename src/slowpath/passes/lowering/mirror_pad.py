@@ -6,7 +6,7 @@ from functools import partial
 
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.view import Op, Pair
-from slowpath.passes.xnnpack.copying import MOST_PARTS, cut, item, joined, moving, resized, split
+from slowpath.passes.lowering.copying import MOST_PARTS, cut, item, joined, moving, resized, split
 
 REFLECT = 0  # the other mode, SYMMETRIC, repeats the edge itself
 WIDEST_SLICED = 8  # a wider margin is one backward slice, which XNNPACK leaves to the built-in kernel

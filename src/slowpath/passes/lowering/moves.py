@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from slowpath.passes.lowering import mirror_pad, nearest, ranks, repeats, short_runs
 from slowpath.passes.pattern import Pattern
-from slowpath.passes.xnnpack import mirror_pad, nearest, ranks, repeats, short_runs
 
 PATTERNS: list[Pattern] = [
     mirror_pad.mirror_pad,

@@ -1,0 +1,99 @@
+"""Asking LiteRT's real GPU accelerator: which adapter it has, and what it takes of a file."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from slowpath.formats.litert.model import LiteRTModel
+from slowpath.formats.litert.model_builder import ModelBuilder
+from slowpath.measure.pool import WorkerPool
+from slowpath.measure.runner import Call, Runner
+from slowpath.processes.worker import Worker
+from slowpath.results.errors import CannotRun, WorkerDied
+
+ADAPTER = re.compile(r"Selected adapter: (.*?)(?:, arch=.*adapterType=(.*))?$")
+REFUSALS = "Following operations are not supported by GPU delegate"
+COUNTS = re.compile(r"(\d+|No) operations will run on the GPU")
+BETWEEN_FLOAT16S = 1 + 2.0**-13
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str
+    is_software: bool
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`reasons` are by op type, and `on_gpu` has a count of ops for each subgraph with a refusal."""
+
+    reasons: dict[str, list[str]] = field(default_factory=dict)
+    on_gpu: tuple[int, ...] = ()
+    error: str | None = None  # if it rejects the whole file
+    adapter: Adapter | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.reasons or self.error)
+
+
+def ask(worker: Worker, path: Path) -> Answer:
+    try:
+        said = worker.job("litert.accelerator", "report", "compiling the model for the GPU", path=str(path))
+    except WorkerDied as error:
+        return Answer(error=error.message)
+    reasons, counts, is_listing = defaultdict[str, list[str]](list), [], False
+    for line in said["log"]:
+        if count := COUNTS.match(line):
+            counts.append(0 if count[1] == "No" else int(count[1]))
+        elif is_listing and ": " in line:
+            op_type, why = line.split(": ", 1)
+            reasons[op_type.removeprefix("CUSTOM ")].append(why.strip())
+        is_listing = not count and (is_listing or REFUSALS in line)
+    error = said["error"] and _cause(said["log"], said["error"])
+    return Answer(dict(reasons), tuple(counts), error, _adapter(said["log"]))
+
+
+def _cause(log: list[str], error: str) -> str:
+    complaints = [
+        re.sub(r"^(\w+: |E\d{4} [\d:.]+ +\d+ \S+\] )(\[\S+\] )?", "", line)
+        for line in log
+        if re.match(r"ERROR: |E\d{4} |WARNING: Attempting", line) and REFUSALS not in line
+    ]
+    return next(iter(complaints), error.splitlines()[-1].strip("└ "))
+
+
+def _adapter(log: list[str]) -> Adapter | None:
+    if found := next(filter(None, map(ADAPTER.search, log)), None):
+        return Adapter(found[1], is_software="GPU" not in (found[2] or ""))
+    # On Apple's machines, it names no adapter.
+    return Adapter("Metal", False) if any("Initializing Metal-based API" in line for line in log) else None
+
+
+def find_adapter(worker: Worker, path: Path) -> Adapter | None:
+    """None also for a runtime that has no accelerator. `path` is for a scratch file."""
+    try:
+        answer = ask(worker, _doubler(path))
+    except CannotRun:
+        return None
+    return answer.adapter if answer.is_whole else None
+
+
+def has_float16(pool: WorkerPool) -> bool:
+    """Without it, the accelerator computes in float32 and says nothing."""
+    half, model = pool.variant(accelerator="float16"), LiteRTModel(_doubler(pool.new_path("probe.tflite")))
+    x = np.full((1, 2, 2, 4), BETWEEN_FLOAT16S, np.float32)
+    outputs, _ = Runner(half, model, half.spare_worker()).run(Call(model.signatures[0], {"x": x}))
+    return not np.array_equal(outputs["y"], 2 * x)
+
+
+def _doubler(path: Path) -> Path:
+    builder = ModelBuilder()
+    x, y = (builder.tensor(name, (1, 2, 2, 4)) for name in "xy")
+    return builder.write(path, [x], [builder.op("ADD", [x, x], y, schema.AddOptionsT())])

@@ -1,0 +1,1 @@
+"""What the GPU delegates refuse, why, and where each op then runs."""

@@ -1,0 +1,1 @@
+"""Ops that a delegate refuses, written with ops that it takes."""
