@@ -6,13 +6,16 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from slowpath.graph.layers import Network
 from slowpath.graph.operations import operation_of
+
+if TYPE_CHECKING:
+    from slowpath.graph.recurrence import Subgraph
 
 Array = NDArray[Any]
 Shape = tuple[int | None, ...]
@@ -87,6 +90,8 @@ class Tensor:
     consumers: list[Op] = field(default_factory=list)
     is_output: bool = False  # of the model, or of the function or subgraph that holds it
     is_opaque: bool = False  # stored sparse, or open to change, so that `read` is not what the ops see
+    is_variable: bool = False  # an op keeps its state in it, from call to call
+    is_sparse: bool = False
 
     @property
     def fixed_shape(self) -> tuple[int, ...] | None:
@@ -206,6 +211,8 @@ class Op:
     stored: Any = None  # the format's own record of it, which is not to be changed
     members: tuple[Op, ...] = ()  # only for a region
     is_guarded: bool = False  # it waits for other ops, or a caller may feed it, so no pattern looks past it
+    version: int = 1  # of its kernel, as a .tflite asks for it
+    calls: tuple[Subgraph, ...] = ()  # in a .tflite, in the order of its options
 
     @property
     def operation(self) -> str:

@@ -102,6 +102,7 @@ def read_graph(model: Any, signature: str, entry: Entry) -> Graph:
                     visit(inner)
                     for argument, parameter in zip(op.inputs[::-1], called[inner].inputs[::-1], strict=False):
                         Op("", "", Kind.MOVE, None, None, [argument], [parameter]).link()
+            op.calls = tuple(called[inner] for inner in called_subgraphs(stored))
             if op.type == "WHILE":
                 op.attributes = {
                     part: called[op.options[f"{part}_subgraph_index"]] for part in ("cond", "body")
@@ -136,6 +137,7 @@ def _tensor(model: Any, stored: Any, ref: tuple[int, int]) -> Tensor:
         if tensor.dtype == "int32" and not stored.sparsity:
             tensor.read()  # the rules read sizes from these, so a damaged one has to fail here
     tensor.quantization = quantization_of(stored)
+    tensor.is_variable, tensor.is_sparse = bool(stored.isVariable), bool(stored.sparsity)
     return tensor
 
 
@@ -163,6 +165,7 @@ def _op(model: Any, stored: Any, ref: tuple[int, int], tensors: list[Tensor]) ->
         custom=bool(code.customCode),
         options=_options(options),
         stored=stored,
+        version=code.version,
     )
     if op.kind in (Kind.CONV, Kind.DEPTHWISE_CONV, Kind.TRANSPOSED_CONV):
         _describe_convolution(op)
@@ -172,6 +175,8 @@ def _op(model: Any, stored: Any, ref: tuple[int, int], tensors: list[Tensor]) ->
         }
     elif op.kind is Kind.GATHER:
         op.attributes = {"indices": int(name == "GATHER"), "axis": getattr(options, "axis", 0)}
+    elif name == "STABLEHLO_COMPOSITE":
+        op.attributes = {"composite": text(getattr(stored.builtinOptions2, "name", None))}
     return op
 
 
