@@ -17,6 +17,7 @@ from slowpath.measure.probes import Probes
 from slowpath.measure.profile.per_op import Trace, trace_in_isolation
 from slowpath.measure.runner import Call, Runner
 from slowpath.passes.base import Pass
+from slowpath.processes.worker import Worker
 from slowpath.repro.script import Probe
 from slowpath.results.errors import Rejected
 from slowpath.results.machine import Machine
@@ -55,6 +56,7 @@ class Backend:
     opened: Callable[[Job, WorkerPool], Job] = lambda job, pool: job
     workaround: Callable[[WorkerPool, Rejected], tuple[WorkerPool, str] | None] = lambda pool, error: None
     other_kernels: Callable[[WorkerPool], WorkerPool | None] = lambda pool: None  # for the same model
+    name_the_gpu: Callable[[Worker, Path], None] = lambda worker, scratch: None  # or raise, if it is none
     is_thread_safe: bool = False  # so that load.py needs a lock only for a model with state
     serves_batches: bool = False  # so a dynamic batch is measured at the size that a server sees
     loads_ops_of_refused_files: bool = False  # it refuses a whole file for one op that it dislikes
@@ -88,6 +90,7 @@ class Backend:
     lossy_gain: float = 1.5  # what the best of those usually gains, by which the runtimes take turns
     unfit_for_lossy: frozenset[str] = frozenset()  # the names of clean-ups that must not come before them
     settings_to_try: Sequence[Callable[[Job, LoadedModel], Variation | None]] = ()
+    other_device: Callable[[Job, LoadedModel], Variation | None] = lambda job, loaded: None
     switches: Mapping[str, SwitchKind] = field(default_factory=dict)
     has_xla: bool = False
     dilates_any_conv: bool = True  # False if some dilated convolutions have no kernel

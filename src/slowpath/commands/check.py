@@ -8,6 +8,7 @@ from slowpath.backends.registry import backend_of
 from slowpath.commands.intake import taken_in
 from slowpath.diagnose.environment import add_environment_findings, add_variable_findings, explaining_failure
 from slowpath.diagnose.findings import diagnose, diagnose_measured, static_evidence
+from slowpath.diagnose.gpu_delegate.check import check_for_gpu, is_for_gpu_delegate
 from slowpath.diagnose.logs import check as logs
 from slowpath.diagnose.next_steps import next_steps
 from slowpath.diagnose.predict import check_for_target
@@ -52,6 +53,8 @@ def check(
         if trace:
             return logs.check_with_trace(job, trace)
         job.caveat(backend_of(job.model).how_to_profile(job))
+        if is_for_gpu_delegate(job):
+            return check_for_gpu(job, static, repro)
         if job.options.target:
             add_variable_findings(check_for_target(job, repro, static))
             return job.report

@@ -7,9 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from slowpath.commands.fix_for_gpu import fix_for_gpu
 from slowpath.commands.fix_for_target import fix_for_target
 from slowpath.commands.intake import taken_in
 from slowpath.diagnose.findings import diagnose_measured
+from slowpath.diagnose.gpu_delegate.check import is_for_gpu_delegate
 from slowpath.diagnose.running import running
 from slowpath.diagnose.trials import at_batch_1, is_worth_trying
 from slowpath.engine.candidate import Candidate
@@ -48,6 +50,8 @@ def fix(
     with taken_in([model], x, y, Options(**options)) as ([subject], settled):
         job = Job.start("fix", subject, settled)
         job.note_other_signatures()
+        if is_for_gpu_delegate(job):
+            return fix_for_gpu(job, output, keep_slower)
         destination = output_for(job, output)
         if job.options.target:
             fix_for_target(job, destination, keep_slower)

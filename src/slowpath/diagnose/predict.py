@@ -23,7 +23,13 @@ from slowpath.rules.rule import Evidence
 
 def target_of(job: Job) -> Target:
     assert job.options.target is not None
-    return find_target(job.options.target, job.options.device)
+    target = find_target(job.options.target, job.options.device)
+    if target.is_phone_gpu:
+        raise SlowpathError(
+            f"`{job.report.command}` has no prediction for {target.name}.",
+            f"`slowpath check --target {target.name}` tells what its delegate takes, and what float16 does.",
+        )
+    return target
 
 
 @contextmanager

@@ -18,9 +18,9 @@ from slowpath.results.wording import release_of
 
 
 @contextmanager
-def pool_for(job: Job) -> Iterator[WorkerPool]:
+def pool_for(job: Job, on_cpu: bool = False) -> Iterator[WorkerPool]:
     """For a target, they run on this CPU."""
-    here = replace(job.options, device="cpu") if job.options.target else job.options
+    here = replace(job.options, device="cpu") if on_cpu or job.options.target else job.options
     try:
         with open_pool(here, BACKENDS, job.model.runtime, job.model.host) as opened:
             pool = opened.variant(keras=job.model.keras)

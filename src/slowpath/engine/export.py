@@ -25,11 +25,14 @@ def output_for(job: Job, path: PathLike | None) -> Destination | None:
 
 
 def destination_for(
-    job: Job, path: PathLike, other: Model | None = None, is_folder: bool = False
+    job: Job, path: PathLike, other: Model | None = None, is_folder: bool | None = None
 ) -> Destination:
+    """By default it is a folder if the model is one."""
     sources = [model.stored_in for model in (job.model, other) if model and not model.host]
     sources += [Path(job.options.inputs)] if job.options.inputs else []
-    return Destination(path, sources, job.options.force, is_folder or job.model.path.is_dir())
+    return Destination(
+        path, sources, job.options.force, job.model.path.is_dir() if is_folder is None else is_folder
+    )
 
 
 def note_batch_1(evaluator: Evaluator, result: Candidate) -> None:

@@ -49,7 +49,8 @@ def read_tuned(given: PathLike) -> Tuned | None:
         model = kind(path, Interface.from_json(stored["interface"])) if kind else read_model(path)
         variables = {name: str(value) for name, value in stored["variables"].items() if name in VARIABLES}
         threads = stored["threads"] and int(stored["threads"])
-        settings = RunSettings(threads, stored["onednn"], stored["xnnpack"], variables)
+        device = "gpu" if stored.get("device") == "gpu" else None
+        settings = RunSettings(threads, stored["onednn"], stored["xnnpack"], variables, device)
         shapes = {name: tuple(map(int, each)) for name, each in stored["measured_on"]["shapes"].items()}
         return Tuned(Located(os.fspath(given), path, folder, model), settings, stored["signature"], shapes)
     except (AttributeError, KeyError, TypeError, ValueError):

@@ -18,6 +18,7 @@ NATIVE = {"float16": {"amx_fp16", "avx10_2"}, "bfloat16": {"avx512_bf16", "amx_b
 # Arm's flags. Whether TensorFlow gains from them is unverified.
 PERHAPS_NATIVE = {"float16": {"asimdhp"}, "bfloat16": {"bf16"}}
 TURN_ONEDNN_ON = {"avx512_vnni", "avx512_bf16", "avx_vnni", "amx_tile", "amx_int8", "amx_bf16"}
+MOBILE_GPU = Target("mobile-gpu", "gpu", "GPU of a phone", float16="yes", bfloat16="no", is_phone=True)
 NO_BFLOAT16 = "This processor has no bfloat16 instructions."
 
 
@@ -31,7 +32,8 @@ def known_targets() -> dict[str, Target]:
     """By name and by alias."""
     pairs = [(row, _gpu(row)) for row in _table("gpus.csv")]
     pairs += [(row, cpu(row["name"], row["title"], row["features"].split())) for row in _table("cpus.csv")]
-    return {name: target for row, target in pairs for name in (row["name"], *row["aliases"].split())}
+    named = {name: target for row, target in pairs for name in (row["name"], *row["aliases"].split())}
+    return named | {MOBILE_GPU.name: MOBILE_GPU}
 
 
 def gpu_called(product: str) -> Target | None:
@@ -63,7 +65,9 @@ def cpu(name: str, title: str, features: Iterable[str], onednn: bool | None = No
             return "yes" if onednn else "no"  # only oneDNN's kernels use those instructions
         return "unknown" if flags & PERHAPS_NATIVE[dtype] or not flags else "no"
 
-    return Target(name, "cpu", title, support("float16"), support("bfloat16"), onednn=onednn)
+    return Target(
+        name, "cpu", title, support("float16"), support("bfloat16"), onednn=onednn, is_phone="asimd" in flags
+    )
 
 
 def has_bfloat16() -> bool:

@@ -187,6 +187,8 @@ class WorkerPool:
                     f"{worker.facts['runtime']} has no GPU to use here.",
                     "`slowpath env` may tell why. Leave out --device, or predict with --target.",
                 )
+        for worker in self._shared.spares[self.settings] if self.settings.device == "gpu" else ():
+            self.backend.name_the_gpu(worker, self.new_path("probe"))
         self._shared.deadline += time.monotonic() - since
 
 

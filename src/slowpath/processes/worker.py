@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from slowpath.processes.memory import is_out_of_memory, or_raise_the_limit
 from slowpath.processes.scratch import no_room
-from slowpath.results.errors import Rejected, SlowpathError, WorkerDied
+from slowpath.results.errors import Rejected, SlowpathError, WorkerDied, WorkerHung
 from slowpath.results.wording import printable
 from slowpath.worker import main, protocol
 
@@ -145,7 +145,7 @@ class Worker:
             reply = self._replies.get(timeout=patience)
         except queue.Empty:
             self.close()
-            raise WorkerDied(
+            raise WorkerHung(
                 f"The worker hung while {doing}, and was stopped after {patience:.0f} s.",
                 "If the model is only slow, raise --budget or give a smaller --shape.",
             ) from None

@@ -97,6 +97,11 @@ def _header(report: Report) -> Iterator[RenderableType]:
     if report.prediction:
         stack = f" with TensorFlow {report.prediction.tensorflow}" if report.prediction.tensorflow else ""
         facts = [f"predicted for {report.prediction.target.name}{stack}"]
+    if (delegation := report.delegation) and delegation.adapter:
+        kind = "software adapter" if delegation.is_software else "GPU"
+        facts = [
+            f"the GPU accelerator of {env.runtime} {env.runtime_version}, on the {kind} {delegation.adapter}"
+        ]
     inputs = [f"{name} = {env.dtypes[name]}{shape_text(shape)}" for name, shape in env.shapes.items()]
     if env.keras:
         facts.append(f"saved by Keras {env.keras}")
@@ -126,7 +131,7 @@ def op_count_sentence(report: Report) -> str:
 
 
 def _ops(report: Report) -> Iterator[RenderableType]:
-    if report.command not in DIAGNOSING or report.log or report.prediction:
+    if report.command not in DIAGNOSING or report.log or report.prediction or report.delegation:
         return
     if not (report.ops or report.op_counts):
         return
@@ -238,6 +243,17 @@ def _fix_command(report: Report, flags: Sequence[str]) -> str:
     path = path if path.name not in ("", "..") else path.resolve()
     name, suffix = ARCHIVE_SUFFIX.sub("", path.name), SUFFIXES.get(report.environment.format or "", "")
     stem = name
+    if report.delegation:  # whatever the input is, the result is a .tflite
+        return shlex.join(
+            [
+                "slowpath",
+                "fix",
+                report.input,
+                "-o",
+                f"{path.with_name(name).with_suffix('')}-gpu.tflite",
+                *flags,
+            ]
+        )
     if suffix and name == path.name and not path.is_dir():
         stem, suffix = path.stem, path.suffix
     elif name.lower().endswith(suffix):
@@ -259,6 +275,8 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
         yield Text()
     if report.speedup:
         yield speed_line(report.speedup)
+    if report.delegation:
+        yield plain(f"GPU:      {report.delegation.summary} ({report.delegation.basis})")
     if outputs := report.outputs:
         yield outputs_line(outputs)
         if outputs.verdict == "unproven":

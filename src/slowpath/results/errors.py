@@ -69,6 +69,10 @@ class WorkerDied(CannotRun):
     """A worker crashed, hung or ran out of memory, and is gone."""
 
 
+class WorkerHung(WorkerDied):
+    """It was stopped, as it took too long to answer."""
+
+
 class Reason(Enum):
     """Why a model or an op was refused."""
 

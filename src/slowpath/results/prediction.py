@@ -27,7 +27,7 @@ class Peaks:
 
 @dataclass(frozen=True)
 class Target:
-    """A GPU or a class of CPU. Only a file from `env --json` gives the fields from `tensorflow` on."""
+    """A GPU or a class of CPU. Only a file from `env --json` gives `tensorflow` and the next three."""
 
     name: str
     device: Literal["cpu", "gpu"]
@@ -42,6 +42,11 @@ class Target:
     tf32_overridden: bool = False
     sets_amp_variable: bool = False
     caveats: tuple[str, ...] = ()
+    is_phone: bool = False  # so a .tflite is timed there with benchmark_model
+
+    @property
+    def is_phone_gpu(self) -> bool:
+        return self.is_phone and self.device == "gpu"
 
     def support_for(self, dtype: str) -> Support:
         return self.float16 if dtype == "float16" else self.bfloat16

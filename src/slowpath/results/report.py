@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from slowpath.results.comparison import Blame, Comparison, Gate, Side
+from slowpath.results.delegation import Delegation
 from slowpath.results.errors import Failure
 from slowpath.results.findings import Finding, NextStep, RewriteOutcome, Switch, Tradeoff
 from slowpath.results.logs import Reading
@@ -81,6 +82,7 @@ class Report:
     tuning: Tuning | None = None
     tradeoffs: list[Tradeoff] = field(default_factory=list)
     next_steps: list[NextStep] = field(default_factory=list)
+    delegation: Delegation | None = None  # for `fix`, of the result
 
     @property
     def exit_code(self) -> int:

@@ -18,6 +18,7 @@ class RunSettings:
     onednn: bool | None = None
     xnnpack: bool | None = None
     variables: dict[str, str] = field(default_factory=dict)
+    device: str | None = None  # "gpu" if it has to be asked for
 
 
 @dataclass(frozen=True)

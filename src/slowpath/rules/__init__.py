@@ -42,7 +42,13 @@ from slowpath.rules.ops import (
     slow_transposed_conv,
     split_depthwise_conv,
 )
-from slowpath.rules.precision import float64_compute, half_precision_on_cpu, legacy_uint8, slow_quantized_op
+from slowpath.rules.precision import (
+    float16_overflow,
+    float64_compute,
+    half_precision_on_cpu,
+    legacy_uint8,
+    slow_quantized_op,
+)
 from slowpath.rules.rule import Rule
 from slowpath.rules.scripts import input_bound, predict_in_loop, retracing
 from slowpath.rules.xla import depthwise_under_xla_on_gpu, slow_under_xla, xla_recompiles
@@ -74,6 +80,7 @@ RULES = (
     needless_work.RULE,
     outside_xnnpack.RULE,
     gpu_delegate_fallback.RULE,
+    float16_overflow.RULE,
     inefficient_op.RULE,
     slow_first_call.RULE,
     missing_kernel.RULE,

@@ -13,12 +13,23 @@ from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op
 from slowpath.measure.probes import Probes
 from slowpath.passes.base import Pass
+from slowpath.passes.gpu.placement import Placement
+from slowpath.passes.precision.overflow import Overflow
+from slowpath.results.delegation import Delegation
 from slowpath.results.findings import FINDING_SHARE, Finding, Switch, TradeoffKind
 from slowpath.results.logs import Reading
 from slowpath.results.machine import Machine
 from slowpath.results.measurements import OpTime, Profile, Speedup, Threads, UnseenShape
 from slowpath.results.prediction import Prediction
 from slowpath.results.script import ScriptRun
+
+
+@dataclass(frozen=True)
+class Float16:
+    """What leaves its range in a run on the CPU, and the pass that would rescale it."""
+
+    overflows: Sequence[Overflow]
+    rescaling: Pass | None = None
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,9 @@ class Evidence:
     trials: Mapping[str, Speedup] = field(default_factory=dict)  # by rule: what its first rewrite gained
     unseen_shape: UnseenShape | None = None
     prediction: Prediction | None = None  # with --target
+    delegation: Delegation | None = None  # for a phone's GPU, with the next two
+    placement: Placement | None = None
+    float16: Float16 | None = None
     machine: Machine | None = None
     log: Reading | None = None  # set when the profile was taken elsewhere
     tried: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by rule: the ops that it changed

@@ -20,6 +20,13 @@ from slowpath.results.errors import CannotRun, WorkerDied
 ADAPTER = re.compile(r"Selected adapter: (.*?)(?:, arch=.*adapterType=(.*))?$")
 REFUSALS = "Following operations are not supported by GPU delegate"
 COUNTS = re.compile(r"(\d+|No) operations will run on the GPU")
+NOT_SUPPORTED = "Operation is not supported"
+# It names that cause only once in a process, and any other every time.
+DYNAMIC_SIZES = "Failed to modify graph with delegate"
+GET_ONE = (
+    "To measure it, install a Vulkan driver. A software one will do: conda-forge's mesa-lavapipe, "
+    "with VK_ICD_FILENAMES set to its lvp_icd file, and the libvulkan1 package."
+)
 BETWEEN_FLOAT16S = 1 + 2.0**-13
 
 
@@ -46,8 +53,8 @@ class Answer:
 def ask(worker: Worker, path: Path) -> Answer:
     try:
         said = worker.job("litert.accelerator", "report", "compiling the model for the GPU", path=str(path))
-    except WorkerDied as error:
-        return Answer(error=error.message)
+    except WorkerDied as crash:
+        return Answer(error=crash.message)
     reasons, counts, is_listing = defaultdict[str, list[str]](list), [], False
     for line in said["log"]:
         if count := COUNTS.match(line):
@@ -57,14 +64,21 @@ def ask(worker: Worker, path: Path) -> Answer:
             reasons[op_type.removeprefix("CUSTOM ")].append(why.strip())
         is_listing = not count and (is_listing or REFUSALS in line)
     error = said["error"] and _cause(said["log"], said["error"])
-    return Answer(dict(reasons), tuple(counts), error, _adapter(said["log"]))
+    # The DEQUANTIZE of float16 weights is listed with no reason, though it is not what the delegate refuses.
+    distinct = {name: list(dict.fromkeys(filter(None, whys))) for name, whys in reasons.items()}
+    return Answer(
+        {name: whys for name, whys in distinct.items() if whys or name != "DEQUANTIZE"},
+        tuple(counts),
+        error,
+        _adapter(said["log"]),
+    )
 
 
 def _cause(log: list[str], error: str) -> str:
     complaints = [
         re.sub(r"^(\w+: |E\d{4} [\d:.]+ +\d+ \S+\] )(\[\S+\] )?", "", line)
         for line in log
-        if re.match(r"ERROR: |E\d{4} |WARNING: Attempting", line) and REFUSALS not in line
+        if re.match(r"ERROR: |E\d{4} ", line) and REFUSALS not in line
     ]
     return next(iter(complaints), error.splitlines()[-1].strip("└ "))
 
@@ -85,9 +99,9 @@ def find_adapter(worker: Worker, path: Path) -> Adapter | None:
     return answer.adapter if answer.is_whole else None
 
 
-def has_float16(pool: WorkerPool) -> bool:
+def has_float16(half: WorkerPool) -> bool:
     """Without it, the accelerator computes in float32 and says nothing."""
-    half, model = pool.variant(accelerator="float16"), LiteRTModel(_doubler(pool.new_path("probe.tflite")))
+    model = LiteRTModel(_doubler(half.new_path("probe.tflite")))
     x = np.full((1, 2, 2, 4), BETWEEN_FLOAT16S, np.float32)
     outputs, _ = Runner(half, model, half.spare_worker()).run(Call(model.signatures[0], {"x": x}))
     return not np.array_equal(outputs["y"], 2 * x)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from slowpath.backends.base import Backend, Speeds
-from slowpath.backends.litert import profiling, tuning
+from slowpath.backends.litert import gpu_device, profiling, tuning
 from slowpath.backends.litert.loader import loader
 from slowpath.backends.litert.phone import how_to_profile
 from slowpath.backends.litert.repro import repro_side
@@ -32,13 +32,19 @@ def _forecast(job: Job, pool: WorkerPool, target: Target) -> Forecast:
     shapes_to_predict(job)
     is_gpu = target.device == "gpu"
     job.caveat(
-        "What LiteRT's GPU delegate would take cannot be predicted. Check the SavedModel for this GPU."
+        "This GPU runs the SavedModel, so check that. For LiteRT's GPU delegate, use --target mobile-gpu."
         if is_gpu
         else "For a .tflite, only what the file shows on any CPU is predicted, such as XNNPACK's refusals."
     )
     why = "it belongs to TensorFlow's CUDA kernels, and LiteRT runs this file"
     prediction = Prediction(target, job.report.input, no_tf32=why)
     return Forecast(job, pool, prediction, Shapes(), ignored_rules=CPU_RULES if is_gpu else ())
+
+
+def _other_kernels(pool: WorkerPool) -> WorkerPool:
+    if pool.settings.device == "gpu":
+        return pool.variant(device=None)
+    return pool.variant(xnnpack=None if pool.settings.xnnpack is False else False)
 
 
 def _survey(machine: Machine, pool: WorkerPool, report: Report) -> Machine:
@@ -58,7 +64,8 @@ LITERT = Backend(
     package="ai-edge-litert",
     modules=("ai_edge_litert", "tflite_runtime", "tensorflow"),
     loader=loader,
-    other_kernels=lambda pool: pool.variant(xnnpack=None if pool.settings.xnnpack is False else False),
+    other_kernels=_other_kernels,
+    name_the_gpu=gpu_device.name_the_gpu,
     loads_ops_of_refused_files=True,
     thread_advice="Pass num_threads={0} to the Interpreter.",
     spins_threads=True,
@@ -79,6 +86,7 @@ LITERT = Backend(
     lossy_gain=2.5,
     unfit_for_lossy=UNFIT_TO_QUANTIZE,
     settings_to_try=(tuning.without_xnnpack,),
+    other_device=gpu_device.on_the_gpu,
     switches=tuning.SWITCHES,
     forecast=_forecast,
     examine=lambda job, subject, machine: replace(machine, litert=STACK.format(**subject.facts)),

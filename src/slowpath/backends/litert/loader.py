@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
+
 from slowpath.backends.plans import PREDICT
 from slowpath.measure.loaded import LoadedModel
 from slowpath.results.tuning import RunSettings
+from slowpath.worker.litert import accelerator
 
 INTERPRETER_MODULES = {
     "LiteRT": "ai_edge_litert.interpreter",
@@ -14,6 +17,8 @@ INTERPRETER_MODULES = {
 
 
 def loader(loaded: LoadedModel, settings: RunSettings) -> tuple[list[str], list[str]]:
+    if settings.device == "gpu":
+        return _on_the_gpu(loaded, settings)
     names, arguments = "Interpreter", "path"
     if settings.threads != 1:
         arguments += f", num_threads={settings.threads}"
@@ -43,4 +48,24 @@ def loader(loaded: LoadedModel, settings: RunSettings) -> tuple[list[str], list[
         "        interpreter.set_tensor(index, inputs[name])",
         "    interpreter.invoke()",
         "    return {name: interpreter.get_tensor(index) for name, index in OUTPUTS.items()}",
+    ]
+
+
+def _on_the_gpu(loaded: LoadedModel, settings: RunSettings) -> tuple[list[str], list[str]]:
+    signature = loaded.graph.signature
+    imports = ["from __future__ import annotations", "import importlib", "from typing import Any, Callable"]
+    return imports, [
+        *(
+            "\n\n" + inspect.getsource(each).rstrip()
+            for each in (accelerator.compile_model, accelerator.bind)
+        ),
+        "\n",
+        f"model, bound = compile_model(path, 'float32', {settings.threads}), {{}}",
+        f"SIGNATURE, LAYOUT = {signature!r}, {loaded.runner.source['signatures'][signature]!r}",
+        *PREDICT,
+        "    shapes = tuple(each.shape for each in inputs.values())",
+        "    if shapes not in bound:",
+        "        bound.clear()",
+        "        bound[shapes] = bind(model, SIGNATURE, LAYOUT, inputs)",
+        "    return bound[shapes](inputs)",
     ]

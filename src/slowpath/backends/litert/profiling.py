@@ -38,7 +38,9 @@ def kernel_set(runner: Runner) -> KernelSet | None:
     return None if partitions is None else "xnnpack" if partitions else "builtin"
 
 
-def trace(runner: Runner, graph: Graph, call: Call, shapes: Shapes, call_ms: float) -> Trace:
+def trace(runner: Runner, graph: Graph, call: Call, shapes: Shapes, call_ms: float) -> Trace | None:
+    if runner.pool.settings.device == "gpu":
+        return None  # the accelerator is one op to the profiler
     pool, model, partitions = runner.pool, runner.model, delegated_partitions(runner, graph)
     assert isinstance(model, LiteRTModel)
     rows = _profiled(pool, model, graph, call, shapes, calls_to_trace(call_ms), partitions or [])

@@ -62,7 +62,8 @@ def _for_calibration(loaded: LoadedModel) -> list[Arrays]:
 
 
 def without_xnnpack(job: Job, base: LoadedModel) -> Variation | None:
-    return None if base.facts.get("lacks_xnnpack") else switched(base.pool, "xnnpack", "XNNPACK", False)
+    has_it = base.facts["device"] == "cpu" and not base.facts.get("lacks_xnnpack")
+    return switched(base.pool, "xnnpack", "XNNPACK", False) if has_it else None
 
 
 def _quantization(job: Job, pool: WorkerPool) -> Sides:

@@ -15,6 +15,7 @@ def as_tuned(pool: WorkerPool, folder: Tuned) -> WorkerPool:
     settings = folder.settings
     return pool.variant(
         threads=pool.options.threads or settings.threads,
+        device=pool.options.device or settings.device,
         onednn=settings.onednn,
         xnnpack=settings.xnnpack,
         environment=tuple(settings.variables.items()),

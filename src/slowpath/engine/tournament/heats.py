@@ -219,5 +219,6 @@ def credit(trial: Trial, name: str, ratio: float, rule: str = "tune", is_a_pass:
 
 def _entry(recipe: Recipe, place: Place, reason: str, outputs: Outputs | None = None) -> Entry:
     given = recipe.pool.settings
-    settings = RunSettings(given.threads, given.onednn, given.xnnpack, given.variables)
+    device = "gpu" if given.device == "gpu" else None
+    settings = RunSettings(given.threads, given.onednn, given.xnnpack, given.variables, device)
     return Entry(recipe.name, given.runtime, place, reason, recipe.step_names, settings, outputs=outputs)

@@ -47,6 +47,19 @@ def run_the_heats(tournament: Tournament, allowed: Sequence[Backend]) -> None:
         _race_optional(tournament, heats, [each for each in rewritten if _backend(each) in allowed])
     race_lossy(tournament)
     _pass_on_the_quantized(tournament, installed)
+    _on_other_devices(tournament, allowed)
+
+
+def _on_other_devices(tournament: Tournament, allowed: Sequence[Backend]) -> None:
+    """Last, so that nothing builds on them. The plain file goes too, as the rewrites suit the CPU."""
+    for backend in allowed:
+        exact = [
+            each for each in tournament.ranked if _backend(each) is backend and not each.candidate.is_lossy
+        ]
+        for base in dict.fromkeys([min(exact, key=tournament.standings.index), exact[0]] if exact else []):
+            if variation := backend.other_device(tournament.job, base.candidate.loaded):
+                tournament.enter(base, variation, is_paid_for=True)
+                tournament.drop_the_losers()
 
 
 def _pass_on_the_quantized(tournament: Tournament, installed: Sequence[Backend]) -> None:

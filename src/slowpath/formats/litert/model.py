@@ -63,7 +63,7 @@ class LiteRTModel(Model):
             return {"subgraph": entry.subgraph, "inputs": inputs, "outputs": entry.outputs}
 
         signatures = {name: describe(name, entry) for name, entry in self.entries.items()}
-        return {"path": str(self.path.absolute()), "signatures": signatures}
+        return {"path": str(self.path.absolute()), "signatures": signatures, "has_state": self.has_state}
 
     def edit(self, path: Path, change: Callable[[MutableGraph], object]) -> tuple[Tradeoff, ...]:
         tree = flatbuffer.parse(self.path, self._mapped)

@@ -77,6 +77,8 @@ def _new_model(report: Report) -> Verdict:
     if winner and winner.status == "winner":
         lines.insert(0, f"Winner: {winner.name}.")
     lines += [f"{line}." for line in step_lines(report)] if winner else []
+    if delegation := report.delegation:
+        lines.append(f"GPU delegate: {delegation.summary} ({BASES[delegation.basis]}).")
     lines += [f"Trade ({each.kind}): {each.message}." for each in report.tradeoffs]
     if report.output is not None or report.model is None:
         lines.append("Nothing was written." if report.output is None else f"Wrote {report.output}")

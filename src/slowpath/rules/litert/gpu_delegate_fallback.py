@@ -1,15 +1,156 @@
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
+
 from slowpath.backends.litert.backend import LITERT
+from slowpath.measure.verify.outputs import PRECISION_CHANGE
+from slowpath.passes.gpu.placement import Placement, predicted
+from slowpath.passes.lowering.for_gpu import fixed_shapes, lower_for_gpu
+from slowpath.results.delegation import Delegation
+from slowpath.results.findings import Finding, Switch
+from slowpath.results.measurements import Speedup
+from slowpath.results.wording import count, listed, milliseconds, percent
 from slowpath.rules.helpers.logged_delegates import refusals_in_log
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 
 NAME = "gpu-delegate-fallback"
-PAGE = ""
+PAGE = """\
+## What it finds
+
+The ops of a .tflite that the GPU delegate refuses, with the reasons, or why it rejects the whole file.
+
+```
+slowpath check MODEL --target mobile-gpu
+```
+
+With a Vulkan or Metal adapter, LiteRT's real accelerator is asked. Without one, a table of its checks
+predicts. A note lists what the older delegate refuses on OpenCL or OpenGL, which is always predicted. In a
+log, the rule reads the refusals of the GPU, NNAPI and Edge TPU delegates.
+
+## Why it is slow
+
+Each refused op splits the graph, and the delegate takes only the largest piece. So one small op in the middle
+can leave half of the model on the CPU. At each border the CPU waits for the GPU, and the tensors are copied.
+
+## Fix the file
+
+```
+slowpath fix MODEL -o OUT --target mobile-gpu
+```
+
+Refused ops are written in ops that the delegate takes. The result is verified on the CPU, and on the
+accelerator if there is an adapter. Sizes that are computed at run time have to be fixed, at those of
+`--shape` or else the file's own. That gives up resizing, so it needs `--allow gpu-delegate-fallback`.
+
+## Fix the source
+
+| Reason | Change |
+|---|---|
+| Sizes are known only at run time | Convert with fixed ones: `keras.Input(shape, batch_size=1)` |
+| A loop, or a fused LSTM | `unroll=True`, or one step for each call, with the state as inputs and outputs |
+| Non-max suppression, an FFT, or another op with no kernel | Do it before or after the model |
+| A Flex or custom op | Replace it with built-in ops |
+| Only the older delegate refuses it | Move to LiteRT's `CompiledModel`, or rewrite the op |
+"""
+MOST_REASONS = 8
+RESIZING = "its inputs can no longer be resized"
 
 
 def detect(evidence: Evidence) -> Diagnosis:
-    return refusals_in_log(NAME, evidence) if evidence.log else Diagnosis()
+    if evidence.log:
+        return refusals_in_log(NAME, evidence)
+    delegation, placement = evidence.delegation, evidence.placement
+    if delegation is None or placement is None:
+        return Diagnosis()
+    diagnosis = Diagnosis(switches=[_switch(delegation, evidence.trials.get(NAME))])
+    if not placement.is_whole:
+        diagnosis.findings.append(_fallback(delegation, placement))
+    diagnosis.findings += _miscomputed(delegation, placement)
+    diagnosis.notes += _on_older_delegates(delegation)
+    return diagnosis
 
 
-RULE = Rule(NAME, "Ops that the GPU delegate refused run on the CPU.", PAGE, detect, runtime=LITERT)
+def _switch(delegation: Delegation, gain: Speedup | None) -> Switch:
+    reason = delegation.summary
+    if gain:
+        runs = {"float16": delegation.float16, "float32": delegation.float32}
+        times = [f"{milliseconds(run.ms)} ms in {name}" for name, run in runs.items() if run and run.ms]
+        reason += f"; {listed(times)}, against {milliseconds(gain.before_ms)} ms on the CPU"
+    return Switch(
+        "gpu-delegate", delegation.engaged, gain.effect if gain else "unknown", delegation.basis, reason
+    )
+
+
+def _fallback(delegation: Delegation, placement: Placement) -> Finding:
+    graph, rejection = placement.graph, placement.rejection
+    shapes = {name: each.stored_shape or () for name, each in graph.inputs.items()}
+    lowered = set(lower_for_gpu(graph, lambda graph, model: predicted(graph)).ops)
+    fixed = set(fixed_shapes(graph, shapes).ops)
+    blocking = [op.name for op in (*(rejection.ops if rejection else ()), *placement.refused)]
+    needs_shapes = bool(fixed) and (
+        rejection.is_about_shapes if rejection else bool(fixed & {*blocking} - lowered)
+    )
+    is_stuck = (
+        rejection is not None and not needs_shapes and lowered.isdisjoint(op.name for op in rejection.ops)
+    )
+    lines = [_headline(delegation, placement), *_reasons(delegation, () if is_stuck else lowered | fixed)]
+    is_fixable = needs_shapes or not (is_stuck or lowered.isdisjoint(blocking))
+    names, gives_up = tuple(dict.fromkeys(blocking)), RESIZING if needs_shapes else None
+    return Finding(
+        NAME, delegation.basis, names, "\n".join(lines), is_fixable, delegation.cpu_share, gives_up
+    )
+
+
+def _headline(delegation: Delegation, placement: Placement) -> str:
+    if rejection := placement.rejection:
+        types = listed(dict.fromkeys(op.type for op in rejection.ops))
+        more = " It is expected to refuse these too:" if delegation.refused else ""
+        return f"No op runs on the GPU, as {rejection.reason}{f' ({types})' if types else ''}.{more}"
+    pieces = f"It could take {count(delegation.partitions, 'partition')}, and takes only the largest. "
+    return (
+        f"The delegate refuses {count(len(placement.refused), 'op')}. {pieces * (delegation.partitions > 1)}"
+        f"That leaves {count(delegation.cpu_ops, 'op')} on the CPU, "
+        f"with {percent(delegation.cpu_share)} of the work."
+    )
+
+
+def _reasons(delegation: Delegation, covered: Collection[str]) -> Iterator[str]:
+    for each in delegation.refused[:MOST_REASONS]:
+        stays = " No rewrite is known." if covered and not any(name in covered for name in each.ops) else ""
+        yield f"{each.type} ({count(len(each.ops), 'op')}): {each.reason}.{stays}"
+    if rest := delegation.refused[MOST_REASONS:]:
+        yield f"And {listed(dict.fromkeys(each.type for each in rest), most=99)}; --json has their reasons."
+
+
+def _miscomputed(delegation: Delegation, placement: Placement) -> list[Finding]:
+    """A quantized model is left out: the GPU computes it in floats, so it drifts."""
+    run = delegation.float32
+    is_quantized = any(each.quantization for op in placement.graph.ops for each in op.inputs)
+    if (
+        run is None
+        or run.skipped
+        or is_quantized
+        or (run.error is not None and run.error <= PRECISION_CHANGE)
+    ):
+        return []
+    message = (
+        f"Even in float32, the accelerator's outputs are {run.in_words} against the CPU. "
+        "Check them on your own data, with --inputs, before you ship the delegate."
+    )
+    return [Finding(NAME, "measured", (), message, False)]
+
+
+def _on_older_delegates(delegation: Delegation) -> list[Finding]:
+    lines = [
+        f"On {listed(each.apis)}, it {'fails whole' if each.fails_whole else 'refuses'}"
+        f"{' for' * each.fails_whole} {count(len(each.ops), 'op')}: {each.reason}."
+        for each in delegation.older_limits
+    ]
+    if not lines or delegation.rejection:
+        return []
+    names = tuple(dict.fromkeys(name for each in delegation.older_limits for name in each.ops))
+    message = "\n".join(["The older GPU delegate is stricter.", *lines[:MOST_REASONS]])
+    return [Finding(NAME, "predicted", names, message, False)]
+
+
+RULE = Rule(NAME, "Ops that the GPU delegate refuses run on the CPU.", PAGE, detect, runtime=LITERT)

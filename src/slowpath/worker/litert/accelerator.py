@@ -1,4 +1,7 @@
-"""LiteRT's GPU accelerator, which tells what it took only on standard error."""
+"""LiteRT's GPU accelerator, which tells what it took only on standard error.
+
+A load.py holds a copy of `compile_model` and `bind`, so it runs what was timed.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Callable
 
 import numpy as np
@@ -54,6 +58,32 @@ def _standard_error() -> Iterator[list[str]]:
             print(*lines, sep="\n", file=sys.stderr)
 
 
+def bind(
+    model: Any, signature: str, layout: dict[str, Any], feeds: dict[str, Any]
+) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """For calls at the shapes of `feeds`."""
+    index = max(model.get_signature_index(signature), 0)  # a file may have no signatures
+    listed = model.get_signature_by_index(index)
+    names = listed if listed["key"] == signature else layout
+    declared = model.get_input_tensor_details(listed["key"])
+    for at, (name, own) in enumerate(zip(names["inputs"], listed["inputs"])):
+        if list(declared[own]["shape"]) != list(feeds[name].shape):
+            model.resize_input_tensor(at, feeds[name].shape, index, strict=False)
+    sources, targets = model.create_input_buffers(index), model.create_output_buffers(index)
+    details = [each.get_tensor_details() for each in targets]
+
+    def call(inputs: dict[str, Any]) -> dict[str, Any]:
+        for name, buffer in zip(names["inputs"], sources):
+            buffer.write(np.asarray(inputs[name], layout["inputs"][name]["dtype"], order="C"))
+        model.run_by_index(index, sources, targets)
+        return {  # reading waits for the GPU
+            name: buffer.read(int(np.prod(each["shape"])), np.dtype(each["dtype"])).reshape(each["shape"])
+            for name, buffer, each in zip(names["outputs"], targets, details)
+        }
+
+    return call
+
+
 class AcceleratedModel:
     loader = "CompiledModel"
 
@@ -62,31 +92,11 @@ class AcceleratedModel:
         self._model = compile_model(source["path"], precision, threads)
 
     def bind(self, signature: str, feeds: dict[str, Any]) -> Callable[[], dict[str, Any]]:
-        model, layout = self._model, self._source["signatures"][signature]
-        index = max(model.get_signature_index(signature), 0)  # a file may have no signatures
-        listed = model.get_signature_by_index(index)
-        inputs, outputs = (
-            listed[side] if listed["key"] == signature else list(layout[side])
-            for side in ("inputs", "outputs")
-        )
-        arrays = [np.asarray(feeds[name], layout["inputs"][name]["dtype"], order="C") for name in inputs]
-        declared = model.get_input_tensor_details(listed["key"])
-        for at, (name, array) in enumerate(zip(listed["inputs"], arrays)):
-            if list(declared[name]["shape"]) != list(array.shape):
-                model.resize_input_tensor(at, array.shape, index, strict=False)
-        sources, targets = model.create_input_buffers(index), model.create_output_buffers(index)
-        details = [each.get_tensor_details() for each in targets]
+        return partial(bind(self._model, signature, self._source["signatures"][signature], feeds), feeds)
 
-        def call() -> dict[str, Any]:
-            for buffer, array in zip(sources, arrays):
-                buffer.write(array)
-            model.run_by_index(index, sources, targets)
-            # Reading waits for the GPU.
-            return {name: _read(*pair) for name, pair in zip(outputs, zip(targets, details))}
+    def restore(self) -> bool:
+        """Compiling again takes seconds."""
+        return not self._source["has_state"]
 
-        return call
-
-
-def _read(buffer: Any, details: dict[str, Any]) -> Any:
-    shape = details["shape"]
-    return buffer.read(int(np.prod(shape)), np.dtype(details["dtype"])).reshape(shape)
+    def partitions(self) -> None:
+        """XNNPACK's, which it does not tell."""

@@ -1,0 +1,1 @@
+"""Whether the GPU delegate takes a model, and what it then computes."""

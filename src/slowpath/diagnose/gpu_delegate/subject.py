@@ -1,0 +1,115 @@
+"""The .tflite that the GPU delegate is asked about. Any other model is converted first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from slowpath.backends.litert.backend import LITERT
+from slowpath.backends.litert.gpu_delegate import GpuDelegate
+from slowpath.backends.litert.gpu_device import refuse_without_gpu
+from slowpath.backends.registry import backend_of
+from slowpath.diagnose.running import pool_for
+from slowpath.engine.evaluator import Evaluator
+from slowpath.engine.policy import Policy
+from slowpath.engine.trial import Trial
+from slowpath.job import Job
+from slowpath.measure.inputs.port_map import PortMap
+from slowpath.measure.inputs.workload import Request
+from slowpath.measure.loaded import LoadedModel
+from slowpath.measure.pool import WorkerPool
+from slowpath.results.delegation import Delegation
+from slowpath.results.errors import CannotRun, SlowpathError
+
+CONVERTED = (
+    "This is about slowpath's own conversion of the model to a .tflite. "
+    "Another converter's flags may give other ops, so check the file that you ship too."
+)
+
+
+@dataclass
+class GpuSubject:
+    """The evaluator's original is the .tflite, and runs on the CPU."""
+
+    evaluator: Evaluator
+    delegate: GpuDelegate
+    conversion: Trial | None = None
+
+    @property
+    def job(self) -> Job:
+        return self.evaluator.job
+
+    @property
+    def is_timed(self) -> bool:
+        """--target asks about another machine, and --device about this one."""
+        return not self.job.options.target
+
+    @cached_property
+    def on_cpu(self) -> LoadedModel | CannotRun:
+        try:
+            self.evaluator.load_original()
+        except CannotRun as error:
+            return error
+        return self.evaluator.original.loaded
+
+    def why_not_run(self, delegation: Delegation, precision: str) -> str | None:
+        if self.delegate.adapter is None:
+            return "there is no adapter"
+        if not delegation.gpu_ops:
+            return "no op runs on the GPU"
+        if isinstance(self.on_cpu, CannotRun):
+            return f"the model does not run here. {self.on_cpu.message.rstrip('.')}"
+        return (
+            "this adapter has no float16"
+            if precision == "float16" and not self.delegate.has_float16
+            else None
+        )
+
+
+@contextmanager
+def gpu_subject(job: Job, policy: Policy) -> Iterator[GpuSubject]:
+    """A conversion is held to `policy`."""
+    with pool_for(job, on_cpu=True) as pool:
+        litert, conversion = _litert(pool), None
+        litert.start_spares(1)
+        if backend_of(job.model) is not LITERT:
+            job, conversion = _converted(pool.backend.opened(job, pool), pool, litert, policy)
+        subject, environment = (
+            GpuSubject(Evaluator(job, litert), GpuDelegate(litert), conversion),
+            job.report.environment,
+        )
+        environment.runtime, environment.runtime_version = litert.facts["runtime"], litert.facts["version"]
+        if subject.is_timed:
+            refuse_without_gpu(subject.delegate.adapter)
+        yield subject
+
+
+def _litert(pool: WorkerPool) -> WorkerPool:
+    """slowpath's own has the accelerator, where the active environment may have only TensorFlow."""
+    if pool.options.python and pool.backend is LITERT:
+        return pool
+    return pool.with_own_litert(pool.options.threads or 1).variant(verbose=pool.options.verbose)
+
+
+def _converted(job: Job, pool: WorkerPool, litert: WorkerPool, policy: Policy) -> tuple[Job, Trial]:
+    step = LITERT.convert_from(job.model, job.graph)
+    if step is None or job.graph.is_training:
+        raise SlowpathError("The GPU delegate only runs inference, from a .tflite.", "Give the model alone.")
+    evaluator = Evaluator(job, pool)
+    trial = evaluator.try_pass(evaluator.original, step, policy, litert)
+    if not trial.kept:
+        raise CannotRun(
+            f"The GPU delegate needs a .tflite, and the conversion did not hold up. {trial.reason}",
+            "Convert it yourself, and give that file.",
+        )
+    original, model = evaluator.original.loaded, trial.kept.model
+    graph = model.graph_like(original.graph)
+    ports, request = PortMap.of(original.graph, graph, with_outputs=False), job.request
+    calls = [ports.for_second(replace(original.workload.call, feeds=each)) for each in request.samples]
+    shapes = ports.for_second(original.workload.call).shapes if request.shapes else {}
+    evaluator.original.close()
+    job.caveat(CONVERTED)
+    request = Request(shapes, [each.feeds for each in calls], request.rows)
+    return replace(job, model=model, graph=graph, request=request), trial

@@ -1,0 +1,81 @@
+"""What the GPU delegate makes of a .tflite."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from slowpath.results.measurements import Engaged
+from slowpath.results.wording import count, percent
+
+CpuPart = Literal["none", "start", "end", "both ends", "all"]
+
+
+@dataclass(frozen=True)
+class RefusedOps:
+    """Of one type, with one reason."""
+
+    type: str
+    reason: str
+    ops: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class OlderLimit:
+    """Of the delegate that runs on OpenCL or OpenGL. It is always a prediction."""
+
+    apis: tuple[str, ...]
+    reason: str
+    ops: tuple[str, ...]
+    fails_whole: bool
+
+
+@dataclass(frozen=True)
+class GpuRun:
+    """In one precision. `error` is the worst relative L2 error against the CPU, if it is finite."""
+
+    error: float | None = None
+    skipped: str | None = None  # why it was not run
+    ms: float | None = None  # never on a software adapter
+
+    @property
+    def in_words(self) -> str:
+        return "not finite" if self.error is None else f"off by {self.error:.1e}"
+
+
+@dataclass(frozen=True)
+class Delegation:
+    """Of the `partitions` that it could take, the delegate takes the largest."""
+
+    basis: Literal["measured", "predicted"]
+    gpu_ops: int
+    cpu_ops: int
+    partitions: int
+    cpu_share: float  # of the work, as counted from the file
+    cpu_part: CpuPart
+    crossing_bytes: int  # between the ops on the CPU and those on the GPU, in each call
+    refused: tuple[RefusedOps, ...] = ()
+    rejection: str | None = None  # why it takes nothing of the file
+    older_limits: tuple[OlderLimit, ...] = ()
+    adapter: str | None = None
+    is_software: bool | None = None
+    float32: GpuRun | None = None
+    float16: GpuRun | None = None
+
+    @property
+    def engaged(self) -> Engaged:
+        return "no" if not self.gpu_ops else "partly" if self.refused or self.cpu_ops else "yes"
+
+    @property
+    def summary(self) -> str:
+        if self.rejection:
+            return f"it rejects the whole file, as {self.rejection}"
+        total = count(self.gpu_ops + self.cpu_ops, "op")
+        if self.engaged != "partly":
+            return f"{'all' if self.gpu_ops else 'none'} of {total} on the GPU"
+        where = {"start": "in one piece at the start", "end": "in one piece at the end"}
+        return (
+            f"{self.gpu_ops} of {total} on the GPU; the CPU keeps {percent(self.cpu_share)} of the work, "
+            f"{where.get(self.cpu_part, 'before and after the GPU')}, "
+            f"and {self.crossing_bytes:,} bytes cross between them in each call"
+        )
