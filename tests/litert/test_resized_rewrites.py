@@ -16,6 +16,7 @@ from support.patterns import Net, convolution, swept, whole
 from support.regions import CONV3D, DILATION, SPLIT, conv_options, rewritten, shuffled_conv, split_convs
 from support.volumes import conv3d
 
+from slowpath.engine.tradeoffs import size_guards
 from slowpath.formats.recognise import read_model
 from slowpath.passes.conv import conv_products, lanes
 from slowpath.passes.fusion.products import drop_idle_reshape
@@ -168,7 +169,8 @@ def test_a_chain_checks_its_sizes_once(tmp_path, monkeypatch):
     for seed in range(3):
         y = net.add("CONV_2D", y, noise(2, 3, 3, 2, seed=seed), noise(2), options=conv_options())
         y = net.add("TANH", y)
-    assert swept(net.save(tmp_path, y), lanes.fill_the_lanes, inputs=[noise(2, 8, 8, 2)]).count("PACK") == 1
+    assert swept(net.save(tmp_path, y), lanes.fill_the_lanes, inputs=[noise(2, 8, 8, 2)])
+    assert size_guards(read_model(tmp_path / "after.tflite").graph()) == 1
     assert_fails(tmp_path / "after.tflite", *others(net.shape))
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from slowpath.engine.candidate import Candidate
 from slowpath.formats.model import Model
 from slowpath.formats.output import size_of
-from slowpath.graph.view import Graph, Kind
+from slowpath.graph.resizing import is_size_guard
+from slowpath.graph.view import Graph
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.verify.outputs import Rounding
 from slowpath.measure.verify.reference import Reference
@@ -50,7 +51,7 @@ def dropped_check(reference: Reference, new: Candidate, ports: PortMap | None) -
 
 def size_guards(graph: Graph) -> int:
     """How many of the ops that `hold_sizes` adds it has, each of which may cost a resize."""
-    return sum(op.kind is Kind.STACK and not (op.output.consumers or op.output.is_output) for op in graph.ops)
+    return sum(map(is_size_guard, graph.ops))
 
 
 def lost_resizing(resized: Resized) -> tuple[Tradeoff, ...]:

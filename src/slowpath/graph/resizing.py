@@ -59,6 +59,12 @@ def _settles(op: Op, settled: Container[Tensor]) -> bool:
     )
 
 
+def is_size_guard(op: Op) -> bool:
+    """The last of the ops that `hold_sizes` adds. Earlier releases of slowpath ended them with a PACK."""
+    is_unread = len(op.outputs) == 1 and not (op.output.consumers or op.output.is_output)
+    return is_unread and op.operation in ("unpack", "pack")
+
+
 def has_the_callers_channels(x: Tensor) -> bool:
     """False once layers with weights have set them. Far from any such layer, it is assumed."""
     level = [x]

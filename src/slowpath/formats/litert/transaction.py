@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from slowpath.formats.litert import emitter
@@ -25,6 +24,7 @@ from slowpath.results.errors import Reason, Refusal
 # Metadata that the runtime obeys, and that counts on the places of the ops or the lifetimes of the tensors.
 PINS_THE_OPS, PINS_THE_TENSORS = "model_control_dependencies", "OfflineMemoryAllocation"
 TRANSPOSABLE = {"float32", "int8", "uint8", "int16", "int32", "int64", "bool"}
+UNPACKABLE = TRANSPOSABLE - {"int64"}
 HIGHEST_RANK = 6  # that TRANSPOSE takes
 Place = tuple[int, int]  # a subgraph, and an index in it
 
@@ -76,23 +76,28 @@ class LiteRTTransaction(MutableGraph):
         return settled_sizes(upstream(self.ops) if self._places else self.ops)
 
     def hold_sizes(self, x: Value, free: int = 0) -> None:
-        """A slice from the last position on has one element only at these sizes, and PACK insists on one.
+        """A slice from the last position on has one element only at these sizes, and UNPACK insists on one.
 
-        Nothing reads the result. XNNPACK does not take PACK, so it cannot drop it, and is not held up.
+        Nothing reads the result. XNNPACK does not take UNPACK, so it cannot drop it, and is not held up. To
+        a GPU delegate, an UNPACK of one part is a reshape.
         """
         op, rank = self._retired, len(x.shape)
         bounds: dict[int, tuple[int, int | None, int]] = {
             axis: (size - 1, None, 1) if size and axis != free else (0, 1, 2)
             for axis, size in enumerate(x.shape)
         }
-        if (op, x.ref) in self._guarded or all(end for _, end, _ in bounds.values()):
+        held = [axis for axis, (_, end, _) in bounds.items() if end is None]
+        if (op, x.ref) in self._guarded or not held:
             return
         self._guarded.add((op, x.ref))
         corner = self.window(x, bounds, (1,) * rank)
-        if x.dtype == "float32":  # the int8 calibrator would give PACK the range of one value, and crash
+        if x.dtype not in UNPACKABLE:
             corner = self.emit("cast", [corner], like=Value(corner.shape, "int32"))
-        single = self.constant(np.zeros((1,) * rank), corner.dtype, corner.quantization)
-        guard = self.emit("pack", [corner, single], (2, *corner.shape)).ref
+        for axis in reversed(held):
+            if len(corner.shape) == 1:  # a GPU delegate takes no scalar
+                corner = self.emit("pack", [corner], (1, 1), axis=1)
+            corner = self.emit("unpack", [corner], corner.shape[1:], axis=axis)
+        guard = corner.ref
         if isinstance(x.origin, Tensor) and not free and None not in x.shape[1:] and op not in self._held:
             self._guards[op], self._held[op] = (self._edit, guard), x.origin
         else:

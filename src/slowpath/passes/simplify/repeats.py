@@ -8,6 +8,7 @@ from hashlib import sha256
 
 from slowpath.graph.mutable import MutableGraph, Value
 from slowpath.graph.operations import STATELESS
+from slowpath.graph.resizing import is_size_guard
 from slowpath.graph.view import Graph, Op, Tensor
 from slowpath.passes.base import Match
 from slowpath.passes.simplify.idle import COMMUTING, is_steady
@@ -70,10 +71,10 @@ def _as_earlier(op: Op, earlier: Op, graph: MutableGraph) -> Value:
 
 
 def dead_ops(view: Graph) -> Iterator[Match]:
-    """A runtime that optimizes its graphs runs none of these. An unread PACK is a check of sizes."""
+    """A runtime that optimizes its graphs runs none of these."""
     for op in () if view.capabilities.computes_weights else view.ops:
         is_read = any(each.consumers or each.is_output for each in op.outputs)
-        if op.operation in STATELESS and op.operation != "pack" and op.outputs and not is_read:
+        if op.operation in STATELESS and op.outputs and not (is_read or is_size_guard(op)):
             yield Match(op, [partial(_dropped, op)])
 
 
