@@ -35,6 +35,12 @@ def require_adapter():
         pytest.skip("LiteRT finds no Vulkan or Metal adapter; .ci/run shows how to install a software one")
 
 
+def require_float16():
+    require_adapter()
+    if "SwiftShader" in _adapter().name:
+        pytest.skip("this adapter has no float16; .ci/run installs one that has")
+
+
 def asked(path):
     """What the accelerator says of the file."""
     require_adapter()

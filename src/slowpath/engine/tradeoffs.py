@@ -83,7 +83,8 @@ class ResizeCheck:
                 Resizes(loaded.pool, loaded.model, each.graph, each.small_call) for each in signatures
             ]
             self._results[loaded.model.path, loaded.pool.settings.xnnpack] = self._resizes[0].unchanged
-        if new.recipe.is_converted:  # its loader takes the declared shapes, and refuses all others
+        if new.recipe.is_converted or "gpu" == pool.settings.device != loaded.pool.settings.device:
+            # Its loader takes the declared shapes, and refuses all others.
             return Resized(lost=self._resizes[0].unchanged.kept)
         key = new.model.path, pool.settings.xnnpack
         if key not in self._results:
