@@ -251,7 +251,8 @@ class Evaluator:
             workload = proofs.translated(self.original.loaded.workload, self.verifier.ports(new))
         try:
             # What is not timed can share a process.
-            shared = reference.loaded.runner.worker if policy.speed is Speed.UNTIMED else None
+            can_share = policy.speed is Speed.UNTIMED and new.model.runtime == reference.model.runtime
+            shared = reference.loaded.runner.worker if can_share else None
             new.subject = LoadedModel(Runner(new.recipe.pool, new.model, shared), workload)
         except CannotRun as error:
             self._failed(error)
