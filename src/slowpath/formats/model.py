@@ -170,6 +170,12 @@ class Model(ABC):
         """What its float tensors hold in these calls. `path` is for scratch."""
         raise Refusal(Reason.FORMAT, f"A {self.format} model cannot be quantized.")
 
+    def survey(
+        self, graph: Graph, calls: Sequence[dict[str, Array]], worker: Worker, path: Path, seconds: float
+    ) -> dict[Tensor, list[float]]:
+        """The worker's `magnitudes` of its float and quantized tensors, in the calls that fit in the time."""
+        raise Refusal(Reason.FORMAT, f"The tensors of a {self.format} model cannot be watched.")
+
     def in_float(self, path: Path) -> Model:
         """A copy with no quantized tensor, the inputs and outputs included."""
         raise Refusal(Reason.FORMAT, f"A {self.format} model cannot be dequantized.")

@@ -14,7 +14,7 @@ from slowpath.formats.litert.transaction import LiteRTTransaction
 from slowpath.formats.model import Model, OpModel, Ranges
 from slowpath.graph.mutable import Lowering, MutableGraph
 from slowpath.graph.shapes import Shapes
-from slowpath.graph.view import Array, Graph, Op
+from slowpath.graph.view import Array, Graph, Op, Tensor
 from slowpath.processes.worker import Worker
 from slowpath.results.findings import Tradeoff
 from slowpath.worker.protocol import load_arrays, save_calls
@@ -97,6 +97,22 @@ class LiteRTModel(Model):
         shapes = save_calls(fed, list(calls))
         worker.job("litert.calibrator", "calibrate", "calibrating", path=fed, shapes=shapes, **request)
         return {tensors[int(index)]: ends for index, ends in load_arrays(fed).items()}
+
+    def survey(
+        self, graph: Graph, calls: Sequence[dict[str, Array]], worker: Worker, path: Path, seconds: float
+    ) -> dict[Tensor, list[float]]:
+        subgraph, fed = self.entries[graph.signature].subgraph, str(path.with_suffix(".npz"))
+        tensors, described = {}, {}
+        for each in (each for op in graph.ops for each in (*op.inputs, *op.outputs)):
+            levels = each.quantization if each.dtype in ("int8", "uint8", "int16") else None
+            if each.ref[0] == subgraph and (levels or each.dtype == "float32") and not each.is_constant:
+                steps = (levels.scale, levels.zero_point) if levels else (1, 0)
+                by_row = any(op.operation == "softmax" for op in each.consumers)
+                tensors[each.ref[1]], described[each] = each, (each.ref[1], *steps, by_row)
+        request = {"source": self.source(path), "signature": graph.signature, "seconds": seconds}
+        request |= {"tensors": [*described.values()], "path": fed, "shapes": save_calls(fed, list(calls))}
+        rows = worker.job("litert.calibrator", "survey", "watching the tensors", **request)
+        return {tensors[index]: row for index, *row in rows}
 
     def _write_in_its_place(self, tree: Any, path: Path) -> None:
         """With the release that it now needs, and with this file's attachments."""
