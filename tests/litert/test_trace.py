@@ -74,9 +74,40 @@ def test_a_log_without_ops_leaves_the_predictions(model):
 
 
 def test_the_lines_for_a_phone_can_be_pasted(model):
-    lines = slowpath_command("check", model, "--static", "--threads", 3).stdout.splitlines()
+    lines = slowpath_command("check", model, "--target", "neon", "--threads", 3).stdout.splitlines()
     push, run = (shlex.split(line) for line in lines if line.startswith("  adb"))
     assert push[:3] == ["adb", "push", str(model)]
     assert {f"--graph={push[3]}", "--enable_op_profiling=true", "--num_threads=3"} <= set(run)
     done = slowpath_command(*run[run.index("slowpath") + 1 :], input=profile(9.0))
     assert (done.returncode, "slowpath fix" in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_shown", "uses_gpu"),
+    [
+        ({}, False, False),
+        ({"target": "t4"}, False, False),
+        ({"verbose": True}, True, False),
+        ({"target": "arm-fp16"}, True, False),
+        ({"target": "mobile-gpu"}, True, True),
+    ],
+)
+def test_those_lines_are_for_phones(model, options, is_shown, uses_gpu):
+    caveats = " ".join(slowpath.check(model, static=True, **options).caveats)
+    assert ("--num_threads=4" in caveats, "--use_gpu=true" in caveats) == (is_shown, uses_gpu)
+
+
+def test_a_delegates_refusals_name_the_models_ops(model):
+    text = (
+        "Following operations are not supported by GPU delegate:\nTRANSPOSE_CONV: Too wide.\n"
+        "1 operations will run on the GPU, and the remaining 1 operations will run on the CPU.\n"
+    )
+    report = traced(model, text)
+    [finding] = report.findings
+    assert (finding.rule, finding.ops, report.caveats) == ("gpu-delegate-fallback", ("decoder/up",), [])
+    assert f"slowpath check {shlex.quote(str(model))} --target mobile-gpu" in finding.message
+    assert "has no TILE" in traced(model, text.replace("TRANSPOSE_CONV", "TILE")).findings[0].message
+
+
+def test_slow_cpu_kernels_are_not_held_against_a_run_on_the_gpu(model):
+    assert not traced(model, "Replacing 2 out of 2 node(s) with delegate (TfLiteGpuDelegateV2) node").findings

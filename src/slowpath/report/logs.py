@@ -15,6 +15,7 @@ from slowpath.results.report import Report
 from slowpath.results.wording import count, listed, milliseconds
 
 MOST_RUNS, MOST_ROWS, MOST_MESSAGES, SMALLEST_SHARE = 6, 5, 10, 0.005
+SAID_BY_DELEGATES = ("gpu-delegate-lacks-ops", "delegate-needs-static")
 
 
 def log_header(report: Report) -> Iterator[RenderableType]:
@@ -114,13 +115,15 @@ def delegate_sentence(delegate: Delegate) -> str:
         "no": "runs none of the model",
         "unknown": "was created",
     }[delegate.engaged]
-    if delegate.nodes is not None:
+    if delegate.failure is not None:
+        state = "failed"
+    elif delegate.nodes is not None:
         state += (
             f", with {delegate.nodes} of its {delegate.all_nodes} nodes"
             if delegate.all_nodes
             else f", with {count(delegate.nodes, 'node')}"
         )
-    if (delegate.partitions or 0) > 1:
+    if (delegate.partitions or 0) > 1 and delegate.failure is None:
         state += f", in {delegate.partitions} partitions; data changes hands at each"
     return f"The {delegate.name} delegate {state}."
 
@@ -135,6 +138,8 @@ def ruy_sentence(profile: RuyProfile) -> str:
 def _messages(reading: Reading, in_findings: set[str]) -> Iterator[RenderableType]:
     telling = [each for each in reading.messages if each.weight != "noise"]
     telling = [each for each in telling if not any(each.meaning in text for text in in_findings)]
+    if any(each.refusals or each.failure is not None for run in reading.runs for each in run.delegates):
+        telling = [each for each in telling if each.key not in SAID_BY_DELEGATES]
     shown = sorted(telling, key=lambda each: each.weight != "warning")[:MOST_MESSAGES]
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True)

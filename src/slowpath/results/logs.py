@@ -13,6 +13,8 @@ Weight = Literal["warning", "fact", "noise"]
 WHOLE = 0.98  # printed percentages are rounded, so a whole table can add up to a little less than 1
 UNLISTED = " (unlisted, at the mean)"  # ends the name of a row that stands for a node left out of the log
 PRODUCTS = ("tensor-core", "plain", "fft", "direct")  # the kernel classes that multiply matrices or convolve
+GPU, NNAPI, EDGE_TPU, UNNAMED = "GPU", "NNAPI", "Edge TPU", "unnamed"
+ACCELERATORS = (GPU, NNAPI, EDGE_TPU, UNNAMED)  # the delegates that leave what they refuse to the CPU
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,29 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class RefusedOp:
+    """`reason` is in the delegate's words, and may be empty. Only the Edge TPU's compiler gives a `count`."""
+
+    type: str
+    reason: str
+    count: int | None = None
+
+
+@dataclass(frozen=True)
 class Delegate:
-    """`nodes` of the model's `all_nodes` went to it, in `partitions` pieces."""
+    """`nodes` of the model's `all_nodes` went to it, in `partitions` pieces.
+
+    `failure` and `opengl_fallback` say why that happened, and are empty where the log does not.
+    """
 
     name: str
     engaged: Engaged = "unknown"
     partitions: int | None = None
     nodes: int | None = None
     all_nodes: int | None = None
+    refusals: tuple[RefusedOp, ...] = ()
+    failure: str | None = None
+    opengl_fallback: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

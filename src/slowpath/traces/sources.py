@@ -28,8 +28,8 @@ GetGraph = Callable[[], Graph]  # asked only for a capture, as a Keras model mus
 STDIN = "-"
 UNDERSTOOD = (
     "slowpath reads the output of TFLite's benchmark_model and ruy's profiler, kernel tables from nsys stats "
-    "and nvprof, TensorFlow profiler captures (xplane.pb), TensorFlow's console "
-    "messages and Keras's progress bars."
+    "and nvprof, TensorFlow profiler captures (xplane.pb), TensorFlow's console messages, those of "
+    "LiteRT's delegates and edgetpu_compiler, and Keras's progress bars."
 )
 MODEL_SUFFIXES = {".tflite", ".pb", ".pbtxt", ".keras", ".h5", ".hdf5", ".zip", ".tar", ".gz", ".tgz"}
 LOG_SUFFIXES = {".log", ".txt", ".out", ".err", ".csv", ".md"}

@@ -5,18 +5,25 @@ from __future__ import annotations
 import re
 import shlex
 
+from slowpath.hardware.targets import find_target
 from slowpath.job import Job
 
 FOLDER = "/data/local/tmp"
+BIG_CORES = 4  # of most phones: more threads wait for the slow cores
 
 
 def how_to_profile(job: Job) -> str:
+    options = job.options
+    target = find_target(options.target, options.device) if options.target else None
+    if not (options.verbose or (target and target.is_phone)):
+        return ""
     needs_flex = any(op.type.startswith("Flex") for op in job.graph.ops)
     tool = "benchmark_model_plus_flex" if needs_flex else "benchmark_model"
     # The phone's shell reads the line again, so the name there has nothing that needs quoting.
     remote = f"{FOLDER}/{re.sub(r'[^A-Za-z0-9_.-]', '_', job.model.path.name)}"
     flags = [f"--graph={remote}", "--enable_op_profiling=true"]
-    flags += [f"--num_threads={job.options.threads}"] if job.options.threads else []
+    flags.append(f"--num_threads={options.threads or BIG_CORES}")
+    flags += ["--use_gpu=true"] if (target.is_phone_gpu if target else options.device == "gpu") else []
     model, is_packed = shlex.quote(job.report.input), job.model.stored_in != job.model.path
     file = shlex.quote(job.model.path.name if is_packed else str(job.model.path))
     first = ", once it is unpacked" if is_packed else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import replace
 from functools import cache, partial
 
@@ -14,10 +15,11 @@ from slowpath.diagnose.running import running
 from slowpath.graph.view import Graph
 from slowpath.job import Job
 from slowpath.results.errors import Reason, Refusal, SlowpathError
-from slowpath.results.logs import LoggedRun, Reading
+from slowpath.results.logs import ACCELERATORS, LoggedRun, Reading
 from slowpath.results.options import Options, PathLike
 from slowpath.results.report import Report
 from slowpath.rules import rules_except, rules_of
+from slowpath.rules.helpers.logged_delegates import ASK_THE_MODEL
 from slowpath.traces.join import join
 from slowpath.traces.sources import title_of
 
@@ -61,24 +63,35 @@ def check_with_trace(job: Job, trace: PathLike) -> Report:
     reading = replace(reading, runs=(*joined, *(run for run in reading.runs if not run.types)))
     if refusals:
         job.caveat(f"Tables that are not of this model were left out. {refusals[0]}")
-    if not joined:
+    delegates = [each for run in reading.runs for each in run.delegates if each.name in ACCELERATORS]
+    if not joined and not delegates:
         job.caveat(
             f"{title_of(trace)} has no time by op, so nothing in it could be matched to the model's ops."
         )
     on_gpu = any(run.kernels for run in reading.runs) or reading.said("gpu-created")
     static = replace(static_evidence(job), device="gpu" if on_gpu else job.options.device)
     predictions = [rule.diagnose(static) for rule in rules_of(job) if not joined or rule not in PROFILE_RULES]
+    if any(each.engaged in ("yes", "partly") for each in delegates):
+        predictions = []  # they are about the CPU's kernels, and weighed as if it ran every op
     if joined:
         predictions = [with_shares(each, joined[0]) for each in predictions]
     describe(job.report, reading)
     diagnose_reading(job.report, reading, rules_of(job), job.graph, predictions)
     _compare_within(job.report, reading)
+    _name_the_model(job.report)
     if job.graph.network:
         fixes = {rule.name for rule in rules_of(job) if rule.passes_for(job.graph, job.model.runtime)}
         job.report.findings = [
             replace(each, fixable=each.fixable and each.rule in fixes) for each in job.report.findings
         ]
     return job.report
+
+
+def _name_the_model(report: Report) -> None:
+    """A rule does not know the model's path, and a command should be ready to paste."""
+    command = ASK_THE_MODEL.replace("MODEL", shlex.quote(report.input))
+    for found in (report.findings, report.notes):
+        found[:] = [replace(each, message=each.message.replace(ASK_THE_MODEL, command)) for each in found]
 
 
 def _opened(job: Job) -> Job:

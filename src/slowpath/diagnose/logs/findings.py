@@ -14,7 +14,7 @@ from slowpath.results.measurements import Profile
 from slowpath.results.report import Report
 from slowpath.rules.gpu import layout_conversions, no_tensor_cores, profile_is_autotuning
 from slowpath.rules.helpers.logged import backend_switches
-from slowpath.rules.litert import flex_ops, outside_xnnpack
+from slowpath.rules.litert import flex_ops, gpu_delegate_fallback, outside_xnnpack
 from slowpath.rules.ops import slow_transposed_conv
 from slowpath.rules.rule import Diagnosis, Evidence, Rule
 from slowpath.rules.xla import slow_under_xla
@@ -27,6 +27,7 @@ PROFILE_RULES = (
     slow_transposed_conv.RULE,
     flex_ops.RULE,
     outside_xnnpack.RULE,
+    gpu_delegate_fallback.RULE,
 )
 
 
@@ -65,9 +66,13 @@ def with_shares(diagnosis: Diagnosis, run: LoggedRun) -> Diagnosis:
     return replace(diagnosis, findings=[weighed(each) for each in diagnosis.findings])
 
 
-def _rank(finding: Finding) -> tuple[bool, float]:
-    """Being outside XNNPACK covers whole runs, and would always bury the more specific cause."""
-    return finding.rule == outside_xnnpack.NAME, -(finding.share or 0)
+def _rank(finding: Finding) -> tuple[bool, bool, float]:
+    """Being outside XNNPACK covers whole runs, and would always bury the more specific cause.
+
+    A delegate's refusal comes first, as it is why the CPU ran those ops at all.
+    """
+    is_refusal = finding.rule == gpu_delegate_fallback.NAME
+    return not is_refusal, finding.rule == outside_xnnpack.NAME, -(finding.share or 0)
 
 
 def _diagnose_run(run: LoggedRun, reading: Reading, rules: list[Rule], graph: Graph) -> list[Diagnosis]:

@@ -7,13 +7,15 @@ from math import prod
 from slowpath.backends.litert.backend import LITERT
 from slowpath.graph.cost import share_of_flops
 from slowpath.graph.recurrence import recurrent_loops
-from slowpath.graph.view import Op
+from slowpath.graph.view import Kind, Op
 from slowpath.passes.lowering.lower import lower_for_xnnpack
 from slowpath.passes.lowering.quantized import through_float
 from slowpath.passes.xnnpack.refusals import certain_refusal, explain_refusal
 from slowpath.results.findings import FINDING_SHARE, Basis, Finding, Switch
 from slowpath.results.logs import LoggedRun, exact_percent
-from slowpath.results.wording import count, milliseconds, percent
+from slowpath.results.measurements import Engaged, engaged_by_share
+from slowpath.results.wording import count, listed, milliseconds, percent
+from slowpath.rules.helpers.estimated_times import RECURRENT, estimated_shares
 from slowpath.rules.helpers.logged import layer_lines, logged_run, ops_behind, row_names, xnnpack_switch
 from slowpath.rules.helpers.refused_ops import Remedies
 from slowpath.rules.ops.needless_work import needless_ops
@@ -26,9 +28,15 @@ PAGE = """\
 
 The ops of a .tflite that XNNPACK refused, what they cost, and why. The runtime itself prints nothing.
 
-A run shows which ops were refused. The reasons, and all of it under `--static`, come from a table of the
-checks in XNNPACK's delegate. `--static` lists only convolutions, products, recurrent ops, and ops that `fix`
-can rewrite and that write a twentieth or more of the model's values.
+A run shows which ops were refused. The reasons, and all of it under `--static` or a CPU's `--target`, come
+from a table of the checks in XNNPACK's delegate.
+
+A prediction is a finding if refused convolutions and products hold a tenth of the FLOPs, or if the other
+refused ops take an estimated 15% of the time. That estimate goes by sizes and by the usual speeds of x86
+kernels. Some built-in kernels are better tuned for Arm, so confirm it with a profile from the phone.
+
+`--target` lists smaller refusals as a note. `--static` adds only recurrent ops, convolutions, products, and
+ops that `fix` can rewrite and that write a twentieth or more of the model's values.
 
 ## Why it is slow
 
@@ -74,7 +82,7 @@ recurrent loops have rules of their own. For any other op, the finding says why 
 RESOLUTION_MS = 0.004  # below this, most of an op's time is that of measuring it
 MOST_REASONS, WORTH_A_REASON = 4, 0.01
 WORTH_PREDICTING = 0.05  # of the values that the model's ops write
-RECURRENT = ("LSTM", "RNN", "SVDF")
+SURE_ESTIMATE = 1.5 * FINDING_SHARE  # a margin, for an estimate
 
 
 def detect(evidence: Evidence) -> Diagnosis:
@@ -115,17 +123,17 @@ def _measure(evidence: Evidence) -> Diagnosis:
     costs = {key: evidence.times_of(members) for key, members in groups.items()}
     amount = percent(share).capitalize() if outside == builtin else f"Another {percent(share)}"
     lines = [f"{amount} of the time is spent outside XNNPACK."]
-    remedies, listed = _remedies(evidence), list[Op]()
+    remedies, named = _remedies(evidence), list[Op]()
     for (kind, why), rows in sorted(costs.items(), key=lambda item: -sum(row.ms for row in item[1])):
         ms, part = sum(row.ms for row in rows), sum(row.share for row in rows)
-        if listed and part < WORTH_A_REASON:
+        if named and part < WORTH_A_REASON:
             break
         members = [evidence.graph.by_name[row.name] for row in rows]
-        listed += members
+        named += members
         if len(lines) <= MOST_REASONS:
             cost = f"{count(len(rows), 'op')}, {milliseconds(ms)} ms, {percent(part)}"
             lines.append(f"{kind} ({cost}): {why}.{'' if is_absent else remedies.advice(members)}")
-    finding = _finding("measured", ops, lines, remedies.cover(listed), share)
+    finding = _finding("measured", ops, lines, remedies.cover(named), share)
     sure_share = sum(row.share for row in outside if row.ms >= RESOLUTION_MS)
     return diagnosis.add(finding, sure_share >= FINDING_SHARE)
 
@@ -133,27 +141,72 @@ def _measure(evidence: Evidence) -> Diagnosis:
 def _predict(evidence: Evidence) -> Diagnosis:
     explained, remedies = _loop_steps(evidence), _remedies(evidence)
     refused = [op for op in evidence.graph.ops if certain_refusal(op) and op.name not in explained]
+    # `flex-ops` reports TensorFlow's ops, and a call or a loop costs what the ops inside it do.
+    refused = [op for op in refused if not op.type.startswith("Flex") and op.kind is not Kind.CONTROL]
+    shares = estimated_shares(evidence.graph, evidence.shapes) or {}
+    diagnosis = Diagnosis(switches=[_predicted_switch(evidence, shares)] if evidence.prediction else [])
+    ops = refused if evidence.prediction else _worth_listing(evidence, refused, shares, remedies)
+    if not ops:
+        return diagnosis
+
+    def time_of(members: Iterable[Op]) -> float:
+        return sum(shares.get(op, 0) for op in members)
+
+    ops.sort(key=lambda op: -shares.get(op, 0))
+    is_heavy = any(op.is_heavy for op in ops)
+    flops = share_of_flops(ops, evidence.graph.ops, evidence.shapes) if is_heavy else None
+    weight = (
+        f", which take an estimated {percent(time_of(ops))} of the time"
+        if time_of(ops) >= WORTH_A_REASON
+        else ""
+    )
+    weight = weight if flops is None else f", which hold {percent(flops)} of the FLOPs"
+    lines, named = [f"XNNPACK is expected to refuse these{weight}."], list[Op]()
+    groups = sorted(_by_reason(ops, explain_refusal).items(), key=lambda item: -time_of(item[1]))
+    for (kind, why), members in groups[:MOST_REASONS]:
+        if not named or not shares or time_of(members) >= WORTH_A_REASON or members[0].is_heavy:
+            named += members
+            lines.append(f"{kind} ({count(len(members), 'op')}): {why}.{remedies.advice(members)}")
+    if others := dict.fromkeys(kind for (kind, _), members in groups if members[0] not in named):
+        lines.append(f"{'Smaller' if shares else 'Others'}: {listed(others, MOST_REASONS)}.")
+    light = time_of(op for op in ops if not op.is_heavy)
+    share = (time_of(ops) or None) if flops is None or light >= SURE_ESTIMATE else flops
+    finding = _finding("predicted", ops, lines, remedies.cover(named), share)
+    return diagnosis.add(finding, (flops or 0) >= FINDING_SHARE or light >= SURE_ESTIMATE)
+
+
+def _predicted_switch(evidence: Evidence, shares: dict[Op, float]) -> Switch:
+    ops = evidence.graph.ops
+    refused = [op for op in ops if certain_refusal(op)]
+    if not refused:
+        return Switch("xnnpack", "yes", "unknown", "predicted", "the file shows nothing that it refuses")
+    engaged: Engaged = "no" if len(refused) == len(ops) else "partly"
+    reason = f"it is expected to refuse {len(refused)} of {count(len(ops), 'op')}"
+    has_loop = any(op.type == "WHILE" for op in ops)  # the file does not say how often its body runs
+    if shares and engaged == "partly" and not has_loop:
+        outside = sum(shares[op] for op in refused)
+        engaged = engaged_by_share(1 - outside)
+        reason += f", with {percent(outside)} of the time by an estimate from x86 kernels"
+    return Switch("xnnpack", engaged, "unknown", "predicted", reason)
+
+
+def _worth_listing(
+    evidence: Evidence, refused: list[Op], shares: dict[Op, float], remedies: Remedies
+) -> list[Op]:
     values = {op: _values(evidence, op) for op in evidence.graph.ops}
-    by_type = Counter[str]()
+    written, times = Counter[str](), defaultdict[str, float](float)
     for op in refused:
-        by_type[op.type] += values[op]
-    large = {name for name, total in by_type.items() if total > WORTH_PREDICTING * sum(values.values())}
-    ops = [
+        written[op.type] += values[op]
+        times[op.type] += shares.get(op, 0)
+    large = {name for name, total in written.items() if total > WORTH_PREDICTING * sum(values.values())}
+    return [
         op
         for op in refused
-        if op.is_heavy or op.type.endswith(RECURRENT) or (op.type in large and remedies.cover([op]))
+        if op.is_heavy
+        or op.type.endswith(RECURRENT)
+        or times[op.type] >= SURE_ESTIMATE
+        or (op.type in large and remedies.cover([op]))
     ]
-    if not ops:
-        return Diagnosis()
-    share = (
-        share_of_flops(ops, evidence.graph.ops, evidence.shapes) if any(op.is_heavy for op in ops) else None
-    )
-    weight = "" if share is None else f", which hold {percent(share)} of the FLOPs"
-    lines = [f"XNNPACK is expected to refuse these{weight}."]
-    for (kind, why), members in _by_reason(ops, explain_refusal).items():
-        lines.append(f"{kind} ({count(len(members), 'op')}): {why}.{remedies.advice(members)}")
-    finding = _finding("predicted", ops, lines, remedies.cover(ops), share)
-    return Diagnosis().add(finding, (share or 0) >= FINDING_SHARE)
 
 
 def _values(evidence: Evidence, op: Op) -> int:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from slowpath.results.logs import LoggedRun
-from slowpath.traces.text import delegates
+from slowpath.results.logs import Delegate, LoggedRun
+from slowpath.traces.text import delegate_refusals
 from slowpath.traces.text.benchmark_run import BenchmarkRun
 from slowpath.traces.text.call_times import overall_in, result_in, statistics_in
 from slowpath.traces.text.cues import Cue
@@ -23,8 +23,8 @@ SECTION = r"(Primary graph|Subgraph \(index: \d{1,9}|Delegate internal)"
 TITLE = r"(Run Order|Top by Computation Time|Top by Memory Use|Summary by node type)"
 # A piece of each line that matters.
 PHRASES = (
-    *(*STARTS, PHASE, OVERALL, *delegates.PHRASES, "Num threads", "#threads", "Profiling Info", "Run Order"),
-    *("Top by", "Primary graph", "Subgraph (", "Delegate internal", "Inference (avg"),
+    *(*STARTS, PHASE, OVERALL, *delegate_refusals.PHRASES, "Num threads", "#threads", "Profiling Info"),
+    *("Run Order", "Top by", "Primary graph", "Subgraph (", "Delegate internal", "Inference (avg"),
     *("de type", "de Type", "DE TYPE", "de_type"),
 )
 CUE = Cue(PHRASES, {"%": BARE_ROW.pattern, "count=": r"count=\d.{0,20}\s+(?:first|curr)="})
@@ -35,6 +35,8 @@ class BenchmarkReader(LineReader):
     def __init__(self, problems: Problems) -> None:
         super().__init__(CUE, problems)
         self._runs: list[BenchmarkRun] = []
+        self._delegates = delegate_refusals.DelegateMessages()
+        self._delegate_line = 0  # where the latest message about a delegate starts
         self._tables: GraphTables | None = None
         self._columns: OpColumns | None = None
         self._table = ""  # the kind of table that rows now go to
@@ -44,10 +46,11 @@ class BenchmarkReader(LineReader):
         self._idle = 0
 
     def runs(self) -> list[LoggedRun]:
+        self._note(self._delegates.end_list())
         return [logged for run in self._runs for logged in run.finish()]
 
     def _is_in_table(self) -> bool:
-        return self._columns is not None
+        return self._columns is not None or self._delegates.is_in_list
 
     def _is_full(self) -> bool:
         return len(self._runs) > MOST_RUNS or bool(self._runs and len(self._runs[-1].graphs) > 40 * MOST_RUNS)
@@ -104,12 +107,16 @@ class BenchmarkReader(LineReader):
         return True
 
     def _read_message(self, number: int, words: str) -> bool:
-        if delegate := delegates.delegate_in(words):
-            self._run(number, before="times").note_delegate(delegate)
+        if not self._delegates.is_in_list:
+            self._delegate_line = number
+        elif PHASE in words or any(start in words for start in STARTS):
+            self._note(self._delegates.end_list())
+        if said := self._delegates.read(words):
+            self._note(said)
         elif found := re.search(THREADS, words):
             self._run(number, before="times").threads = int(found[1]) or None
         elif any(start in words for start in STARTS):
-            self._run(number, before="times")
+            self._run(number, before="times").is_announced = True
         elif PHASE in words:
             # TensorFlow's tool adds a third, profiled pass.
             self._skips_timing = "with detailed stat" in words
@@ -129,6 +136,12 @@ class BenchmarkReader(LineReader):
         else:
             return False
         return True
+
+    def _note(self, said: list[Delegate]) -> None:
+        for delegate in said:
+            if not self._run(self._delegate_line, before="times").can_hold(delegate):
+                self._runs.append(BenchmarkRun(self._delegate_line))
+            self._runs[-1].note_delegate(delegate)
 
     def _run(self, number: int, before: str) -> BenchmarkRun:
         """The run that a line belongs to: a new one, if the last has already printed what comes `before`."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from slowpath.results.logs import Delegate, LoggedRun, exact_percent
+from slowpath.results.logs import UNNAMED, Delegate, LoggedRun, exact_percent
 from slowpath.results.measurements import Timing
 from slowpath.results.wording import count, milliseconds
-from slowpath.traces.text.delegates import merged
+from slowpath.traces.text.delegates import is_of_another_model, merged
 from slowpath.traces.text.op_tables import FLEX, GraphTables
 
 MOST_DELEGATES, MOST_INNER_GRAPHS = 8, 3
@@ -18,6 +18,7 @@ class BenchmarkRun:
     """`timings` are the lines of statistics: the warm-up's, and then the steady state's."""
 
     line: int
+    is_announced: bool = False  # by benchmark_model, which loads one model
     threads: int | None = None
     delegates: dict[str, Delegate] = field(default_factory=dict)
     is_warming_up: bool = False
@@ -30,7 +31,14 @@ class BenchmarkRun:
         enough = {"times": 1, "steady": 2, "overall": 3}[stage]
         return bool(self.overall or len(self.timings) >= enough or any(each.rows for each in self.graphs))
 
+    def can_hold(self, delegate: Delegate) -> bool:
+        known = self.delegates.get(delegate.name)
+        return self.is_announced or not (known and is_of_another_model(known, delegate))
+
     def note_delegate(self, delegate: Delegate) -> None:
+        # An exception names its delegate only in its later lines.
+        if UNNAMED in self.delegates and (delegate.failure, delegate.opengl_fallback) != (None, None):
+            self.note_delegate(replace(self.delegates.pop(UNNAMED), name=delegate.name))
         if known := self.delegates.get(delegate.name):
             self.delegates[delegate.name] = merged(known, delegate)
         elif len(self.delegates) < MOST_DELEGATES:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from slowpath.results.logs import Delegate
+from slowpath.results.logs import ACCELERATORS, GPU, NNAPI, Delegate, RefusedOp
 from slowpath.results.measurements import Engaged
 
 PHRASES = (
@@ -22,40 +22,45 @@ DELEGATED = re.compile(
     r"(\w{1,40}) delegate: (\d{1,9}) nodes delegated out of (\d{1,9}) nodes(?: with (\d{1,9}) partitions)?"
 )
 GPU_KERNELS = re.compile(r"Created (\d{1,9}) GPU delegate kernels")
-ON_GPU = re.compile(r"(?<!\d)(\d{1,9}) operations will run on the GPU, and the remaining (\d{1,9})")
+ON_GPU = re.compile(
+    r"(?:First )?(?:(?<!\d)(\d{1,9})|No) op(?:eration)?s will run on the GPU(?: \([^()]{1,60}\))?, "
+    r"and (?:the remaining|all) (\d{1,9})"
+)
 CREATED = re.compile(r"Created TensorFlow Lite (?:(\w{1,30}) delegate|delegate for (\w{1,30}))")
 FAILED = re.compile(r"Failed to apply (?:the default TensorFlow Lite|(\w{1,30})) delegate")
 STATES: dict[str, Engaged] = {"completely": "yes", "partially": "partly", "not be": "no"}
 NAMES = {
     "xnnpack": "XNNPACK",
-    "gpu": "GPU",
-    "metal": "GPU",
-    "nnapi": "NNAPI",
+    **dict.fromkeys(("gpu", "metal", "litert_cl", "litert_opengl", "litert_vulkan", "ml_drift"), GPU),
+    "nnapi": NNAPI,
     "flex": "Flex",
     "select": "Flex",
     "hexagon": "Hexagon",
     "coreml": "CoreML",
 }
+DYNAMIC = "the model has tensors of dynamic size, and the delegate needs fixed shapes"
+MOST_REFUSALS = 200
 
 
 def delegate_in(line: str) -> Delegate | None:
     if found := APPLIED.search(line):
-        return Delegate(_name(found[1]), STATES[found[2]], int(found[3]) if found[3] else None)
+        return Delegate(name_of(found[1]), STATES[found[2]], int(found[3]) if found[3] else None)
     if found := REPLACED.search(line):  # its count of partitions includes those left to the CPU
         if INNER_GRAPH.search(line):  # all of a loop's body is not all of the model
-            return Delegate(_name(found[3]))
-        return _by_nodes(_name(found[3]), int(found[1]), int(found[2]) if found[2] else None)
+            return Delegate(name_of(found[3]))
+        return by_nodes(name_of(found[3]), int(found[1]), int(found[2]) if found[2] else None)
     if found := DELEGATED.search(line):
         partitions = int(found[4] or 0) or None
-        return replace(_by_nodes(_name(found[1]), int(found[2]), int(found[3])), partitions=partitions)
+        return replace(by_nodes(name_of(found[1]), int(found[2]), int(found[3])), partitions=partitions)
     if found := GPU_KERNELS.search(line):
-        return Delegate("GPU", "unknown" if int(found[1]) else "no", int(found[1]) or None)
+        return Delegate(GPU, "unknown" if int(found[1]) else "no", int(found[1]) or None)
     if found := ON_GPU.search(line):
-        return _by_nodes("GPU", int(found[1]), int(found[1]) + int(found[2]))
+        return by_nodes(GPU, int(found[1] or 0), int(found[1] or 0) + int(found[2]))
     if found := CREATED.search(line):
-        return Delegate(_name(found[1] or found[2]))
+        return Delegate(name_of(found[1] or found[2]))
     if (found := FAILED.search(line)) and found[1]:
-        return Delegate(_name(found[1]), "no")
+        name = name_of(found[1])
+        return Delegate(name, "no", failure="" if name in ACCELERATORS else None)
     return None
 
 
@@ -66,17 +71,35 @@ def merged(known: Delegate, new: Delegate) -> Delegate:
     """
     counted = known if known.nodes is not None else new
     is_silent = new.engaged == "unknown" or (new.nodes is not None and counted is known)
+    failure = _cause(known.failure, new.failure)
     return replace(
         counted,
-        engaged=known.engaged if is_silent else new.engaged,
+        engaged="no" if failure is not None else known.engaged if is_silent else new.engaged,
         partitions=new.partitions or known.partitions,
+        refusals=tuple(dict.fromkeys((*known.refusals, *new.refusals)))[:MOST_REFUSALS],
+        failure=failure,
+        opengl_fallback=_cause(known.opengl_fallback, new.opengl_fallback),
     )
 
 
-def _by_nodes(name: str, nodes: int, all_nodes: int | None) -> Delegate:
+def is_of_another_model(known: Delegate, new: Delegate) -> bool:
+    """An app's log has no line between one model and the next."""
+    if new.name not in ACCELERATORS or new.all_nodes is None:
+        return False
+    if known.all_nodes is None:
+        return known.failure == DYNAMIC  # which comes before any count
+    return known.all_nodes != new.all_nodes
+
+
+def _cause(known: str | None, new: str | None) -> str | None:
+    """The last one that is given, as what follows a failure only says that there was one."""
+    return new or (new if known is None else known)
+
+
+def by_nodes(name: str, nodes: int, all_nodes: int | None, refusals: tuple[RefusedOp, ...] = ()) -> Delegate:
     engaged: Engaged = "unknown" if all_nodes is None else "yes" if nodes >= all_nodes else "partly"
-    return Delegate(name, engaged if nodes else "no", nodes=nodes, all_nodes=all_nodes)
+    return Delegate(name, engaged if nodes else "no", nodes=nodes, all_nodes=all_nodes, refusals=refusals)
 
 
-def _name(spelling: str) -> str:
+def name_of(spelling: str) -> str:
     return next((name for part, name in NAMES.items() if part in spelling.lower()), spelling)

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from slowpath.results.logs import Reading
 from slowpath.traces.text.benchmark_model import BenchmarkReader
 from slowpath.traces.text.blocks import read_blocks
+from slowpath.traces.text.edgetpu import EdgeTpuReader
 from slowpath.traces.text.kernel_tables import KernelTableReader
 from slowpath.traces.text.messages import MessageReader
 from slowpath.traces.text.progress_bars import BarReader
@@ -18,7 +19,7 @@ def read_text(chunks: Iterable[bytes], encoding: str = "utf-8") -> Reading:
     """A text with nothing recognisable gives a reading with no `kinds`."""
     problems = Problems()
     bars = BarReader()
-    timed = (BenchmarkReader(problems), KernelTableReader(problems), bars)
+    timed = (BenchmarkReader(problems), EdgeTpuReader(problems), KernelTableReader(problems), bars)
     ruy, console = RuyReader(problems), MessageReader()
     for block in read_blocks(chunks, encoding):
         for reader in (*timed, ruy, console):
