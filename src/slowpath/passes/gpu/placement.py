@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
 
 import numpy as np
 
 from slowpath.graph.cost import cost_of
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Graph, Op, Tensor
-from slowpath.passes.gpu.refusals import refusal
+from slowpath.passes.gpu.operands import MISFITS, count, unpacks_float16
+from slowpath.passes.gpu.partitions import by_subgraph, largest, partitions
+from slowpath.passes.gpu.refusals import refusals
 from slowpath.passes.gpu.whole_file import Rejection, rejection
+
+__all__ = ["Placement", "predicted", "unpacks_float16"]
 
 
 @dataclass(frozen=True)
@@ -25,21 +29,32 @@ class Placement:
     @cached_property
     def ops(self) -> list[Op]:
         """Of the signature's own subgraph."""
-        return [op for op in self.graph.ops if op.ref[0] == self.graph.ops[0].ref[0]]
+        return next(iter(self._subgraphs.values()), [])
 
     @cached_property
     def partitions(self) -> list[list[Op]]:
         """The runs of ops that the delegate could take, as the runtime groups them."""
-        if self.rejection:
-            return []
-        if not self.refused:
-            return [self.ops]
-        outside = {*self.refused, *filter(unpacks_float16, self.ops)}
-        return [run for run in _runs(self.ops, outside) if run[0] not in outside]
+        return [] if self.rejection else partitions(self.ops, self.refused)
 
     @cached_property
     def on_gpu(self) -> list[Op]:
-        return max(self.partitions, key=len, default=[])
+        return largest(self.partitions)
+
+    @cached_property
+    def counts(self) -> tuple[int, ...]:
+        """Of the ops on the GPU, for each subgraph with a refusal: what the accelerator prints."""
+        split = sorted(at for at, ops in self._subgraphs.items() if any(op in self.refused for op in ops))
+        return tuple(len(self._taken[at]) for at in split)
+
+    @cached_property
+    def _subgraphs(self) -> dict[int, list[Op]]:
+        return by_subgraph(self.graph.ops)
+
+    @cached_property
+    def _taken(self) -> dict[int, list[Op]]:
+        """The body of a loop is delegated by itself, though the loop stays on the CPU."""
+        groups = self._subgraphs.items()
+        return {at: [] if self.rejection else largest(partitions(ops, self.refused)) for at, ops in groups}
 
     @cached_property
     def on_cpu(self) -> list[Op]:
@@ -53,7 +68,7 @@ class Placement:
     @cached_property
     def cpu_share(self) -> float:
         """Of the work: a heavy op's FLOPs, and one for each value that another op writes."""
-        shapes, taken = _stored_shapes(self.graph), set(self.on_gpu)
+        shapes, taken = _stored_shapes(self.graph), {op for ops in self._taken.values() for op in ops}
         work = {op: _work(op, shapes) for op in self.graph.ops}
         left = sum(amount for op, amount in work.items() if op not in taken)
         return left / (sum(work.values()) or 1) if taken else 1.0
@@ -71,29 +86,12 @@ class Placement:
 
     @property
     def crossing_bytes(self) -> int:
-        return sum(_values(each) * _item_size(each) for side in self.crossing for each in side)
+        return sum(count(each) * _item_size(each) for side in self.crossing for each in side)
 
 
 def predicted(graph: Graph) -> Placement:
     """By the table of the accelerator's checks."""
-    reasons = {op: refusal(op) for op in graph.ops if not unpacks_float16(op)}
-    return Placement(graph, {op: why for op, why in reasons.items() if why}, rejection(graph))
-
-
-def unpacks_float16(op: Op | None) -> bool:
-    """The delegate reads such weights itself."""
-    is_dequantize = op is not None and op.operation == "dequantize"
-    return bool(op and is_dequantize and op.inputs[0].dtype == "float16" and op.inputs[0].read)
-
-
-def _runs(ops: Sequence[Op], outside: set[Op]) -> list[list[Op]]:
-    """Each run takes all the ops of its side that are ready, and the sides take turns."""
-    first = bool(ops) and ops[0] in outside
-    turns: dict[Op, int] = {}
-    for op in ops:
-        ready = max((turns.get(each.producer, 0) for each in op.inputs if each.producer), default=0)
-        turns[op] = ready + (ready % 2 != ((op in outside) != first))
-    return [[op for op in ops if turns[op] == turn] for turn in sorted(set(turns.values()))]
+    return Placement(graph, refusals(graph.ops), rejection(graph))
 
 
 def _stored_shapes(graph: Graph) -> Shapes:
@@ -102,17 +100,10 @@ def _stored_shapes(graph: Graph) -> Shapes:
 
 
 def _work(op: Op, shapes: Shapes) -> float:
-    if cost := cost_of(op, shapes):
-        return cost.flops
-    return _most_values(op.outputs) if not unpacks_float16(op) else 0
-
-
-def _most_values(tensors: Iterable[Tensor]) -> int:
-    return sum(map(_values, tensors))
-
-
-def _values(tensor: Tensor) -> int:
-    return prod(tensor.stored_shape or ())
+    with suppress(*MISFITS):
+        if cost := cost_of(op, shapes):
+            return cost.flops
+    return 0 if unpacks_float16(op) or op.calls else sum(map(count, op.outputs))
 
 
 def _item_size(tensor: Tensor) -> int:
