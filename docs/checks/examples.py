@@ -10,6 +10,7 @@ from support.command import noise
 from support.keras_models import data_for, grouped, keras, layers, policy
 from support.litert import rewrite_all
 from support.logs import benchmark_log, fit_log, nsys_table
+from support.single_ops import Ops
 from support.tensorflow_models import save, spec
 
 from slowpath.commands.demo import write_demo_model
@@ -44,6 +45,9 @@ def litert_files(folder):
         shutil.copy(speech, folder / name)
     rewrite_all(speech, folder / "candidate.tflite")
     np.save(folder / "frames.npy", noise(4, 1, 256, 1, 128))
+    net = Ops()
+    column = net.add("EXPAND_DIMS", [net.add("TANH", [net.input((1, 8, 4))], (1, 8, 4)), [2]], (1, 8, 1, 4))
+    net.save(folder / "detector.tflite", net.add("SOFTMAX", [column], column.shape, beta=1.0))
 
 
 def logs(folder):

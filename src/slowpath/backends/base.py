@@ -17,6 +17,7 @@ from slowpath.measure.probes import Probes
 from slowpath.measure.profile.per_op import Trace, trace_in_isolation
 from slowpath.measure.runner import Call, Runner
 from slowpath.passes.base import Pass
+from slowpath.passes.gpu.placement import Placement
 from slowpath.processes.worker import Worker
 from slowpath.repro.script import Probe
 from slowpath.results.errors import Rejected
@@ -92,6 +93,8 @@ class Backend:
     settings_to_try: Sequence[Callable[[Job, LoadedModel], Variation | None]] = ()
     other_device: Callable[[Job, LoadedModel], Variation | None] = lambda job, loaded: None
     switches: Mapping[str, SwitchKind] = field(default_factory=dict)
+    # Where the delegates for a phone's GPU would run the ops, by their names in words, the current one first.
+    gpu_placements: Callable[[Graph], Mapping[str, Placement]] | None = None
     has_xla: bool = False
     dilates_any_conv: bool = True  # False if some dilated convolutions have no kernel
 

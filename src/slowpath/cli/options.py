@@ -18,7 +18,7 @@ SHARED: dict[str, tuple[Any, str | None, str]] = {
         "Measure in this environment (Python 3.7 or later); it needs no slowpath.",
     ),
     "device": (str, "cpu|gpu", "Default: what the runtime picks."),
-    "target": (str, "DEVICE", "Predict for a GPU, a CPU class, or a file from `env --json`."),
+    "target": (str, "DEVICE", "Predict for a GPU, mobile-gpu, a CPU class, or an `env --json` file."),
     "threads": (int, "N", "Default: what the runtime picks."),
     "signature": (str, "NAME", "Default: serving_default, or the first."),
     "shape": (list[str], "[NAME=]8,128", "The shape of an input. Repeat it for several."),

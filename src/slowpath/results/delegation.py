@@ -70,12 +70,12 @@ class Delegation:
     def summary(self) -> str:
         if self.rejection:
             return f"it rejects the whole file, as {self.rejection}"
-        total = count(self.gpu_ops + self.cpu_ops, "op")
+        taken = f"{self.gpu_ops} of {count(self.gpu_ops + self.cpu_ops, 'op')} on the GPU"
         if self.engaged != "partly":
-            return f"{'all' if self.gpu_ops else 'none'} of {total} on the GPU"
+            return taken
         where = {"start": "in one piece at the start", "end": "in one piece at the end"}
         return (
-            f"{self.gpu_ops} of {total} on the GPU; the CPU keeps {percent(self.cpu_share)} of the work, "
+            f"{taken}; the CPU keeps {percent(self.cpu_share)} of the work, "
             f"{where.get(self.cpu_part, 'before and after the GPU')}, "
             f"and {self.crossing_bytes:,} bytes cross between them in each call"
         )

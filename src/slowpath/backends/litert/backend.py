@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from slowpath.backends.base import Backend, Speeds
 from slowpath.backends.litert import gpu_device, profiling, tuning
+from slowpath.backends.litert.gpu_placements import gpu_placements
 from slowpath.backends.litert.loader import loader
 from slowpath.backends.litert.phone import how_to_profile
 from slowpath.backends.litert.repro import repro_side
@@ -88,6 +89,7 @@ LITERT = Backend(
     settings_to_try=(tuning.without_xnnpack,),
     other_device=gpu_device.on_the_gpu,
     switches=tuning.SWITCHES,
+    gpu_placements=gpu_placements,
     forecast=_forecast,
     examine=lambda job, subject, machine: replace(machine, litert=STACK.format(**subject.facts)),
     survey=_survey,

@@ -61,7 +61,8 @@ class Reference:
         mismatch = interface_mismatch(original, candidate.model, types_may_change)
         if mismatch := mismatch or candidate.model.lost_from(original):
             return Outputs("different", None, tolerance, mismatch)
-        if candidate.loader != self._runner.loader:
+        is_moved = candidate.worker.facts["device"] != self._runner.worker.facts["device"]
+        if candidate.loader != self._runner.loader and not is_moved:
             return Outputs(
                 "different", None, tolerance, f"{self._runner.loader} no longer loads it", ran=False
             )
