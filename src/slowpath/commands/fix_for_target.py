@@ -44,6 +44,10 @@ def fix_for_target(job: Job, destination: Destination | None, keep_slower: bool)
                     report.rewrites.append(RewriteOutcome(step.name, rule.name, False, NEEDS_A_CLOCK))
                     continue
                 policy = replace(FIX_FOR_TARGET, rule=rule.name, accepts=rule.accepts)
+                if step.requantizes and report.outputs and report.outputs.error == 0:
+                    # Its proof op by op names the ops of the model so far, which is as good as the original.
+                    policy = replace(policy, against_original=False)
+                    current.reopen()
                 trial = evaluator.try_pass(current, _on_target(forecast, step), policy)
                 if trial.kept:
                     current, report.outputs = trial.kept, trial.outputs

@@ -35,8 +35,8 @@ A prediction is a finding if refused convolutions and products hold a tenth of t
 refused ops take an estimated 15% of the time. That estimate goes by sizes and by the usual speeds of x86
 kernels. Some built-in kernels are better tuned for Arm, so confirm it with a profile from the phone.
 
-`--target` lists smaller refusals as a note. `--static` adds only recurrent ops, convolutions, products, and
-ops that `fix` can rewrite and that write a twentieth or more of the model's values.
+`--target` counts every refusal, and smaller ones are a note. `--static` counts only convolutions, products,
+recurrent ops, and ops that `fix` can rewrite and that are slow or write a twentieth of the model's values.
 
 ## Why it is slow
 
@@ -199,13 +199,11 @@ def _worth_listing(
         written[op.type] += values[op]
         times[op.type] += shares.get(op, 0)
     large = {name for name, total in written.items() if total > WORTH_PREDICTING * sum(values.values())}
+    large |= {name for name, share in times.items() if share >= SURE_ESTIMATE}
     return [
         op
         for op in refused
-        if op.is_heavy
-        or op.type.endswith(RECURRENT)
-        or times[op.type] >= SURE_ESTIMATE
-        or (op.type in large and remedies.cover([op]))
+        if op.is_heavy or op.type.endswith(RECURRENT) or (op.type in large and remedies.cover([op]))
     ]
 
 

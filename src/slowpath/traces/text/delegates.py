@@ -71,12 +71,14 @@ def merged(known: Delegate, new: Delegate) -> Delegate:
     """
     counted = known if known.nodes is not None else new
     is_silent = new.engaged == "unknown" or (new.nodes is not None and counted is known)
-    failure = _cause(known.failure, new.failure)
+    failure, refusals = _cause(known.failure, new.failure), known.refusals
+    if new.refusals and len(refusals) < MOST_REFUSALS:
+        refusals = tuple(dict.fromkeys((*refusals, *new.refusals)))
     return replace(
         counted,
         engaged="no" if failure is not None else known.engaged if is_silent else new.engaged,
         partitions=new.partitions or known.partitions,
-        refusals=tuple(dict.fromkeys((*known.refusals, *new.refusals)))[:MOST_REFUSALS],
+        refusals=refusals,
         failure=failure,
         opengl_fallback=_cause(known.opengl_fallback, new.opengl_fallback),
     )
