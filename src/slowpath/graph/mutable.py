@@ -109,6 +109,18 @@ class MutableGraph(ABC):
         """Make it a further output of an isolated op's model."""
         raise NotImplementedError
 
+    def before(self, op: Op) -> None:
+        """The ops that are added next go ahead of this one, which stays."""
+        raise NotImplementedError
+
+    def densified(self, tensor: Tensor) -> Value:
+        """A constant that is stored sparse, with all its values."""
+        raise NotImplementedError
+
+    def at_version(self, op: Op, version: int) -> list[Value]:
+        """The retired op as it is, but for the version of its kernel that it asks for."""
+        raise NotImplementedError
+
     def replace(self, op: Op, lowering: Lowering) -> None:
         self.retire(op)
         result = lowering(self)
@@ -133,6 +145,9 @@ class MutableGraph(ABC):
 
         Where callers can resize a model, other sizes then give an error, and never another answer.
         """
+
+    def keep(self, check: Value) -> None:  # noqa: B027
+        """It stays although nothing reads it, for the error that its op may raise."""
 
     def read(self, tensor: Tensor, shape: Shape | None = None) -> Value:
         """A tensor of the retired op's function. Give `shape` if more is known of it than the file says."""

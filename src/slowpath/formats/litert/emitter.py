@@ -105,10 +105,11 @@ def new_operator(
     return schema.OperatorT(code_index(model, name, version), inputs, outputs, kind, options)
 
 
-def code_index(model: Any, name: str, version: int) -> int:
+def code_index(model: Any, name: str, version: int, is_exact: bool = False) -> int:
     """The oldest of the model's operator codes that is recent enough, or a new one."""
     codes = model.operatorCodes
-    if usable := [at for at, code in enumerate(codes) if code.version >= version and op_type(code) == name]:
+    usable = [at for at, code in enumerate(codes) if code.version >= version and op_type(code) == name]
+    if usable := [at for at in usable if not is_exact or codes[at].version == version]:
         return min(usable, key=lambda at: codes[at].version)
     number = getattr(schema.BuiltinOperator, name)
     codes.append(schema.OperatorCodeT(min(number, 127), version=version, builtinCode=number))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,15 @@ from typing import Any
 from slowpath.formats.litert import flatbuffer, profiled, reader, releases, state, weights
 from slowpath.formats.litert.isolate import isolate
 from slowpath.formats.litert.loops import LoopTransaction
-from slowpath.formats.litert.transaction import LiteRTTransaction
+from slowpath.formats.litert.transaction import (
+    PINS_THE_OPS,
+    PINS_THE_TENSORS,
+    LiteRTTransaction,
+    refuse_if_pinned,
+)
 from slowpath.formats.model import Model, OpModel, Ranges
 from slowpath.graph.mutable import Lowering, MutableGraph
-from slowpath.graph.shapes import Shapes
+from slowpath.graph.shapes import Shapes, Sizes
 from slowpath.graph.view import Array, Graph, Op, Tensor
 from slowpath.processes.worker import Worker
 from slowpath.results.findings import Tradeoff
@@ -80,6 +85,25 @@ class LiteRTModel(Model):
         transaction = LoopTransaction(tree, self._tree, self.ops)
         change(transaction)
         transaction.commit()
+        self._write_in_its_place(tree, path)
+        return LiteRTModel(path)
+
+    def with_shapes(self, path: Path, shapes: Mapping[Tensor, Sizes]) -> LiteRTModel:
+        """These tensors are declared with fixed sizes."""
+        tree = flatbuffer.parse(self.path, self._mapped)
+        refuse_if_pinned(tree, {PINS_THE_TENSORS})
+        for tensor, shape in shapes.items():
+            stored = tree.subgraphs[tensor.ref[0]].tensors[tensor.ref[1]]
+            stored.shape, stored.shapeSignature, stored.hasRank = list(shape), None, True
+        self._write_in_its_place(tree, path)
+        return LiteRTModel(path)
+
+    def with_order(self, path: Path, ops: Sequence[Op]) -> LiteRTModel:
+        """`ops` are all those of one subgraph."""
+        tree = flatbuffer.parse(self.path, self._mapped)
+        refuse_if_pinned(tree, {PINS_THE_OPS, PINS_THE_TENSORS})
+        subgraph = tree.subgraphs[ops[0].ref[0]]
+        subgraph.operators = [subgraph.operators[op.ref[1]] for op in ops]
         self._write_in_its_place(tree, path)
         return LiteRTModel(path)
 

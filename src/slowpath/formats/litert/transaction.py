@@ -14,6 +14,7 @@ from ai_edge_litert import schema_py_generated as schema
 from slowpath.formats.litert import emitter
 from slowpath.formats.litert.flatbuffer import items, op_type, text
 from slowpath.formats.litert.reader import outputs_of
+from slowpath.formats.litert.sparse import dense_values
 from slowpath.formats.litert.versions import op_version
 from slowpath.graph.mutable import MutableGraph, Recipe, Value
 from slowpath.graph.operations import PURE, operation_of
@@ -27,6 +28,11 @@ TRANSPOSABLE = {"float32", "int8", "uint8", "int16", "int32", "int64", "bool"}
 UNPACKABLE = TRANSPOSABLE - {"int64"}
 HIGHEST_RANK = 6  # that TRANSPOSE takes
 Place = tuple[int, int]  # a subgraph, and an index in it
+
+
+def refuse_if_pinned(tree: Any, pins: set[str]) -> None:
+    if pins := pins & {text(entry.name) for entry in items(tree.metadata)}:
+        raise Refusal(Reason.FORMAT, f"Its {min(pins)} metadata holds only while the ops stay as they are.")
 
 
 class LiteRTTransaction(MutableGraph):
@@ -47,12 +53,31 @@ class LiteRTTransaction(MutableGraph):
         self.dequantizes_weights = False
 
     def retire(self, op: Op) -> None:
-        number, index = self._place(op.parts[-1])
+        self._turn_to(op).retire(self._place(op.parts[-1])[1], [self._place(each)[1] for each in op.members])
+
+    def before(self, op: Op) -> None:
+        self._turn_to(op).open_before(self._place(op)[1])
+
+    def _turn_to(self, op: Op) -> _SubgraphEdit:
+        number = self._place(op.parts[-1])[0]
         if number not in self._edits:
             self._edits[number] = _SubgraphEdit(self._tree, number)
-        self._edit, self._name = self._edits[number], op.output.name.split(";")[0]
+        self._edit, self._name = (
+            self._edits[number],
+            (op.output.name if op.outputs else op.name).split(";")[0],
+        )
         self._retired = op
-        self._edit.retire(index, [self._place(each)[1] for each in op.members])
+        return self._edit
+
+    def densified(self, tensor: Tensor) -> Value:
+        number, index = self._place(tensor)
+        values = dense_values(self._tree, self._tree.subgraphs[number].tensors[index])
+        return self.constant(values, quantization=tensor.quantization)
+
+    def at_version(self, op: Op, version: int) -> list[Value]:
+        outputs = self.copy(op, [*map(self.read, op.inputs)])
+        self._edit.last.opcodeIndex = emitter.code_index(self._tree, op.type, version, is_exact=True)
+        return outputs
 
     def redirect(self, tensor: Tensor, value: Value) -> None:
         index = self._place(tensor)[1]
@@ -91,7 +116,10 @@ class LiteRTTransaction(MutableGraph):
             return
         self._guarded.add((op, x.ref))
         corner = self.window(x, bounds, (1,) * rank)
-        if x.dtype not in UNPACKABLE:
+        if x.quantization and x.dtype in ("int8", "uint8"):
+            # The GPU accelerator crashes on a quantized tensor that nothing reads.
+            corner = self.emit("dequantize", [corner], like=corner.in_float())
+        elif x.dtype not in UNPACKABLE:
             corner = self.emit("cast", [corner], like=Value(corner.shape, "int32"))
         for axis in reversed(held):
             if len(corner.shape) == 1:  # a GPU delegate takes no scalar
@@ -102,6 +130,9 @@ class LiteRTTransaction(MutableGraph):
             self._guards[op], self._held[op] = (self._edit, guard), x.origin
         else:
             self._edit.kept.add(guard)
+
+    def keep(self, check: Value) -> None:
+        self._edit.kept.add(check.ref)
 
     def is_pinned(self, op: Op) -> bool:
         def is_awkward(tensor: Tensor) -> bool:
@@ -128,10 +159,7 @@ class LiteRTTransaction(MutableGraph):
         for edit in self._edits.values():
             freed |= edit.commit()
             pins |= set() if edit.keeps_places else {PINS_THE_OPS}
-        if pins := pins & {text(entry.name) for entry in items(tree.metadata)}:
-            raise Refusal(
-                Reason.FORMAT, f"Its {min(pins)} metadata holds only while the ops stay as they are."
-            )
+        refuse_if_pinned(tree, pins)
         held = {tensor.buffer for each in tree.subgraphs for tensor in items(each.tensors)}
         for buffer in freed - held - {entry.buffer for entry in items(tree.metadata)}:
             tree.buffers[buffer] = schema.BufferT()
@@ -207,6 +235,7 @@ class _SubgraphEdit:
         self.tensors, self._originals = self.subgraph.tensors, list(self.subgraph.operators)
         self._first_new, self._outputs = len(self.tensors), outputs_of(tree, number)
         self._slots = [[op] for op in self._originals]
+        self._ahead: dict[int, list[Any]] = {}  # new operators that go before a slot
         self._written = {index for op in self._originals for index in items(op.outputs)}
         self._renamed: dict[int, int] = {}
         self._suspects: set[int] = set()  # the tensors that may have lost their last reader
@@ -218,6 +247,14 @@ class _SubgraphEdit:
         for op in (self._originals[each] for each in (index, *members)):
             self._droppable.add(op)
             self._suspects.update(items(op.inputs) + items(op.outputs))
+
+    def open_before(self, index: int) -> None:
+        self._slot = self._ahead.setdefault(index, [])
+
+    @property
+    def last(self) -> Any:
+        """The operator that was added last."""
+        return self._slot[-1]
 
     def add(self, op: Any) -> None:
         self._slot.append(op)
@@ -246,7 +283,7 @@ class _SubgraphEdit:
 
     def commit(self) -> set[int]:
         """Returns the buffers of the tensors that went."""
-        operators = [op for slot in self._slots for op in slot]
+        operators = [op for at, slot in enumerate(self._slots) for op in (*self._ahead.get(at, ()), *slot)]
         self._renumber(operators, {index: self._final(index) for index in self._renamed})
         self._suspects.update(range(self._first_new, len(self.tensors)), self._renamed.values())
         self.subgraph.operators = kept = self._without_dead(_producers_first(operators))

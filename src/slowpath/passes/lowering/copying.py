@@ -19,13 +19,13 @@ Bounds = tuple[int, int | None]
 Forms = Callable[[Op], Sequence[Lowering]]
 
 
-def moving(*operations: str) -> Callable[[Forms], Pattern]:
+def moving(*operations: str, at_any_size: bool = False) -> Callable[[Forms], Pattern]:
     """Decorates a function that sees each such op that is worth moving, and returns its lowerings."""
 
     def decorate(forms: Forms) -> Pattern:
         def matches(graph: Graph) -> Iterator[Match]:
             for op in graph.ops if graph.capabilities.packs_filters else ():
-                if op.operation in operations and _is_plain(op) and (lowerings := forms(op)):
+                if op.operation in operations and _is_plain(op, at_any_size) and (lowerings := forms(op)):
                     yield Match(op, lowerings)
 
         return matches
@@ -33,7 +33,7 @@ def moving(*operations: str) -> Callable[[Forms], Pattern]:
     return decorate
 
 
-def _is_plain(op: Op) -> bool:
+def _is_plain(op: Op, at_any_size: bool) -> bool:
     """It has a type that XNNPACK takes, rescales nothing, and moves enough values to matter."""
     if not op.outputs or len(op.inputs) < 1 + (op.operation == "split"):
         return False
@@ -47,7 +47,7 @@ def _is_plain(op: Op) -> bool:
         and (shows_its_rank or all(each.shape for each in tensors))
         and not any(0 in (each.shape or ()) for each in tensors)
         and not all(each.is_constant for each in sources)
-        and any(map(_is_large, (sources, op.outputs)))
+        and (at_any_size or any(map(_is_large, (sources, op.outputs))))
     )
 
 

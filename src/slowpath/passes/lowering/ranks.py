@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 
@@ -30,7 +30,8 @@ def in_fewer_dimensions(graph: Graph) -> Iterator[Match]:
         is_exact = op.dtype == "float32" or bool(order)  # another quantized kernel would round differently
         if not is_exact or op.dtype not in TYPES.get(op.type, ()) or max(map(len, loose.values())) > 1:
             continue
-        groups = _runs(op.inputs[0], order, loose[op.inputs[0]]) if order else _alike(op, rank, loose)
+        x = op.inputs[0]
+        groups = runs(x.shape or (), order, loose[x]) if order else _alike(op, rank, loose)
         is_float = order or all(each.dtype == "float32" for each in operands)
         if is_float and 0 < len(groups) <= HIGHEST_RANK and count_of(op.output.shape or ()) >= FEWEST_VALUES:
             yield Match(op, [partial(_lower, op, groups, loose)])
@@ -45,12 +46,11 @@ def _loose_axes(tensor: Tensor, rank: int) -> set[int]:
     return {axis + rank - own for axis in set(range(own)) - fixed_axes(tensor)}
 
 
-def _runs(x: Tensor, order: Sequence[int], loose: set[int]) -> Groups:
+def runs(shape: Shape, order: Sequence[int], loose: Container[int] = ()) -> Groups:
     """The input's axes that stay next to each other, in the output's order."""
-    axes = [axis for axis, size in enumerate(x.shape or ()) if size != 1 or axis in loose]
+    axes = [axis for axis, size in enumerate(shape) if size != 1 or axis in loose]
     moved = [axis for axis in order if axis in axes]
-    runs = groupby(moved, lambda axis: axes.index(axis) - moved.index(axis))
-    return [list(run) for _, run in runs]
+    return [list(run) for _, run in groupby(moved, lambda axis: axes.index(axis) - moved.index(axis))]
 
 
 def _alike(op: Op, rank: int, loose: dict[Tensor, set[int]]) -> Groups:

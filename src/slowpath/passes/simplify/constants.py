@@ -22,9 +22,9 @@ LARGEST = 2**28  # bytes of one tensor on the way
 LONGEST_UNPACKED = 256  # bytes: a larger cast of a stored constant is there to keep the file small
 
 
-def foldable(view: Graph) -> list[Op]:
+def foldable(view: Graph, at_any_size: bool = False) -> list[Op]:
     """The last ops of the constant parts of the graph, as far as the file has room for their results."""
-    members = _constant_ops(view)
+    members = constant_ops(view)
     room, seen, roots = Room(view.ops), set[Tensor](), []
     for op in members:
         is_read = any(reader not in members for each in op.outputs for reader in each.consumers)
@@ -33,14 +33,14 @@ def foldable(view: Graph) -> list[Op]:
             continue
         freed = (each for each in _sources([op], seen)[1] if all(one in members for one in each.consumers))
         size = sum(map(bytes_of, op.outputs)) // (2 if members[op] else 1)
-        if room.take(size - sum(map(bytes_of, freed))):
+        if at_any_size or room.take(size - sum(map(bytes_of, freed))):
             roots.append(op)
     return roots
 
 
-def folded(model: Model, context: PassContext, view: Graph) -> Iterator[Match]:
-    roots = sorted(foldable(view), key=lambda op: op.ref[0])
-    are_half, order = _constant_ops(view) if roots else {}, {op: at for at, op in enumerate(view.ops)}
+def folded(model: Model, context: PassContext, view: Graph, at_any_size: bool = False) -> Iterator[Match]:
+    roots = sorted(foldable(view, at_any_size), key=lambda op: op.ref[0])
+    are_half, order = constant_ops(view) if roots else {}, {op: at for at, op in enumerate(view.ops)}
     for _, group in groupby(roots, lambda op: op.ref[0]):
         ops = list(group)
         members = sorted(_sources(ops, set())[0], key=order.__getitem__)
@@ -50,7 +50,7 @@ def folded(model: Model, context: PassContext, view: Graph) -> Iterator[Match]:
                 yield Match(op, [partial(_stored, op, values, are_half[op])])
 
 
-def _constant_ops(view: Graph) -> dict[Op, bool]:
+def constant_ops(view: Graph) -> dict[Op, bool]:
     """In the order that they run, each with whether it only rearranges float16 weights."""
     found: dict[Op, bool] = {}
 

@@ -1,0 +1,74 @@
+"""Ops that LiteRT's GPU accelerator takes, and then computes wrongly without a word.
+
+A lowering that brought such an op onto the GPU would make a wrong model of a slow one, so these are lowered
+as if they were refused. The tests hold each case to the real accelerator.
+"""
+
+from __future__ import annotations
+
+from math import prod
+
+from slowpath.graph.operations import BROADCASTING
+from slowpath.graph.view import Op
+from slowpath.passes.gpu.operands import MISFITS, rank, sizes
+
+LANES = 4  # the values that a GPU keeps together along the last axis
+
+
+def miscomputed(op: Op) -> str | None:
+    """Why the accelerator's result is wrong, if it is known to be."""
+    try:
+        return _reason(op) if op.inputs and op.outputs else None
+    except MISFITS:
+        return None
+
+
+def _reason(op: Op) -> str | None:
+    shape = sizes(op.inputs[0])
+    match op.operation:
+        case "select_v2" if 0 < len(shape) < rank(op.output):
+            return "its condition has fewer dimensions than its result"
+        case name if name in BROADCASTING and name != "select_v2":
+            return _with_a_constant(op) or _with_two_ranks(op)
+        case "pad" | "padv2" | "mirror_pad" if len(shape) == 3:
+            if shape[0] > 1 or sizes(op.output)[0] > 1:
+                return "it has three dimensions, and the first is not 1"
+        case "arg_max" if _is_along_odd_channels(op):
+            return f"its last axis is no multiple of {LANES}"
+        case "reverse_v2" if _is_along_odd_channels(op) and shape[-1] > LANES:
+            return f"its last axis is no multiple of {LANES}"
+        case "cumsum" if op.options.get("exclusive") or op.options.get("reverse"):
+            return "it is exclusive or runs backwards"
+        case "softmax" if len(shape) == 1:
+            return "it has one dimension"
+        case "conv_2d" if op.inputs[1].quantization and sizes(op.inputs[1])[1:3] == (1, 1):
+            if shape[-1] != sizes(op.inputs[1])[-1]:
+                return "it is grouped, with a quantized filter of one tap"
+        case "fully_connected" if len(shape) == 1 or shape[-1] != sizes(op.inputs[1])[-1]:
+            return "its input is not in rows as long as the weights'"
+    return None
+
+
+def _with_a_constant(op: Op) -> str | None:
+    stored = [each for each in op.inputs if each.is_constant]
+    if len(stored) != 1 or prod(shape := sizes(stored[0])) == 1:
+        return None
+    if any(rank(each) < rank(op.output) for each in op.inputs if not each.is_constant):
+        return "its constant has more dimensions than its other operand"
+    if len(shape) == rank(op.output) and shape[0] > 1:
+        return "its constant varies along the first axis"
+    if len(shape) < rank(op.output) and stored[0].dtype in ("int32", "bool"):
+        return "its constant is of whole numbers, and has fewer dimensions than its other operand"
+    return None
+
+
+def _with_two_ranks(op: Op) -> str | None:
+    ranks = {rank(each) for each in op.inputs if not each.is_constant}
+    is_wrong = len(ranks) > 1 and op.inputs[0].quantization
+    return "it is quantized, and its operands have different numbers of dimensions" if is_wrong else None
+
+
+def _is_along_odd_channels(op: Op) -> bool:
+    shape = sizes(op.inputs[0])
+    is_last = any(axis % len(shape) == len(shape) - 1 for axis in op.inputs[1].integers or ())
+    return is_last and len(shape) > 1 and shape[-1] % LANES > 0

@@ -1,0 +1,112 @@
+"""Elementwise ops on operands of four dimensions each, with a first size of 1 where that can be had."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+from math import prod
+
+from slowpath.graph.mutable import Lowering, MutableGraph, Value
+from slowpath.graph.operations import BROADCASTING, UNARY
+from slowpath.graph.shapes import Sizes
+from slowpath.graph.view import Op, Tensor
+from slowpath.passes.gpu.table import HIGHEST_RANK
+from slowpath.passes.lowering.miscomputed import miscomputed
+from slowpath.passes.lowering.selects import SELECTS
+from slowpath.passes.lowering.sized.matching import rank, sized, sizes
+from slowpath.passes.lowering.sized.moving import cast, reshaped, spread, with_ones
+
+
+@sized(*BROADCASTING, *UNARY, "select", "add_n")
+def in_four_dimensions(op: Op) -> Lowering | None:
+    shape, is_select = sizes(op.output), op.operation in SELECTS
+    numbers = [_is_number(x) and not (is_select and not at) for at, x in enumerate(op.inputs)]
+    own = [with_ones(sizes(x), len(shape)) for x in op.inputs]
+    if op.operation == "select" and rank(op.inputs[0]) == 1:  # it then chooses rows
+        own[0] = own[0][::-1]
+    # A GPU broadcasts only the condition of a select.
+    full = [shape if is_select and at and not numbers[at] else each for at, each in enumerate(own)]
+    has_scalar = len(op.inputs) > 1 and any(not x.shape and not x.is_constant for x in op.inputs) and shape
+    is_misshapen = is_select and any(sizes(x) not in ((), shape) for x in op.inputs[1:])
+    if not (len(shape) > HIGHEST_RANK or has_scalar or is_misshapen or miscomputed(op)):
+        return None
+    full, groups = _grouped(shape, full, numbers)
+
+    def merged(each: Sizes) -> Sizes:
+        return with_ones(tuple(prod(each[axis] for axis in group) for group in groups))
+
+    def lower(graph: MutableGraph) -> Value:
+        inputs = [
+            reshaped(graph, graph.read(x), ())
+            if is_number
+            else reshaped(graph, spread(graph, reshaped(graph, graph.read(x), before), after), merged(after))
+            for x, is_number, before, after in zip(op.inputs, numbers, own, full, strict=True)
+        ]
+        described = Value.like(op.output).with_shape(merged(shape))
+        if op.operation == "select":
+            return reshaped(graph, graph.emit("select_v2", inputs, like=described), shape)
+        return reshaped(graph, graph.copy(op, inputs, [described])[0], shape)
+
+    return lower
+
+
+def _is_number(x: Tensor) -> bool:
+    return x.is_constant and prod(sizes(x)) == 1
+
+
+def _grouped(
+    shape: Sizes, operands: list[Sizes], numbers: Sequence[bool]
+) -> tuple[list[Sizes], list[list[int]]]:
+    """Neighbouring axes along which the same operands broadcast. If there are too many, some are spread."""
+    if len(shape) < HIGHEST_RANK or (len(shape) == HIGHEST_RANK and shape[0] == 1):
+        return operands, [[axis] for axis in range(len(shape))]
+    counted = [each for each, is_number in zip(operands, numbers, strict=True) if not is_number]
+    axes = [axis for axis, size in enumerate(shape) if size > 1]
+    groups = [list(run) for _, run in groupby(axes, lambda axis: [each[axis] == 1 for each in counted])]
+    if len(groups) < HIGHEST_RANK - 1 and groups and len(groups[-1]) > 1:
+        groups[-1:] = [groups[-1][:-1], groups[-1][-1:]]  # the channels stay, so that no value moves
+    if len(groups) < HIGHEST_RANK:
+        return operands, groups
+    broadcast = (group for group in groups if any(each[group[0]] == 1 for each in counted))
+    least = min(broadcast, key=lambda group: prod(shape[axis] for axis in group))
+    wider = [tuple(shape[at] if at in least else size for at, size in enumerate(each)) for each in operands]
+    return _grouped(shape, wider, numbers)
+
+
+@sized("prelu")
+def prelu_as_select(op: Op) -> Lowering | None:
+    x, slope = op.inputs
+
+    def lower(graph: MutableGraph) -> Value:
+        y = graph.read(x)
+        if slope.is_constant and prod(sizes(slope)[:-1]) == 1 < rank(x) <= HIGHEST_RANK:
+            for_each = spread(graph, reshaped(graph, graph.read(slope), (prod(sizes(slope)),)), sizes(x)[-1:])
+            if for_each.origin is not slope:
+                return graph.copy(op, [y, for_each])[0]
+        is_below = graph.emit("less", [y, graph.constant(0, "float32")], like=Value(y.shape, "bool"))
+        return graph.emit("select_v2", [is_below, graph.emit("mul", [y, graph.read(slope)]), y], like=y)
+
+    return lower if op.dtype == "float32" and x.shape == op.output.shape else None
+
+
+@sized("one_hot")
+def one_hot_by_comparing(op: Op) -> Lowering | None:
+    indices, _, on, off = op.inputs
+    shape = sizes(op.output)
+    axis = op.options.get("axis", 0) % len(shape)
+
+    def lower(graph: MutableGraph) -> Value:
+        outer, inner = prod(shape[:axis]), prod(shape[axis + 1 :])
+        view = (1, 1, outer, shape[axis]) if inner == 1 else (1, outer, shape[axis], inner)
+        at = 3 if inner == 1 else 2
+        x = reshaped(graph, graph.read(indices), (*view[:at], 1, *view[at + 1 :]))
+        positions = reshaped(
+            graph, graph.integers(range(shape[axis])), with_ones((view[at], *[1] * (3 - at)))
+        )
+        flags = graph.emit("equal", [x, positions], like=Value(view, "bool"))
+        if on.values == 1 and off.values == 0:
+            return reshaped(graph, cast(graph, flags, op.output.dtype), shape)
+        choices = [reshaped(graph, graph.read(each), ()) for each in (on, off)]
+        return reshaped(graph, graph.emit("select_v2", [flags, *choices], view, choices[0]), shape)
+
+    return lower if indices.dtype == "int32" and op.dtype in ("float32", "int32") else None
