@@ -46,17 +46,13 @@ class Survey:
     def of(self, tensor: Tensor) -> Magnitudes | None:
         """None for whole numbers, and for what could not be read."""
         if tensor not in self._known:
-            values = real_values(tensor)
-            is_known = values is not None and values.size
-            self._known[tensor] = Magnitudes(*magnitudes(np.atleast_1d(values))) if is_known else None
+            values = _real_values(tensor)
+            row = magnitudes(values.ravel()) if values is not None and values.size else None
+            self._known[tensor] = Magnitudes(*row) if row else None
         return self._known[tensor]
 
-    def overflows(self, tensor: Tensor) -> bool:
-        seen = self.of(tensor)
-        return seen is not None and seen.peak > LARGEST
 
-
-def real_values(tensor: Tensor) -> Array | None:
+def _real_values(tensor: Tensor) -> Array | None:
     """Of a float or quantized constant."""
     packed = tensor.packed
     if not tensor.is_constant or (values := packed.values) is None:

@@ -31,8 +31,7 @@ class Overflow:
 def find_overflows(loaded: LoadedModel, placement: Placement | None = None) -> list[Overflow]:
     """In the order that the ops run. Those that stay on the CPU compute in float32, and are left out."""
     survey = survey_of(loaded)
-    ops = computed_on_gpu(loaded, placement) if survey else []
-    return overflows_in(ops, survey) if survey else []
+    return overflows_in(computed_on_gpu(loaded, placement), survey) if survey else []
 
 
 def computed_on_gpu(loaded: LoadedModel, placement: Placement | None) -> list[Op]:

@@ -15,7 +15,7 @@ from slowpath.measure.loaded import LoadedModel
 from slowpath.measure.verify.outputs import EXACT
 from slowpath.passes.base import Pass, PassContext, PassResult
 from slowpath.passes.gpu.placement import Placement
-from slowpath.passes.precision.magnitudes import SMALLEST, Survey, survey_of
+from slowpath.passes.precision.magnitudes import SMALLEST, SMALLEST_NORMAL, Survey, survey_of
 from slowpath.passes.precision.overflow import Overflow, computed_on_gpu, overflows_in
 from slowpath.passes.precision.scale_limits import Limits
 from slowpath.passes.precision.scale_plan import Plan, Shifts, plan_shifts
@@ -75,12 +75,15 @@ def _why_left(overflow: Overflow, plan: Plan, survey: Survey, ops: list[Op]) -> 
 
 
 def _lost_epsilons(plan: Plan, limits: Limits) -> str:
-    names = [
-        op.name
-        for op, shifts in plan.shifts.items()
-        if (epsilon := limits.epsilons.get(op.output)) and epsilon * 2.0**shifts.output < SMALLEST <= epsilon
-    ]
-    message = "Rescaled, the epsilon of {} rounds to zero in float16, so an input with no variance gives NaN."
+    def is_lost(epsilon: float, shift: int) -> bool:
+        return any(epsilon * 2.0**shift < limit <= epsilon for limit in (SMALLEST_NORMAL, SMALLEST))
+
+    shifts = plan.shifts.items()
+    names = [op.name for op, each in shifts if is_lost(limits.epsilons.get(op.output, 0), each.output)]
+    message = (
+        "Rescaled, the epsilon of {} is too small for float16, so an input that is all zeros or all alike "
+        "may give NaN on a GPU."
+    )
     return message.format(listed(names)) if names else ""
 
 

@@ -20,7 +20,7 @@ HEADROOM = 4  # bits, for inputs that were not seen and for the partial sums of 
 FEW_VALUES = 1024  # a float16 constant of more does not become float32
 
 # Costs, where an added op costs 1.
-PER_BIT_OF_HEADROOM, PER_SUBNORMAL_BIT, PER_SUBNORMAL_BIT_OF_EPSILON, LOST_EPSILON = 2.0, 3.0, 0.5, 8.0
+PER_BIT_OF_HEADROOM, PER_SUBNORMAL_BIT, SUBNORMAL_EPSILON, LOST_EPSILON = 2.0, 3.0, 12.0, 8.0
 
 
 class Limits:
@@ -28,7 +28,7 @@ class Limits:
 
     def __init__(self, ops: Sequence[Op], survey: Survey, vanishing: Collection[Tensor]) -> None:
         self._survey, self._laws = survey, {op: law for op in ops if (law := law_of(op))}
-        self.floors: dict[Tensor, float] = {}  # the least size that a division or a logarithm counts on
+        self._floors: dict[Tensor, float] = {}  # the least size that a division or a logarithm counts on
         self.epsilons: dict[Tensor, float] = {}  # how small such a tensor can get on other inputs
         self._must_grow = set(vanishing)
         self.as_they_are: set[Tensor] = set()  # the tensors that were given up on
@@ -39,11 +39,11 @@ class Limits:
     def cost(self, tensor: Tensor, is_summed: bool = False) -> Array:
         """For each of SHIFTS. Infinite where the values are lost."""
         seen = self._survey.of(tensor)
-        if seen is None or tensor in self.as_they_are or tensor.is_opaque:
+        if seen is None or tensor in self.as_they_are or tensor.is_variable:
             return UNSHIFTED
         cost = self._too_large(tensor, seen.peak)
         if not is_summed:
-            cost = cost + self._too_small(tensor, min(self.floors.get(tensor, np.inf), seen.quartile))
+            cost = cost + self._too_small(tensor, min(self._floors.get(tensor, np.inf), seen.quartile))
         if tensor.packed.dtype == "float16" and prod(tensor.fixed_shape or ()) > FEW_VALUES:
             cost = np.where(SHIFTS < 0, np.inf, cost)  # it would lose bits
         return cost
@@ -63,12 +63,11 @@ class Limits:
     def _too_small(self, tensor: Tensor, floor: float) -> Array:
         """Only what a shift makes worse counts, unless the tensor has to grow."""
         sizes = floor * 2.0**SHIFTS
-        cost = PER_SUBNORMAL_BIT * _subnormal_bits(sizes)
-        is_lost = sizes < 8 * SMALLEST
+        cost = PER_SUBNORMAL_BIT * np.log2(SMALLEST_NORMAL / np.minimum(sizes, SMALLEST_NORMAL))
+        is_lost = sizes < 8 * SMALLEST  # with fewer than three bits
         if epsilon := self.epsilons.get(tensor):
             least = epsilon * 2.0**SHIFTS
-            blurred = PER_SUBNORMAL_BIT_OF_EPSILON * _subnormal_bits(np.maximum(least, SMALLEST))
-            cost += blurred + LOST_EPSILON * (least < SMALLEST)
+            cost += SUBNORMAL_EPSILON * (least < SMALLEST_NORMAL) + LOST_EPSILON * (least < SMALLEST)
         if tensor not in self._must_grow:
             cost, is_lost = np.maximum(cost - cost[WIDEST], 0), is_lost & (SHIFTS < 0)
         return np.where(is_lost, np.inf, cost)
@@ -77,7 +76,7 @@ class Limits:
         divisor = divisor_of(op)
         for tensor in {divisor, under_the_root(divisor)} if divisor else ():
             if seen := self._survey.of(tensor):
-                self.floors[tensor] = min(seen.least, self.floors.get(tensor, np.inf))
+                self._floors[tensor] = min(seen.least, self._floors.get(tensor, np.inf))
             guard = tensor.made_by("add", "maximum")
             for term in (
                 self._survey.of(each) for each in (guard.inputs if guard else ()) if each.is_constant
@@ -87,7 +86,7 @@ class Limits:
 
     def _pass_floor_back(self, op: Op) -> None:
         """As far as the values are sums of what cannot be negative, and to the root of a square."""
-        floor, law = min(self.floors.get(each, np.inf) for each in op.outputs), self._laws.get(op)
+        floor, law = min(self._floors.get(each, np.inf) for each in op.outputs), self._laws.get(op)
         terms = [each for each in law.terms if not op.inputs[each.positions[0]].is_constant] if law else []
         if law is None or floor == np.inf or (len(law.terms) > 1 and len(terms) != 1):
             return
@@ -98,14 +97,10 @@ class Limits:
             needed = (floor / prod(each.peak or 1 for each in weights if each)) ** (1 / term.power)
             for tensor in (op.inputs[at] for at in term.positions):
                 if (seen := self._survey.of(tensor)) and (seen.low >= 0 or term.power > 1):
-                    self.floors[tensor] = min(max(needed, seen.least), self.floors.get(tensor, np.inf))
-                    if not self._must_grow.isdisjoint(op.outputs) and self.floors[tensor] < SMALLEST_NORMAL:
+                    self._floors[tensor] = min(max(needed, seen.least), self._floors.get(tensor, np.inf))
+                    if not self._must_grow.isdisjoint(op.outputs) and self._floors[tensor] < SMALLEST_NORMAL:
                         self._must_grow.add(tensor)
 
     def spoiled(self, tensor: Tensor) -> bool:
         """Whether it cannot stay as it is."""
         return bool(np.isinf(self.cost(tensor)[WIDEST]))
-
-
-def _subnormal_bits(sizes: Array) -> Array:
-    return np.asarray(np.log2(SMALLEST_NORMAL / np.minimum(sizes, SMALLEST_NORMAL)))

@@ -28,10 +28,10 @@ class Shifts:
 
 @dataclass(frozen=True)
 class Plan:
-    """`stuck` holds each tensor that stays out of range, with the op that is to blame, or None for a caller."""
+    """`stuck` holds each tensor that stays out of range, with the tensor and the op to blame."""
 
     shifts: dict[Op, Shifts]  # of the ops that change
-    stuck: dict[Tensor, tuple[Tensor, Op | None]]
+    stuck: dict[Tensor, tuple[Tensor, Op | None]]  # no op where the caller gives or gets that tensor
 
 
 def plan_shifts(ops: Sequence[Op], limits: Limits) -> Plan:
@@ -95,10 +95,10 @@ class _Planner:
         grids = np.meshgrid(*[SHIFTS] * len(law.terms), indexing="ij", sparse=True)
         exact = sum(term.power * grid for term, grid in zip(law.terms, grids, strict=True))
         output = np.clip(exact, -WIDEST, WIDEST).astype(int)
-        writing = sum(self._writing(each, looks_ahead) for each in op.outputs)
-        writing = writing + sum(self._reading(op.inputs[at], True) for at in law.biases)
+        biases = [self._reading(op.inputs[at], is_summed=True) for at in law.biases]
+        writing = np.sum([*biases, *(self._writing(each, looks_ahead) for each in op.outputs)], axis=0)
         is_possible = (output == exact) & ((output == 0) | (not law.is_clipped))
-        cost = np.where(is_possible, np.asarray(writing)[output + WIDEST], np.inf)
+        cost = np.where(is_possible, writing[output + WIDEST], np.inf)
         for term, grid in zip(law.terms, grids, strict=True):
             for tensor in dict.fromkeys(op.inputs[at] for at in term.positions):
                 cost = cost + self._reading(tensor, term.is_summed)[grid + WIDEST]
