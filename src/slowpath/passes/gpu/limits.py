@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from math import prod
 
 from slowpath.graph.view import Op, Tensor
 from slowpath.passes.gpu.operands import count, is_per_channel, is_stored, operands, rank, sizes
@@ -158,8 +159,20 @@ def _transposed_conv(op: Op) -> Iterator[str]:
 
 
 def _batch_matmul(op: Op) -> Iterator[str]:
-    if all(map(is_stored, operands(op))):
-        yield ALL_STORED
+    left, right = operands(op)
+    batches = {prod(sizes(each)[:-2]) for each in (left, right, op.output)}
+    if len(batches) > 1 and not (is_stored(right) and rank(right) == 2):
+        yield "it broadcasts one side over the other's batch"
+
+
+def _pad(op: Op) -> Iterator[str]:
+    if (dtype := operands(op)[-1].dtype) in ("int16", "bool"):
+        yield f"it pads with a value in {dtype}"
+
+
+def _cumsum(op: Op) -> Iterator[str]:
+    if not (dtype := operands(op)[0].dtype).startswith("float") or dtype != op.dtype:
+        yield f"it reads {dtype}"
 
 
 def _embedding(op: Op) -> Iterator[str]:
@@ -190,12 +203,14 @@ LIMITS: dict[str, Limits] = {
         _option("block_size", lambda size: size > 1, "its block size is 1"),
     ),
     "BATCH_MATMUL": _batch_matmul,
+    "CUMSUM": _cumsum,
     "DEQUANTIZE": _dequantize,
     "DYNAMIC_UPDATE_SLICE": _update_slice,
     "EMBEDDING_LOOKUP": _embedding,
     "GATHER": _gather,
     "MIRROR_PAD": _option("mode", lambda mode: mode == 0, "its mode is SYMMETRIC"),
     "ONE_HOT": _one_hot,
+    "PADV2": _pad,
     "PRELU": _prelu,
     "SOFTMAX": _option("beta", lambda beta: beta == 1, "its beta is not 1"),
     "STRIDED_SLICE": _strided_slice,

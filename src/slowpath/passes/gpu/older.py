@@ -12,7 +12,7 @@ from slowpath.passes.gpu.limits import ALL_STORED, BINARY, COMPARISONS
 from slowpath.passes.gpu.operands import MISFITS, bhwc, is_stored, operands, rank, sizes, unpacks_float16
 from slowpath.passes.gpu.partitions import by_subgraph, largest, partitions
 from slowpath.passes.gpu.refusals import refusals
-from slowpath.passes.gpu.table import USUAL_TYPES, row_of
+from slowpath.passes.gpu.table import HIGHEST_RANK, USUAL_TYPES, row_of
 
 BOTH = ("OpenCL", "OpenGL")
 ONE_BATCH = "it needs one batch size throughout"
@@ -37,7 +37,7 @@ class Limit:
 
 def older_limits(graph: Graph) -> list[Limit]:
     """Those that fail the whole file come first. Only an op that lands on the GPU can do that."""
-    refused = {op for op in refusals(graph.ops) if not _is_sparse_weight(op)}
+    refused = {op for op in refusals(graph.ops) if not _passes_anyway(op)}
     candidates = (op for op in graph.ops if op not in refused and not _holds_weights(op))
     left = {op: reason for op in candidates if (reason := _first(_left_on_cpu, op))}
     refused.update(left)
@@ -58,6 +58,12 @@ def _first(check: Callable[[Op], Iterator[str]], op: Op) -> str | None:
     with suppress(*MISFITS):
         return next(check(op), None)
     return None
+
+
+def _passes_anyway(op: Op) -> bool:
+    """The older delegate checks only the types and ranks of a BATCH_MATMUL."""
+    fits = all(rank(each) <= HIGHEST_RANK and each.dtype in USUAL_TYPES for each in (*op.inputs, *op.outputs))
+    return (op.type == "BATCH_MATMUL" and fits) or _is_sparse_weight(op)
 
 
 def _is_sparse_weight(op: Op) -> bool:
@@ -164,10 +170,8 @@ def _fails_on_opengl(op: Op) -> Iterator[str]:
     before, after = bhwc(op.inputs[0]), bhwc(op.output)
     if op.type in (*CONVOLUTIONS, "FULLY_CONNECTED") and not _is_weight(op.inputs[1]):
         yield "it needs weights as constants"
-    if op.type == "CONV_2D" and _is_grouped(op):
-        # Other groups become a SPLIT, which has no shader either, unless they amount to a depthwise one.
-        if sizes(op.inputs[1])[3] != 1 or before[3] != after[3]:
-            yield "it takes no grouped convolution"
+    if op.type == "CONV_2D" and _is_grouped(op) and (sizes(op.inputs[1])[3], after[3]) != (1, before[3]):
+        yield "it takes no grouped convolution"  # but for one that is depthwise
     if op.type == "ADD" and not any(map(_is_weight, op.inputs)):
         first, second = map(bhwc, op.inputs)
         if first != second and second[1:] != (1, 1, first[3]):

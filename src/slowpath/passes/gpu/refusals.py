@@ -1,4 +1,4 @@
-"""Why LiteRT's GPU accelerator refuses an op. Where its source and the released one differ, this is the latter."""
+"""Why LiteRT's GPU accelerator refuses an op, as released: its published source lags behind."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from slowpath.passes.gpu.operands import MISFITS, is_stored, operands, rank, unp
 from slowpath.passes.gpu.table import HIGHEST_RANK, USUAL_TYPES, Row, row_of
 
 NO_KERNEL = "the delegate has no kernel for this op"
+INDICES_FIRST = ("ONE_HOT", "EMBEDDING_LOOKUP")
 NEVER_READ = ("TILE", "SPLIT_V")  # the sizes of the outputs say the same as these operands
 
 
@@ -49,20 +50,20 @@ def _by_operands(op: Op, row: Row) -> Iterator[str]:
         if at in row.stored and tensor.dtype == "int64" and op.type not in NEVER_READ:
             yield f"the delegate needs its {row.stored_are} in int32"
         if at in row.fed and is_stored(tensor):
-            yield "its input is a constant"
+            yield "its left side is a constant" if op.type == "BATCH_MATMUL" else "its input is a constant"
 
 
 def _by_type(op: Op, row: Row) -> Iterator[str]:
     """Only tensors that are written in every call count. Any op may read booleans."""
-    indices = op.outputs[-1:] if op.type in ("ARG_MAX", "TOPK_V2") else []
-    outputs = (each for each in op.outputs if each not in indices or each.dtype != "int32")
-    for tensor in (*(each for each in op.inputs if each.dtype != "bool"), *outputs):
+    inputs = [each for each in op.inputs if each.dtype != "bool"]
+    outputs = op.outputs[:1] if op.type == "TOPK_V2" else op.outputs
+    for tensor in (*inputs[op.type in INDICES_FIRST and op.inputs[0].dtype == "int32" :], *outputs):
         if tensor.dtype not in USUAL_TYPES and tensor.dtype not in row.types and not is_prepared(tensor):
             yield f"it is in {tensor.dtype}"
 
 
 def _by_version(op: Op, row: Row) -> Iterator[str]:
-    if op.activation == "SIGN_BIT" or (op.activation and op.version > row.version == 3):
+    if op.activation == "SIGN_BIT" or (op.activation and op.type == "TRANSPOSE_CONV" and op.version > 3):
         yield f"its fused activation is {op.activation}"
     if op.version > row.version:
         yield f"it is version {op.version} of the op, and the delegate takes up to {row.version}"
