@@ -129,7 +129,7 @@ MENDED = {
     "two layers": (two_layers("float32"), noise(IMAGE, 100), "CONV_2D", 0),
     "float16 weights": (two_layers("float16"), noise(IMAGE, 100), "CONV_2D", 0),
     "int8 weights": (two_layers("int8"), noise(IMAGE, 100), "CONV_2D", 0),
-    "residuals": (residuals, noise(IMAGE, 100), "CONV_2D", 6),
+    "residuals": (residuals, noise(IMAGE, 100), "CONV_2D", 7),
     "large divisor": (lambda n, x: n("DIV", x, 1e5), noise(ROWS, 1000), "DIV", 2),
     "multiplied mask": (multiplied_mask, MASK, "MUL", 2),
 }
