@@ -180,7 +180,8 @@ def _both(first: Pass, second: Pass) -> Pass:
 
     ops = tuple(dict.fromkeys((*first.ops, *second.ops)))
     tolerance, caveat = max(first.tolerance, second.tolerance), first.caveat or second.caveat
-    return Pass(f"{first.name} + {second.name}", tolerance, make, ops, caveat=caveat)
+    name, requantizes = f"{first.name} + {second.name}", first.requantizes or second.requantizes
+    return Pass(name, tolerance, make, ops, caveat=caveat, requantizes=requantizes)
 
 
 def _standing(delegation: Delegation) -> tuple[int, float, int]:

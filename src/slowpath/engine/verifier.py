@@ -58,7 +58,9 @@ class Verifier:
             ports = self.ports(new)
             outputs = self._reference(base, ports).check_matched(runner, ports, tolerance, rounding, scored)
         else:
-            outputs = base.loaded.reference.check(runner, tolerance, proofs.may_retype(new), rounding, scored)
+            outputs = self._at_its_shapes(base, new).check(
+                runner, tolerance, proofs.may_retype(new), rounding, scored
+            )
         is_rounded = outputs.lossy or any(step.requantizes or step.widens for step in new.recipe.steps)
         if self._metric and is_rounded and not scored and outputs.verdict != "different":
             outputs = self.accuracy.held_to_the_bar(runner, outputs)
@@ -93,6 +95,10 @@ class Verifier:
     def resized(self, new: Candidate) -> Resized:
         return self._resizing.of(new, *self._terms(self.original, new))
 
+    def follows_resizes(self) -> bool | None:
+        """Past the batch, in the original."""
+        return self._resizing.goes_past_the_batch()
+
     def _terms(self, base: Candidate, new: Candidate) -> tuple[float, Rounding]:
         tolerance = self.tolerance(new.recipe.since(base.recipe))
         tolerance = FAR_OFF if self._is_scored(new) else tolerance
@@ -100,6 +106,15 @@ class Verifier:
 
     def _is_scored(self, new: Candidate) -> bool:
         return self._metric is not None and new.is_lossy
+
+    def _at_its_shapes(self, base: Candidate, new: Candidate) -> Reference:
+        """A result that declares the trade may fix sizes that the original leaves open."""
+        loaded, graph = base.loaded, new.loaded.graph
+        shapes = [[x.shape for x in each.inputs.values()] for each in (loaded.graph, graph)]
+        if shapes[0] == shapes[1] or not any(each.kind == "resizing" for each in new.declared):
+            return loaded.reference
+        ports = PortMap.of(loaded.graph, graph, with_outputs=False)
+        return Reference(loaded.runner, loaded.workload, ports, fixes_sizes=True)
 
     def _reference(self, base: Candidate, ports: PortMap | None) -> Reference:
         if ports is None:

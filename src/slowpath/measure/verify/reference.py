@@ -8,6 +8,7 @@ from functools import partial
 
 from slowpath.formats.model import Model
 from slowpath.graph.view import Graph, Tensor, is_float
+from slowpath.measure.inputs.dataset import fits
 from slowpath.measure.inputs.port_map import PortMap
 from slowpath.measure.inputs.workload import Request, Workload, establish
 from slowpath.measure.runner import Call, Runner
@@ -25,14 +26,17 @@ class Reference:
     """What the original answers. `skipped` says, by signature, why one could not be called.
 
     With a `ports`, it is for another model and not a rewritten one: one signature, at shapes that both take.
+    For a rewritten one that `fixes_sizes`, the ports only choose the shapes.
     """
 
-    def __init__(self, runner: Runner, workload: Workload, ports: PortMap | None = None) -> None:
-        self._runner = runner
+    def __init__(
+        self, runner: Runner, workload: Workload, ports: PortMap | None = None, fixes_sizes: bool = False
+    ) -> None:
+        self._runner, self._fixes_sizes = runner, fixes_sizes
         self.signatures = [record(runner, workload, ports)]
         self.skipped: dict[str, str] = {}
         self._uncalled: dict[str, str] = {}
-        for name in [] if ports else runner.model.signatures:
+        for name in [] if ports and not fixes_sizes else runner.model.signatures:
             if name != workload.graph.signature:
                 self._add_signature(runner.model.graph(name), workload)
 
@@ -58,7 +62,7 @@ class Reference:
     ) -> Outputs:
         """`scored` is a metric's verdict on the main signature's data, which is then not compared again."""
         original = self._runner.model
-        mismatch = interface_mismatch(original, candidate.model, types_may_change)
+        mismatch = interface_mismatch(original, candidate.model, types_may_change, self._fixes_sizes)
         if mismatch := mismatch or candidate.model.lost_from(original):
             return Outputs("different", None, tolerance, mismatch)
         is_moved = candidate.worker.facts["device"] != self._runner.worker.facts["device"]
@@ -126,17 +130,29 @@ def worst_of(verdicts: list[Outputs]) -> Outputs:
     return max(verdicts, key=lambda each: (SEVERITY[each.verdict], each.error or 0))
 
 
-def interface_mismatch(original: Model, candidate: Model, types_may_change: bool = False) -> str | None:
+def interface_mismatch(
+    original: Model, candidate: Model, types_may_change: bool = False, sizes_may_be_fixed: bool = False
+) -> str | None:
     if original.signatures != candidate.signatures:
         return f"the signatures are {candidate.signatures}, not {original.signatures}"
     for name in original.signatures:
         before, after = original.graph(name), candidate.graph(name)
-        if _layout(before.inputs, types_may_change) != _layout(after.inputs, types_may_change):
+        inputs = _as_fixed_in(before.inputs, after.inputs) if sizes_may_be_fixed else before.inputs
+        if _layout(inputs, types_may_change) != _layout(after.inputs, types_may_change):
             return f"the inputs of signature {name} changed"
         old, new = (_layout(graph.outputs, types_may_change) for graph in (before, after))
         if {key: value[0] for key, value in old.items()} != {key: value[0] for key, value in new.items()}:
             return f"the outputs of signature {name} changed"
     return None
+
+
+def _as_fixed_in(inputs: dict[str, Tensor], others: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Each with the other's shape, if that only fixes its dynamic sizes."""
+    fixed = {name: each.fixed_shape for name, each in others.items()}
+    return {
+        name: replace(each, shape=sizes) if (sizes := fixed.get(name)) and fits(sizes, each.shape) else each
+        for name, each in inputs.items()
+    }
 
 
 def _layout(tensors: dict[str, Tensor], widened: bool = False) -> dict[str, tuple[str, object]]:

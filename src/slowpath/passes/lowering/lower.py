@@ -40,7 +40,7 @@ def _all(worth: Worth, *patterns: Pattern) -> list[tuple[Worth, Pattern]]:
 
 # Of an op's matches in one round, the first counts.
 PATTERNS = [
-    *_all(Worth.APART, stored.dense_weights, stored.computed_constants),
+    *_all(Worth.APART, stored.dense_weights, stored.computed_constants, stored.lowest_versions),
     *_all(Worth.AT_FIXED_SIZES, measures.known_from_the_shape, integers.in_int32),
     *(
         (Worth.ON_A_CPU if each is gathers.gather_whole_rows else Worth.ALWAYS, each)
@@ -58,7 +58,7 @@ PATTERNS = [
         *(lookups.gather_by_flat_position, products.dense_on_rows, products.product_in_one_batch),
         products.groups_on_a_diagonal,
     ),
-    *_all(Worth.APART, mirror_pad.mirror_pad_of_any_size, products.activation_apart, stored.lowest_versions),
+    *_all(Worth.APART, mirror_pad.mirror_pad_of_any_size, products.activation_apart),
 ]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -28,9 +28,19 @@ def _matches(graph: Graph) -> Iterator[Match]:
     for op in graph.ops:
         if op.is_heavy or op.operation in ("", "quantize") or len(op.outputs) != 1:
             continue
-        amounts = [each for each in op.inputs if each.dtype != "int32"]
-        if amounts and all(map(_is_8_bit, (*amounts, op.output))) and not certain_refusal(_in_float(op)):
+        if _has_8_bits(op) and not certain_refusal(_in_float(op)):
             yield Match(op, [partial(_lower, op)])
+
+
+def in_float(graph: Graph, operations: Container[str]) -> Iterator[Match]:
+    """For ops that other patterns can lower once they are in float32."""
+    ops = (op for op in graph.ops if op.operation in operations and _has_8_bits(op))
+    return (Match(op, [partial(_lower, op)]) for op in ops)
+
+
+def _has_8_bits(op: Op) -> bool:
+    amounts = [each for each in op.inputs if each.dtype != "int32"]
+    return bool(amounts) and all(map(_is_8_bit, (*amounts, op.output)))
 
 
 def _is_8_bit(tensor: Tensor) -> bool:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from slowpath.formats.litert.versions import op_version
+from slowpath.graph.moves import views_of
 from slowpath.graph.mutable import MutableGraph, Recipe, Value
-from slowpath.graph.view import Graph, Op
+from slowpath.graph.view import Array, Graph, Op, Tensor
 from slowpath.passes.base import Match
 from slowpath.passes.lowering.sized.matching import several
 
@@ -28,20 +30,36 @@ def dense_weights(view: Graph) -> Iterator[Match]:
 
 
 def computed_constants(view: Graph) -> Iterator[Match]:
-    """Those that `simplify.constants` leaves: it keeps a file small, and takes only the usual ops."""
+    """Those that `simplify.constants` leaves: it keeps a file small, and stays away from quantized values."""
     for op in view.ops:
-        if op.operation not in ("dequantize", "broadcast_args") or op.output.is_output:
-            continue
-        x, operands = op.inputs[0], [each.values for each in op.inputs]
-        if (values := operands[0]) is None or operands[-1] is None:
-            continue
-        if op.operation == "broadcast_args":
-            values = np.array(np.broadcast_shapes(*(tuple(each.integers or ()) for each in op.inputs)))
-        elif x.quantization:
-            values = x.quantization.real(values.astype(np.int32))
-        else:
-            continue
-        yield Match(op, [partial(MutableGraph.constant, values=values, dtype=op.dtype)])
+        is_constant = op.inputs and all(each.read for each in op.inputs) and len(op.outputs) == 1
+        if is_constant and not op.output.is_output and (values := _computed(op)) is not None:
+            yield Match(op, [partial(_stored, op.output, values)])
+
+
+def _computed(op: Op) -> Array | None:
+    x, shape = op.inputs[op.operation == "fill"], op.output.fixed_shape
+    if (values := x.values) is None or shape is None:
+        return None
+    if op.operation == "broadcast_args":
+        return np.array(np.broadcast_shapes(*(tuple(each.integers or ()) for each in op.inputs)))
+    if not x.quantization:
+        return None
+    if op.operation == "dequantize":
+        return x.quantization.real(values.astype(np.int32))
+    if x.quantization.per_channel or x.quantization != op.output.quantization:
+        return None
+    if op.operation in ("fill", "broadcast_to"):
+        return np.broadcast_to(values, shape)
+    if op.operation == "tile":
+        return np.tile(values, op.inputs[1].integers or ())
+    return (
+        values.reshape(shape) if op.operation == "reshape" else next(iter(views_of(op, values) or ()), None)
+    )
+
+
+def _stored(like: Tensor, values: Array, graph: MutableGraph) -> Value:
+    return graph.constant(values, like.dtype, like.quantization)
 
 
 def lowest_versions(view: Graph) -> Iterator[Match]:
@@ -55,5 +73,9 @@ def lowest_versions(view: Graph) -> Iterator[Match]:
         if op.version == 1 or not (op.operation and op.outputs) or (op.is_heavy and not op.conv):
             continue
         if all(each.dtype in USUAL_TYPES and not each.is_sparse for each in tensors):
-            needed = op_version(op.type, Recipe.like(op), Value.like(op.output))
+            recipe = Recipe.like(op)
+            if op.type == "TRANSPOSE_CONV" and op.dtype == "float32":
+                # Converters declare none higher for its int8 weights.
+                recipe = replace(recipe, inputs=[each.in_float() for each in recipe.inputs])
+            needed = op_version(op.type, recipe, Value.like(op.output))
             yield from [Match(op, [partial(lower, op, needed)])] if needed < op.version else []

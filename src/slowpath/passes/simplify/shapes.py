@@ -22,6 +22,11 @@ def certain_shapes(view: Graph) -> Iterator[Match]:
     return _folded(view, dimensions_of(view), lambda graph: None)
 
 
+def held_shapes(view: Graph) -> Iterator[Match]:
+    """Those that hold at any batch, for a caller that holds the other sizes which the inputs declare."""
+    return _folded(view, Dimensions(view, [*view.inputs.values()]), lambda graph: None)
+
+
 def declared_shapes(view: Graph) -> Iterator[Match]:
     """Those that hold at the sizes that the inputs declare. Only the batch can then be resized."""
     inputs = [each for each in view.inputs.values() if any((each.shape or ())[1:])]
