@@ -24,7 +24,6 @@ from slowpath.measure.verify.reference import worst_of
 from slowpath.passes.base import Pass, PassContext, PassResult
 from slowpath.passes.gpu.placement import Placement
 from slowpath.passes.lowering.for_gpu import fixed_shapes, lower_for_gpu
-from slowpath.passes.precision.overflow import find_overflows
 from slowpath.passes.precision.rescale import rescaled_for_float16
 from slowpath.results.delegation import Delegation
 from slowpath.results.errors import CannotRun, Reason, Refusal, SlowpathError
@@ -42,7 +41,7 @@ def fix_for_gpu(job: Job, output: PathLike | None, keep_slower: bool) -> Report:
         job, delegate = subject.job, subject.delegate
         placement = delegate.place(job.graph, job.model)
         delegation = delegate.describe(job.model, placement)
-        file_findings(subject, placement, delegation, float16_of(subject))
+        file_findings(subject, placement, delegation, float16_of(subject, placement))
         fixer = _Fixer(subject, _Result(subject.evaluator.original, placement, delegation), keep_slower)
         if gpu_delegate_fallback.RULE in rules_of(job):
             fixer.lower()
@@ -93,8 +92,7 @@ class _Fixer:
         if isinstance(self._subject.on_cpu, CannotRun) or not base.delegation.gpu_ops:
             return
         base.candidate.reopen()
-        if find_overflows(base.candidate.loaded):
-            self._try(base, rescaled_for_float16(base.candidate.loaded), float16_overflow.NAME)
+        self._try(base, rescaled_for_float16(base.candidate.loaded, base.placement), float16_overflow.NAME)
 
     def _try(self, base: _Result, step: Pass, rule: str) -> None:
         report, is_rescaling = self._job.report, rule == float16_overflow.NAME
@@ -144,10 +142,13 @@ class _Fixer:
         self, trial: Trial, delegation: Delegation, is_rescaling: bool
     ) -> tuple[Trial, Delegation]:
         assert trial.kept is not None
-        proof = self._verifier.verify(trial.kept.model, delegation, in_float16=is_rescaling)
+        rescaled_from = self.best.candidate.model if is_rescaling else None
+        proof = self._verifier.verify(trial.kept.model, delegation, rescaled_from)
         if proof.fault:
             return replace(trial, status=Status.UNVERIFIED, reason=proof.fault), delegation
-        gain = "Its values fit in float16" if is_rescaling else f"It puts {delegation.summary}"
+        gain = (
+            "The values of these ops then fit in float16" if is_rescaling else f"It puts {delegation.summary}"
+        )
         trial = replace(trial, reason=f"{gain}. {proof.words}")
         if self._subject.is_timed and not is_rescaling:
             trial = self._raced(trial)

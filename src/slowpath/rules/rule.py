@@ -82,6 +82,7 @@ class Trials:
 
     gains: dict[str, Speedup] = field(default_factory=dict)
     ops: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    lost_gpu: dict[str, str] = field(default_factory=dict)  # in the words of the trade
 
 
 @dataclass

@@ -51,7 +51,7 @@ def check_for_gpu(job: Job, static: bool, repro: PathLike | None) -> Report:
     with gpu_subject(job, UNTIMED) as subject:
         job, delegate = subject.job, subject.delegate
         placement = delegate.place(job.graph, job.model)
-        float16, delegation = float16_of(subject), delegate.describe(job.model, placement)
+        float16, delegation = float16_of(subject, placement), delegate.describe(job.model, placement)
         full, half = (_run(subject, delegation, each) for each in ("float32", "float16"))
         delegation = replace(delegation, float32=full, float16=half)
         if subject.is_timed and delegation.gpu_ops:
@@ -73,11 +73,11 @@ def _from_the_file(job: Job) -> Report:
     return job.report
 
 
-def float16_of(subject: GpuSubject) -> Float16 | None:
+def float16_of(subject: GpuSubject, placement: Placement) -> Float16 | None:
     if not isinstance(cpu := subject.on_cpu, LoadedModel):
         return None
-    overflows = find_overflows(cpu)
-    return Float16(overflows, rescaled_for_float16(cpu) if overflows else None)
+    overflows = find_overflows(cpu, placement)
+    return Float16(overflows, rescaled_for_float16(cpu, placement) if overflows else None)
 
 
 def file_findings(

@@ -31,7 +31,8 @@ class GpuVerifier:
     def __init__(self, subject: GpuSubject, original: Delegation) -> None:
         self._subject, self._original = subject, original
 
-    def verify(self, model: Model, delegation: Delegation, in_float16: bool) -> Proof:
+    def verify(self, model: Model, delegation: Delegation, rescaled_from: Model | None) -> Proof:
+        """A rescaled model must also do better in float16 than the one that it was made from."""
         full = self._errors(model, delegation, "float32")
         if full.has_failed:
             return Proof(fault=f"On the accelerator, {full.skipped}.")
@@ -44,16 +45,18 @@ class GpuVerifier:
                     fault=f"On the accelerator, output {name} is {off}, past the {allowed:.1e} allowed."
                 )
         words = f"On the accelerator its outputs are {full.as_run.in_words} in float32"
-        if not in_float16:
+        if rescaled_from is None:
             return Proof(f"{words}.", float32=full.as_run)
         half = self._errors(model, delegation, "float16").as_run
         if half.skipped:
             return Proof(
                 f"{words}; float16 was not run, as {half.skipped}.", float32=full.as_run, float16=half
             )
-        if half.error is None:
-            return Proof(fault="On the accelerator, its outputs are still not finite in float16.")
-        return Proof(f"{words}, and {half.in_words} in float16.", float32=full.as_run, float16=half)
+        before = self._errors(rescaled_from, delegation, "float16").as_run
+        change = f"{half.in_words} in float16" + f", where they were {before.in_words}" * (not before.skipped)
+        if half.error is None or (before.error is not None and half.error >= before.error):
+            return Proof(fault=f"On the accelerator its outputs are {change}.")
+        return Proof(f"{words}, and {change}.", float32=full.as_run, float16=half)
 
     @property
     def _tolerance(self) -> float:

@@ -50,6 +50,8 @@ accelerator if there is an adapter. Sizes that are computed at run time have to 
 | A loop, or a fused LSTM | `unroll=True`, or one step for each call, with the state as inputs and outputs |
 | Non-max suppression, an FFT, or another op with no kernel | Do it before or after the model |
 | A Flex or custom op | Replace it with built-in ops |
+| NNAPI refuses it | NNAPI is deprecated since Android 15: use the GPU delegate |
+| The Edge TPU's compiler leaves it | Quantize every op to int8, with fixed shapes |
 | Only the older delegate refuses it | Move to LiteRT's `CompiledModel`, or rewrite the op |
 """
 MOST_REASONS = 8
