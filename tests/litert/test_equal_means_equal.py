@@ -199,7 +199,7 @@ def test_a_newer_op_is_a_trade_whichever_pass_made_it(judge):
     def newer(op, x):
         return op("TRANSPOSE", doubled(op, x), [0, 1, 2], version=6)
 
-    [trade] = judge(doubled, newer).kept.tradeoffs
+    trade, *_ = judge(doubled, newer).kept.tradeoffs
     assert trade.kind == "runtime-version" and "2.12.0, where 1.5.0 was enough" in trade.message
     assert judge(doubled, newer, portable=True).status is Status.NOT_ALLOWED
 

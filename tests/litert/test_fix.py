@@ -8,6 +8,7 @@ from slowpath.formats.litert import releases
 from slowpath.formats.litert.model import LiteRTModel
 from slowpath.measure.timing import statistics
 from slowpath.passes.conv.phases import Axis
+from slowpath.passes.conv.transposed_conv import rewritable
 
 
 def fix_whatever_the_clock_says(path, output, **options):
@@ -18,13 +19,11 @@ def test_the_written_file_is_equal_and_the_input_untouched(slow_tflite, tmp_path
     before, output = digest(slow_tflite), tmp_path / "new folder" / "fast.tflite"
     code, report = json_report("fix", slow_tflite, "-o", output, "--keep-slower")
     assert (code, report["output"], report["outputs"]["verdict"]) == (0, str(output), "equal")
-    assert [(each["name"], each["kept"]) for each in report["rewrites"]] == [
-        ("transposed-conv-as-conv", True)
-    ]
+    assert [each["name"] for each in report["rewrites"] if each["kept"]] == ["transposed-conv-as-conv"]
     assert report["speedup"]["low"] <= report["speedup"]["ratio"] <= report["speedup"]["high"]
     x = noise(1, 2048, 1, 32, seed=5)
     assert relative_error(run(slow_tflite, x), run(output, x)) < 1e-5
-    assert "TRANSPOSE_CONV" not in op_types(output)
+    assert not rewritable(LiteRTModel(output).graph()) and not report["tradeoffs"]
     assert digest(slow_tflite) == before
     assert [item.name for item in output.parent.iterdir()] == ["fast.tflite"]
 

@@ -199,10 +199,11 @@ def test_a_narrow_mirror_pad_is_delegated_whole_in_old_ops(tmp_path, dtype, shap
 
 
 @pytest.mark.parametrize("pad", [(1, 1), (0, 3), (6, 2), (1, 8), (12, 0), (0, 12)])
-def test_an_input_shorter_than_its_margin_stays_an_error(tmp_path, pad):
+@pytest.mark.parametrize("form", [0, 1])
+def test_an_input_shorter_than_its_margin_stays_an_error(tmp_path, pad, form):
     net, after = Ops(), tmp_path / "after.tflite"
     before = net.save(tmp_path / "before.tflite", padded(net, (64, 64), [(0, 0), pad]))
-    apply_pass(lowering_of(before), before, after)
+    apply_pass(lowering_of(before), before, after, form=form)
     for length in range(1, max(pad) + 2):
         for xnnpack in (True, False):
             answer = outputs_of(after, [np.ones((2, length), np.float32)], xnnpack)

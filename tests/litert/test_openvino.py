@@ -122,7 +122,7 @@ def test_a_wrong_conversion_loses(model, tmp_path, monkeypatch):
 def test_lost_resizing_is_a_trade_that_portable_forbids(tmp_path):
     model = convolution(tmp_path, (1, 8, 8, 4), (4, 3, 3, 4))
     report = slowpath.tune(model, tmp_path / "tuned", runtime="any", **QUICK)
-    assert [each.kind for each in report.tradeoffs] == ["resizing"]
+    assert [each.kind for each in report.tradeoffs] == ["gpu-delegate", "resizing"]
     with pytest.raises(ValueError, match=r"takes float32 of shape \(1, 8, 8, 4\)"):
         runpy.run_path(str(tmp_path / "tuned/load.py"))["predict"](noise(1, 16, 8, 4))
 

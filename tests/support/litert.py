@@ -7,7 +7,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.formats.recognise import read_model
 from slowpath.graph.view import Kind
-from slowpath.passes.conv.transposed_conv import forms
+from slowpath.passes.conv.transposed_conv import Way, forms
 from support.command import noise
 
 
@@ -98,13 +98,14 @@ def run(path, x, xnnpack=True):
     return interpreter.get_tensor(interpreter.get_output_details()[0]["index"])
 
 
-def rewrite_all(path, target, form=0):
+def forms_in(way, op):
+    return [each for each in forms(op, resizable=True) if each.args[1].way is way]
+
+
+def rewrite_all(path, target, form=0, way=Way.TRANSPOSE):
     """Rewrite every transposed convolution, faster or not. Returns what that gave up."""
     model = read_model(path)
-    ways = {
-        op: forms(op, model.graph().capabilities.resizable)
-        for op in model.graph().of_kind(Kind.TRANSPOSED_CONV)
-    }
+    ways = {op: forms_in(way, op) for op in model.graph().of_kind(Kind.TRANSPOSED_CONV)}
     assert ways
     return model.write_replaced({op: each[form % len(each)] for op, each in ways.items()}, target)
 

@@ -170,7 +170,7 @@ def tune(
         typer.Option(metavar="X", help="Relative L2 error allowed. With --inputs, it lets int8 race."),
     ] = None,
     portable: Annotated[
-        bool, typer.Option("--portable", help="Trade away no older runtime and no resizing.")
+        bool, typer.Option("--portable", help="Trade away no older runtime, no GPU delegate and no resizing.")
     ] = False,
     **flags: Any,
 ) -> None:

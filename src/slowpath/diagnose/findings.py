@@ -13,6 +13,7 @@ from slowpath.graph.shapes import Shapes
 from slowpath.hardware.this_machine import this_machine
 from slowpath.job import Job
 from slowpath.measure.loaded import LoadedModel, Subject
+from slowpath.results.findings import Finding
 from slowpath.results.measurements import Threads
 from slowpath.rules import rules_of
 from slowpath.rules.rule import Diagnosis, Evidence, Rule, Trials
@@ -81,6 +82,12 @@ def _for_layers(job: Job, rule: Rule, diagnosis: Diagnosis) -> Diagnosis:
     return diagnosis
 
 
+def _giving_up(finding: Finding, trade: str | None) -> Finding:
+    if not (trade and finding.fixable):
+        return finding
+    return replace(finding, gives_up=", and ".join(filter(None, (finding.gives_up, trade))))
+
+
 def diagnose_measured(evaluator: Evaluator, subject: Subject, trials: Trials) -> None:
     job, report, profile = evaluator.job, evaluator.job.report, subject.profile
     if profile:
@@ -96,5 +103,7 @@ def diagnose_measured(evaluator: Evaluator, subject: Subject, trials: Trials) ->
     if compiled_with_dynamic_shapes(job.graph):
         evidence = replace(evidence, unseen_shape=subject.try_unseen_shape())
     diagnose(job, evidence)
+    for found in (report.findings, report.notes):
+        found[:] = [_giving_up(each, trials.lost_gpu.get(each.rule)) for each in found]
     if evidence.device == "gpu":
         add_gpu_findings(report, subject, rules_of(job))

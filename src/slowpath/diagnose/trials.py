@@ -12,6 +12,7 @@ from slowpath.engine.trial import Status
 from slowpath.job import Job
 from slowpath.measure.loaded import LoadedModel, Subject
 from slowpath.passes.base import Pass
+from slowpath.results.findings import in_words
 from slowpath.rules import rules_of
 from slowpath.rules.rule import Rule, Trials
 
@@ -48,6 +49,7 @@ def run_trials(evaluator: Evaluator, subject: LoadedModel, rewrites: dict[Rule, 
         trial = evaluator.try_pass(Candidate.of(at_batch_1(evaluator, rule, subject) or subject), step, CHECK)
         if trial.kept and trial.speedup:
             trials.ops[rule.name], trials.gains[rule.name] = trial.ops, trial.speedup
+            trials.lost_gpu[rule.name] = in_words(t for t in trial.kept.found if t.kind == "gpu-delegate")
             trial.kept.close()
         elif trial.status is Status.NO_MATCH and step.matches:
             trials.ops[rule.name] = ()

@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from math import prod
 
+from slowpath.engine.form_trades import FormTrades, Trades, price
 from slowpath.engine.policy import Policy, Proof
-from slowpath.engine.tradeoffs import newer_runtime
 from slowpath.graph.mutable import Lowering
 from slowpath.graph.shapes import Shapes
 from slowpath.graph.view import Op
@@ -21,14 +22,16 @@ from slowpath.measure.verify.answers import expectation
 from slowpath.measure.verify.outputs import EXACT, compare_outputs
 from slowpath.measure.verify.reference import worst_of
 from slowpath.measure.verify.steps import within_one_step
-from slowpath.passes.base import Choice, Match, first_lowerings
+from slowpath.passes.base import Choice, Match
 from slowpath.results.errors import CannotRun, Reason, Refusal
+from slowpath.results.findings import Tradeoff
 from slowpath.results.measurements import Outputs, Speedup
 
 SEEDS = (0, 1, 2)
 FOR_THE_WHOLE = 0.25  # of the budget is kept to verify and time the whole model
 WORTH_LOWERING = 0.005  # of the call, for all the refused ops of one type
 LARGEST_COMPARED = 2**18  # values
+WORTH_A_TRADE = 1.15  # over the best form that gives up less
 NO_FASTER = "In isolation, it is no faster."
 
 
@@ -44,17 +47,37 @@ class OpAutotuner:
     tolerance: float
     timer: Timer
     policy: Policy
+    forms: FormTrades
     requantizes: bool = False
     left_alone: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     _raced: dict[Hashable, tuple[Speedup, int]] = field(default_factory=dict)  # the best form of each op
+    _barred: list[tuple[Choice, str]] = field(default_factory=list)  # with the policy's objections
 
     def __call__(self, matches: Sequence[Match], as_one_group: bool) -> list[Choice]:
+        """An op whose form makes a trade that is not allowed is left out, so as not to hold up the rest."""
         if self.subject is None or self.policy.against_original:  # then only the whole model is judged
-            for match in matches:
-                if match.refusal and match.is_refused is not False:
-                    self.left_alone[match.refusal.message].append(match.op.name)
-            return first_lowerings(matches, as_one_group)
-        subject, pool = self.subject, self.subject.pool
+            choices = self._untimed(matches, as_one_group)
+        else:
+            choices = self._timed(self.subject, matches, as_one_group)
+        barred, self._barred = self._barred, []
+        if not choices:  # the evaluator then says what the trade would gain
+            return [choice for choice, _ in barred]
+        for choice, objection in barred:
+            self.left_alone[f"With it, {objection}"].append(choice.op.name)
+        return choices
+
+    def _untimed(self, matches: Sequence[Match], as_one_group: bool) -> list[Choice]:
+        choices = []
+        for match in (each for each in matches if each.is_refused is not False):
+            if match.refusal:
+                self.left_alone[match.refusal.message].append(match.op.name)
+            else:
+                trades = self._trades(match, as_one_group)
+                choices += self._if_allowed(Choice(match.op, self._by_price(trades)[0]), trades, as_one_group)
+        return choices
+
+    def _timed(self, subject: Subject, matches: Sequence[Match], as_one_group: bool) -> list[Choice]:
+        pool = subject.pool
         if as_one_group and not isinstance(subject, LoadedModel):
             raise Refusal(Reason.RUNTIME_FAILED, "It cannot be timed, as the model does not run.")
         choices, ordered = [], self._worth_trying(subject, matches)
@@ -67,26 +90,46 @@ class OpAutotuner:
                 can_wait and (is_late or match.is_sure or not _has_shapes(subject, op))
             )
             pool.say(f"Trying op {number} of {len(ordered)}")
-            outcome: Choice | str
             if is_late and not is_untimed:
-                outcome = "--budget ran out before it was tried."
-            elif match.refusal:
-                outcome = match.refusal.message
-            elif is_untimed and not needs_proof:
-                outcome = Choice(op, match.lowerings[0])
-            else:
-                try:
-                    outcome = self._choose(subject, match, is_untimed)
-                except (Refusal, CannotRun) as error:
-                    # Such as an op that reads sizes from the rest of the model.
-                    is_tied = can_wait and isinstance(error, Refusal) and error.reason is Reason.DYNAMIC
-                    is_left_to_the_whole = is_tied and match.is_refused is not None and not needs_proof
-                    outcome = Choice(op, match.lowerings[0]) if is_left_to_the_whole else error.message
+                self.left_alone["--budget ran out before it was tried."].append(op.name)
+                continue
+            if match.refusal:
+                self.left_alone[match.refusal.message].append(op.name)
+                continue
+            trades = self._trades(match, as_one_group)
+            cheapest = Choice(op, self._by_price(trades)[0])
+            try:
+                is_settled = is_untimed and not needs_proof
+                outcome = cheapest if is_settled else self._choose(subject, match, trades, is_untimed)
+            except (Refusal, CannotRun) as error:
+                # Such as an op that reads sizes from the rest of the model.
+                is_tied = can_wait and isinstance(error, Refusal) and error.reason is Reason.DYNAMIC
+                is_left_to_the_whole = is_tied and match.is_refused is not None and not needs_proof
+                outcome = cheapest if is_left_to_the_whole else error.message
             if isinstance(outcome, Choice):
-                choices.append(outcome)
+                choices += self._if_allowed(outcome, trades, as_one_group)
             else:
                 self.left_alone[outcome].append(op.name)
         return choices
+
+    def _trades(self, match: Match, as_one_group: bool) -> Trades:
+        """Nothing is looked for where it could change nothing, or once the budget is spent."""
+        pool, has_one_form = self.forms.base.recipe.pool, len(match.lowerings) == 1
+        if (as_one_group and has_one_form) or pool.seconds_left < -pool.options.budget:
+            return Trades.fromkeys(match.lowerings, ())
+        return self.forms.of(match)
+
+    def _objection(self, trades: Sequence[Tradeoff]) -> str | None:
+        return self.policy.objection(trades, self.forms.base.recipe.pool.options)
+
+    def _by_price(self, trades: Trades) -> list[Lowering]:
+        return sorted(trades, key=lambda each: (bool(self._objection(trades[each])), price(trades[each])))
+
+    def _if_allowed(self, choice: Choice, trades: Trades, as_one_group: bool) -> list[Choice]:
+        if not as_one_group and (objection := self._objection(trades[choice.lowering])):
+            self._barred.append((choice, objection))
+            return []
+        return [choice]
 
     def _worth_trying(self, subject: Subject, matches: Sequence[Match]) -> list[Match]:
         """Slowest first, so that a short budget goes where it counts. A function's op comes once."""
@@ -108,13 +151,28 @@ class OpAutotuner:
                 by_ref.setdefault(match.op.ref, match)
         return list(by_ref.values())
 
-    def _choose(self, subject: Subject, match: Match, is_untimed: bool) -> Choice | str:
-        """The fastest lowering with equal outputs, or why the op stays as it is."""
-        op, kind = match.op, _kind_of(match)
-        speedup, place = self._raced.get(kind, (None, 0))
-        forms = [match.lowerings[place]] if speedup or is_untimed else match.lowerings
-        if speedup and not self._is_promising(speedup):
-            return NO_FASTER
+    def _choose(self, subject: Subject, match: Match, trades: Trades, is_untimed: bool) -> Choice | str:
+        """The forms that are not allowed get their turn only if no other gains."""
+        forms, kind = self._by_price(trades), (_kind_of(match), *trades.values())
+        if kind in self._raced:
+            speedup, place = self._raced[kind]
+            if not self._is_promising(speedup):
+                return NO_FASTER
+            return self._best_of(subject, match, {match.lowerings[place]: ()}, None, speedup)
+        if is_untimed:
+            return self._best_of(subject, match, {forms[0]: ()}, None)
+        outcome: Choice | str = NO_FASTER
+        for _, group in groupby(forms, key=lambda each: bool(self._objection(trades[each]))):
+            outcome = self._best_of(subject, match, {each: trades[each] for each in group}, kind)
+            if isinstance(outcome, Choice):
+                break
+        return outcome
+
+    def _best_of(
+        self, subject: Subject, match: Match, forms: Trades, kind: Hashable, speedup: Speedup | None = None
+    ) -> Choice | str:
+        """The best of them with equal outputs, or why the op stays. With no `kind`, there is no race."""
+        op = match.op
         with ExitStack() as stack:
 
             def cut(shapes: Shapes, lowering: Lowering | None = None) -> IsolatedOp:
@@ -128,18 +186,14 @@ class OpAutotuner:
             if not sound:
                 worst = worst_of(list(verdicts.values()))
                 return f"In isolation, its outputs are {worst.verdict}: {worst.reason}."
-            objections = {each: self._objection(subject, match, pieces[each]) for each in sound}
-            sound = [each for each in sound if not objections[each]] or sound
             best = sound[0]
-            if not (speedup or is_untimed):
+            if kind is not None:
                 sides = [(each.runner, each.call(0)) for each in (original, *map(pieces.__getitem__, sound))]
                 speedups = self.timer(sides, [(0, index) for index in range(1, len(sides))], GLANCE)[1]
-                speedup, best = max(zip(speedups, sound, strict=True), key=lambda pair: pair[0].ratio)
+                speedup, best = self._best_buy([*zip(speedups, sound, strict=True)], forms)
                 self._raced[kind] = speedup, match.lowerings.index(best)
                 if not self._is_promising(speedup):
                     return NO_FASTER
-            if objection := objections[best]:
-                return objection
 
             if subject.shapes.assumed_batch and (other := _at_other_sizes(subject.shapes, op)):
                 verdicts[best] = worst_of([verdicts[best], self._compare(op, cut(other), cut(other, best))])
@@ -148,6 +202,16 @@ class OpAutotuner:
                         f"At another size, its outputs are {verdicts[best].verdict}: {verdicts[best].reason}."
                     )
             return Choice(op, best, speedup, verdicts.get(best))
+
+    def _best_buy(self, raced: list[tuple[Speedup, Lowering]], trades: Trades) -> tuple[Speedup, Lowering]:
+        """A form that gives up more has to be clearly faster, unless the cheaper ones gain nothing."""
+        best, *others = sorted(raced, key=lambda each: (price(trades[each[1]]), -each[0].ratio))
+        for speedup, form in others:
+            bar = best[0].ratio
+            is_clear = speedup.ratio > WORTH_A_TRADE * bar and (speedup.low or speedup.ratio) > bar
+            if is_clear or (speedup.ratio > bar and not self._is_promising(best[0])):
+                best = speedup, form
+        return best
 
     def _is_compared(self, subject: Subject, match: Match) -> bool:
         """An exact rewrite of a large op is left to the whole model's proof, as its own takes as long."""
@@ -158,12 +222,6 @@ class OpAutotuner:
     def _is_promising(self, speedup: Speedup) -> bool:
         """A likely gain goes on, since the race of the whole model has the last word."""
         return self.policy.keep_slower or is_promising(speedup)
-
-    def _objection(self, subject: Subject, match: Match, piece: IsolatedOp) -> str | None:
-        """One refused op that needs a newer runtime is left out, so as not to hold up the rest."""
-        trades = newer_runtime(piece.runner.model, subject.model.needed_release)
-        words = self.policy.objection(trades, subject.pool.options) if match.is_refused is not None else None
-        return words and f"With it, {words}"
 
     def _compare(self, op: Op, original: IsolatedOp, piece: IsolatedOp) -> Outputs:
         return _compare(op, original, piece, self.tolerance, self.requantizes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from slowpath.backends.plans import Variation
+from slowpath.engine.gpu_use import lost_gpu
 from slowpath.formats.model import Model
 from slowpath.measure.loaded import LoadedModel, Subject
 from slowpath.measure.pool import WorkerPool
@@ -70,7 +71,16 @@ class Candidate:
         return (*self.declared, *self.found)
 
     def trades_since(self, base: Candidate) -> list[Tradeoff]:
-        return [each for each in self.tradeoffs if each not in base.tradeoffs]
+        """A loss of the GPU is worded anew for each model, and is a new trade only if it got worse."""
+        new = [each for each in self.tradeoffs if each not in base.tradeoffs]
+        if any(each.kind == "gpu-delegate" for each in base.found) and not lost_gpu(base.model, self.model):
+            return [each for each in new if each.kind != "gpu-delegate"]
+        return new
+
+    @property
+    def line(self) -> list[Candidate]:
+        """From the original to this one."""
+        return [*self.made_from.line, self] if self.made_from else [self]
 
     @classmethod
     def of(cls, loaded: LoadedModel) -> Candidate:

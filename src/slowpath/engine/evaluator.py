@@ -13,6 +13,7 @@ from slowpath.engine import proofs, tradeoffs
 from slowpath.engine.autotune_ops import OpAutotuner
 from slowpath.engine.candidate import Candidate, Recipe
 from slowpath.engine.describe import describe_run
+from slowpath.engine.form_trades import FormTrades
 from slowpath.engine.policy import Policy, Proof, Speed
 from slowpath.engine.trial import Status, Trial, doubt, is_fast_enough
 from slowpath.engine.verifier import Verifier
@@ -70,7 +71,8 @@ class Evaluator:
         """The result runs in `pool`, or else where `base` does."""
         tolerance = self.verifier.tolerance([step])
         original = self.original.subject if base.model.format == self.original.model.format else None
-        tuner = OpAutotuner(base.subject, original, tolerance, self._timer, policy, step.requantizes)
+        forms = FormTrades(base, self.verifier.follows_resizes)
+        tuner = OpAutotuner(base.subject, original, tolerance, self._timer, policy, forms, step.requantizes)
         try:
             made = self._make(base, step, policy, tuner)
         except (Refusal, CannotRun) as error:
@@ -119,8 +121,9 @@ class Evaluator:
             outputs = proofs.without_original(
                 self.job, new, self.verifier.tolerance([step]), failure, bool(self._failure)
             )
-            why = doubt(policy, new, outputs)
-            return Trial(Status.UNVERIFIED if why else Status.KEPT, why or "", new, outputs)
+            if why := doubt(policy, new, outputs):
+                return Trial(Status.UNVERIFIED, why, new, outputs)
+            return self._weigh_tradeoffs(base, Trial(Status.KEPT, "", new, outputs), policy)
         return self.judge(base, new, policy, made)
 
     def _load_original_for(self, policy: Policy) -> CannotRun | None:
@@ -194,7 +197,7 @@ class Evaluator:
         """What gives something up has to gain by itself, and is proved before it is offered."""
         new = trial.candidate
         assert new is not None
-        new.found = tradeoffs.newer_runtime(new.model, new.first_release)
+        new.found = tradeoffs.in_the_file(new)
         strict = replace(policy, speed=Speed.FASTER)
         trial = self._race(base, trial, strict if new.trades_since(base) else policy)
         if trial.kept and tradeoffs.size_guards(new.loaded.graph) > tradeoffs.size_guards(base.loaded.graph):
@@ -226,7 +229,7 @@ class Evaluator:
         """Last, as finding them takes runs that a slower candidate is not worth."""
         new, outputs = trial.kept, trial.outputs
         assert new is not None
-        new.found = tradeoffs.newer_runtime(new.model, new.first_release)
+        new.found = tradeoffs.in_the_file(new)
         if outputs and new.runs and self.original.runs:
             resized = self.verifier.resized(new)
             if resized.wrong:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from slowpath.engine.candidate import Candidate
+from slowpath.engine.gpu_use import has_gpu_delegate, lost_gpu
 from slowpath.formats.model import Model
 from slowpath.formats.output import size_of
 from slowpath.graph.resizing import is_size_guard
@@ -20,6 +21,17 @@ from slowpath.results.wording import listed
 # From 2018. A file that comes to need no later TensorFlow Lite than this gives nothing up.
 OLDEST_IN_USE = (1, 12, 0)
 GROWN_BY, GROWN_BYTES = 1.1, 10**6
+
+
+def in_the_file(new: Candidate) -> tuple[Tradeoff, ...]:
+    """Those that take no run to find. They count from the first model of its line in this format.
+
+    In a format that no GPU delegate takes, only what the user's own model had can be lost.
+    """
+    models = [each.model for each in new.line]
+    first = next(filter(has_gpu_delegate, models)) if has_gpu_delegate(new.model) else models[0]
+    lost = () if first is new.model else lost_gpu(first, new.model)
+    return (*newer_runtime(new.model, new.first_release), *lost)
 
 
 def newer_runtime(model: Model, enough: tuple[int, ...]) -> tuple[Tradeoff, ...]:
@@ -71,11 +83,8 @@ class ResizeCheck:
         self._resizes: list[Resizes] = []  # one for each signature, the main one first
         self._results: dict[tuple[Path, bool | None], Resized] = {}
 
-    def of(self, new: Candidate, tolerance: float, rounding: Rounding) -> Resized:
-        """Nothing can be lost if the original's format fixes its shapes."""
-        loaded, pool = self._original.loaded, new.recipe.pool
-        if not loaded.graph.capabilities.resizable:
-            return Resized()
+    def _start(self) -> None:
+        loaded = self._original.loaded
         if not self._resizes:
             loaded.pool.start_spares(2)
             signatures = loaded.reference.signatures
@@ -83,6 +92,23 @@ class ResizeCheck:
                 Resizes(loaded.pool, loaded.model, each.graph, each.small_call) for each in signatures
             ]
             self._results[loaded.model.path, loaded.pool.settings.xnnpack] = self._resizes[0].unchanged
+
+    def goes_past_the_batch(self) -> bool | None:
+        """Whether the original follows a resize of another size. None if it does not run."""
+        if not self._original.runs:
+            return None
+        if not self._original.loaded.graph.capabilities.resizable:
+            return False
+        self._start()
+        followed = (resize for each in self._resizes for resize in each.unchanged.kept)
+        return any(axis for resize in followed for _, axis in resize.axes)
+
+    def of(self, new: Candidate, tolerance: float, rounding: Rounding) -> Resized:
+        """Nothing can be lost if the original's format fixes its shapes."""
+        loaded, pool = self._original.loaded, new.recipe.pool
+        if not loaded.graph.capabilities.resizable:
+            return Resized()
+        self._start()
         if new.recipe.is_converted or "gpu" == pool.settings.device != loaded.pool.settings.device:
             # Its loader takes the declared shapes, and refuses all others.
             return Resized(lost=self._resizes[0].unchanged.kept)

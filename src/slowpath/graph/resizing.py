@@ -60,9 +60,21 @@ def _settles(op: Op, settled: Container[Tensor]) -> bool:
 
 
 def is_size_guard(op: Op) -> bool:
-    """The last of the ops that `hold_sizes` adds. Earlier releases of slowpath ended them with a PACK."""
-    is_unread = len(op.outputs) == 1 and not (op.output.consumers or op.output.is_output)
-    return is_unread and op.operation in ("unpack", "pack")
+    """The last of the ops that check a size. Earlier releases of slowpath ended them with a PACK."""
+    if len(op.outputs) != 1 or op.output.consumers or op.output.is_output:
+        return False
+    is_of_one_value = op.operation == "reshape" and set(op.output.shape or ()) == {1}
+    return is_of_one_value or op.operation in ("unpack", "pack")
+
+
+def holds_height_or_width(op: Op) -> bool:
+    """Whether it ends a `hold_sizes` that rules out another length, and not just other channels."""
+    if op.operation != "unpack" or not is_size_guard(op):
+        return False
+    while source := op.inputs[0].made_by("unpack", "pack", "cast", "dequantize"):
+        op = source
+    corner = op.inputs[0].made_by("strided_slice")
+    return bool(corner and any((corner.inputs[1].integers or [])[1:-1]))
 
 
 def has_the_callers_channels(x: Tensor) -> bool:

@@ -1,19 +1,22 @@
-"""A transposed convolution as a plain convolution and a reshape. `phases` has the arithmetic."""
+"""A transposed convolution as a plain one, whose phases are then interleaved. `phases` has the arithmetic."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from functools import partial
 
 import numpy as np
 
 from slowpath.graph.chains import FUSED_ACTIVATIONS, Step, fusable_tail
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
+from slowpath.graph.resizing import settled_sizes
 from slowpath.graph.shapes import transposed_output_shape
 from slowpath.graph.sizes import by_remainder, reshaped, resizable_sizes_of
 from slowpath.graph.view import Capabilities, Convolution, Graph, Kind, Op, Pair, Shape, region
 from slowpath.passes.base import Match, Pass
+from slowpath.passes.conv import interleaving
 from slowpath.passes.conv.convolving import (
     LANES,
     SPREADS_NAN,
@@ -25,11 +28,22 @@ from slowpath.passes.conv.convolving import (
 from slowpath.passes.conv.phases import Axis, phase_filter
 from slowpath.passes.conv.weights import arranged
 from slowpath.passes.pattern import checked, pattern_pass
+from slowpath.passes.xnnpack.refusals import certain_refusal
 from slowpath.results.errors import Reason, Refusal
 
 LANE_WIDTHS = (LANES, 2 * LANES, 4 * LANES)  # from AVX2 to AVX-512. Fewer channels leave lanes idle.
 WORTH_A_CROP = 0.88  # of the multiplications
 TO_THE_END = 2**31 - 1
+MOVING_FILTER, FEW_WEIGHTS = 0.25, 2**16  # of the op's filter, or values: what one that only moves may hold
+
+
+class Way(Enum):
+    """To interleave the phases. In a .tflite each has its price, and the tuner knows which may be paid."""
+
+    DEPTH_TO_SPACE = auto()  # needs TensorFlow Lite 2.1
+    TRANSPOSED_CONV = auto()  # is the slowest
+    STORED_SIZES = auto()  # takes no other height or width
+    TRANSPOSE = auto()  # folds the height into the batch and reads sizes, which GPU delegates refuse
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,11 @@ class Plan:
     channels: Pair
     inputs: Pair | None
     outputs: Pair | None
+    way: Way = Way.TRANSPOSE
+
+    @property
+    def phases(self) -> Pair:
+        return self.rows.phases, self.columns.phases
 
 
 def as_plain_convolutions(graph: Graph) -> Pass:
@@ -49,10 +68,17 @@ def as_plain_convolutions(graph: Graph) -> Pass:
 
 
 def _matches(graph: Graph) -> Iterator[Match]:
-    for op in graph.of_kind(Kind.TRANSPOSED_CONV):
+    resizable, ops = graph.capabilities.resizable, rewritable(graph)
+    settled = settled_sizes(graph.ops) if ops and resizable else set()
+    for op in ops:
         added = _added_bias(op, graph.capabilities)
         whole = region([op, added.op], op) if added else op
-        yield checked(whole, partial(forms, op, graph.capabilities.resizable, added))
+        yield checked(whole, partial(forms, op, resizable, added, bool(op.conv and op.conv.data in settled)))
+
+
+def rewritable(graph: Graph) -> list[Op]:
+    """The transposed convolutions, but for those that this rewrite left."""
+    return [op for op in graph.of_kind(Kind.TRANSPOSED_CONV) if not interleaving.only_interleaves(op)]
 
 
 def _added_bias(op: Op, can: Capabilities) -> Step | None:
@@ -65,13 +91,42 @@ def _added_bias(op: Op, can: Capabilities) -> Step | None:
     return next((each for each in fits if each.op.operation == "add"), None)
 
 
-def forms(op: Op, resizable: bool = False, added: Step | None = None) -> list[Lowering]:
+def forms(
+    op: Op, resizable: bool = False, added: Step | None = None, is_settled: bool = False
+) -> list[Lowering]:
+    """`is_settled` if no caller can change its height or width."""
     plan = _plan(op, resizable)
     along = "rows" if transposed_output_shape(op)[2] == 1 else "columns"
     width = plan.rows.phases * plan.columns.phases * plan.channels[1]
     steps = sorted({max(1, lanes // width) for lanes in (1, *LANE_WIDTHS)})
     plans = [replace(plan, **{along: replace(getattr(plan, along), step=step)}) for step in steps]
-    return [partial(_lower, op, _with_fewer_zeros(each), added) for each in plans]
+    plans = [*map(_with_fewer_zeros, plans)]
+    ways = [*Way] if resizable and plan.outputs else [Way.TRANSPOSE]
+    plans = [replace(each, way=way) for way in ways for each in plans]
+    return [
+        partial(_lower, op, each, added) for each in plans if len(ways) == 1 or _suits(op, each, is_settled)
+    ]
+
+
+def _suits(op: Op, plan: Plan, is_settled: bool) -> bool:
+    """Whether its way can do it, and does something that the others do not."""
+    assert op.conv and op.conv.output_shape and plan.inputs and plan.outputs
+    (down, across), channels = plan.phases, plan.channels[1]
+    is_column = plan.inputs[1] == plan.outputs[1] == across == 1
+    if plan.way is Way.STORED_SIZES:
+        return is_settled or down * across > 1
+    if plan.way is Way.TRANSPOSE:
+        return not is_settled or (down > 1 and not is_column)
+    # With a step, the crop at another size would depend on a remainder.
+    if plan.rows.step * plan.columns.step > 1 or down * across == 1:
+        return False
+    if plan.way is Way.DEPTH_TO_SPACE:
+        fits = down == across or (is_column and not is_settled and channels % down == 0)
+        return fits and op.dtype in ("float32", "int8", "uint8")
+    weights = plan.rows.kernel * plan.columns.kernel * plan.channels[0] * channels
+    is_small = (down * across * channels) ** 2 <= max(MOVING_FILTER * weights, FEW_WEIGHTS)
+    follows = not is_settled and op.conv.output_shape.is_constant and not certain_refusal(op)
+    return bool(is_small and follows and plan.batch)
 
 
 def _with_fewer_zeros(plan: Plan) -> Plan:
@@ -137,8 +192,7 @@ def _lower(op: Op, plan: Plan, added: Step | None, graph: MutableGraph) -> Value
     conv, rows, columns = op.conv, plan.rows, plan.columns
     assert conv is not None
     x = graph.read(conv.data, (plan.batch, *(plan.inputs or (None, None)), plan.channels[0]))
-    hold_channels(graph, conv.data, x)
-    follows = plan.inputs is not None and graph.can_resize(conv.data)
+    follows = _hold_or_follow(plan, graph, conv, x)
     repeats, channels = rows.phases * columns.phases, plan.channels[1]
     wanted = graph.capabilities.filter_layout
     arrange = partial(phase_filter, layout=conv.filter_layout, wanted=wanted, rows=rows, columns=columns)
@@ -161,9 +215,31 @@ def _lower(op: Op, plan: Plan, added: Step | None, graph: MutableGraph) -> Value
     return _to_fixed_size(plan, graph, y) if plan.outputs else _to_dynamic_size(plan, graph, conv, x, y)
 
 
+def _hold_or_follow(plan: Plan, graph: MutableGraph, conv: Convolution, x: Value) -> bool:
+    """Holds the sizes that the plan counts on. True if the height and the width are to follow a resize."""
+    can_resize = plan.inputs is not None and graph.can_resize(conv.data)
+    if can_resize and plan.way is Way.STORED_SIZES:
+        graph.hold_sizes(x)
+        return False
+    if can_resize and plan.way is Way.DEPTH_TO_SPACE and plan.rows.phases != plan.columns.phases:
+        graph.hold_sizes(x.with_shape((None, None, *x.shape[2:])))
+    else:
+        hold_channels(graph, conv.data, x)
+    return can_resize or plan.way in (Way.DEPTH_TO_SPACE, Way.TRANSPOSED_CONV)
+
+
 def _to_fixed_size(plan: Plan, graph: MutableGraph, y: Value) -> Value:
+    assert plan.outputs
+    is_stored = plan.way is Way.STORED_SIZES
+    y = interleaving.by_reshape(graph, y, plan.phases) if is_stored else _transposed(plan, graph, y)
+    return graph.trim(
+        y, (plan.batch, *plan.outputs, plan.channels[1]), [0, plan.rows.skip, plan.columns.skip, 0]
+    )
+
+
+def _transposed(plan: Plan, graph: MutableGraph, y: Value) -> Value:
     rows, columns, channels, (_, height, width, _) = plan.rows, plan.columns, plan.channels[1], y.shape
-    assert plan.outputs and height and width
+    assert height and width
     if rows.phases > 1 and width > 1:
         split = (width, rows.phases, columns.phases * channels)
         y = graph.reshape(y, (plan.batch and plan.batch * height, *split), graph.sizes([-1, *split]))
@@ -171,21 +247,19 @@ def _to_fixed_size(plan: Plan, graph: MutableGraph, y: Value) -> Value:
     laid_out = (plan.batch, height * rows.phases, width * columns.phases, channels)
     if y.shape != laid_out or rows.phases > 1:
         y = graph.reshape(y, laid_out, graph.sizes([-1, *filter(None, laid_out[1:])]))
-    return graph.trim(y, (plan.batch, *plan.outputs, channels), [0, rows.skip, columns.skip, 0])
+    return y
 
 
 def _to_resizable_size(plan: Plan, graph: MutableGraph, x: Value, y: Value) -> Value:
     """When `x` is resized, XNNPACK passes over the op's stored output shape, and keeps its padding."""
     assert plan.inputs and plan.outputs
     rows, columns, channels = plan.rows, plan.columns, plan.channels[1]
-    # A single column needs no transpose, so it has to stay one: the reshape fails if it does not.
-    is_column = rows.phases > 1 and x.shape[2] == y.shape[2] == 1
-    batch, height, width, _ = resizable_sizes_of(graph, y, (1,) if is_column else (1, 2))
-    if rows.phases > 1 and not is_column:
-        y = reshaped(graph, y, [batch * height, width, rows.phases, columns.phases * channels], inferred=0)
-        y = graph.transpose(y, (0, 2, 1, 3))
-    if rows.phases * columns.phases > 1:
-        y = reshaped(graph, y, [batch, height * rows.phases, width * columns.phases, channels])
+    if plan.way is Way.DEPTH_TO_SPACE:
+        y = interleaving.by_depth_to_space(graph, y, plan.phases)
+    elif plan.way is Way.TRANSPOSED_CONV:
+        y = interleaving.by_transposed_conv(graph, y, plan.phases)
+    else:
+        y = _transposed_at_any_size(plan, graph, x, y)
 
     bounds: dict[int, tuple[int, int | Value | None, int]] = {}
     for at, axis in enumerate((rows, columns), 1):
@@ -197,6 +271,19 @@ def _to_resizable_size(plan: Plan, graph: MutableGraph, x: Value, y: Value) -> V
         elif axis.skip or spare[0]:
             bounds[at] = (axis.skip, -spare[0] or None, 1)
     return graph.window(y, bounds, (plan.batch, *plan.outputs, channels)) if bounds else y
+
+
+def _transposed_at_any_size(plan: Plan, graph: MutableGraph, x: Value, y: Value) -> Value:
+    rows, columns, channels = plan.rows, plan.columns, plan.channels[1]
+    # A single column needs no transpose, so it has to stay one: the reshape fails if it does not.
+    is_column = rows.phases > 1 and x.shape[2] == y.shape[2] == 1
+    batch, height, width, _ = resizable_sizes_of(graph, y, (1,) if is_column else (1, 2))
+    if rows.phases > 1 and not is_column:
+        y = reshaped(graph, y, [batch * height, width, rows.phases, columns.phases * channels], inferred=0)
+        y = graph.transpose(y, (0, 2, 1, 3))
+    if rows.phases * columns.phases > 1:
+        y = reshaped(graph, y, [batch, height * rows.phases, width * columns.phases, channels])
+    return y
 
 
 def _to_dynamic_size(plan: Plan, graph: MutableGraph, conv: Convolution, x: Value, y: Value) -> Value:

@@ -36,8 +36,11 @@ def nearest_neighbour(op: Op) -> list[Lowering]:
         return [partial(_gathered, op, rows, columns)]
     if run_of(x, 2) > WIDEST_PIXEL or wanted[0] < 1.5 * sizes[0]:  # the gain is in copying whole rows
         return []
-    repeats = len(factors) == 2 and 3 in fixed and run_of(x, 2) <= SHORT_RUN // 2
-    return [partial(_gathered, op, rows, columns), *[partial(_repeated, op, factors)] * repeats]
+    forms: list[Lowering] = [partial(_gathered, op, rows, columns)]
+    if len(factors) == 2 and 3 in fixed:
+        forms += [partial(_repeated, op, factors)] * (run_of(x, 2) <= SHORT_RUN // 2)
+        forms.append(partial(_concatenated, op, factors))
+    return forms
 
 
 def _sources(op: Op, inputs: int, outputs: int) -> list[int] | None:
@@ -79,6 +82,16 @@ def _gathered(op: Op, rows: list[int], columns: list[int], graph: MutableGraph) 
     for axis, sources in ((2, columns), (1, rows)):
         x = x if sources == [*range(x.shape[axis] or 0)] else graph.take(x, sources, axis)
     return x
+
+
+def _concatenated(op: Op, factors: list[int], graph: MutableGraph) -> Value:
+    """Each pixel is joined to itself, and then each row. OpenGL has neither GATHER nor TRANSPOSE."""
+    hold(graph, op.inputs[0], HEIGHT_AND_WIDTH)
+    x, (down, across) = graph.read(op.inputs[0]), factors
+    rows = joined(graph, [joined(graph, [x] * across, 3)] * down, 2)
+    return graph.reshape_batch(
+        rows, x.shape[0], (x.shape[1] or 0) * down, (x.shape[2] or 0) * across, x.shape[3]
+    )
 
 
 def _repeated(op: Op, factors: list[int], graph: MutableGraph) -> Value:

@@ -64,7 +64,7 @@ def propose(graph: Graph) -> list[Pass]:
 def detect(evidence: Evidence) -> Diagnosis:
     if evidence.log:
         return _from_log(evidence)
-    ops = evidence.graph.of_kind(Kind.TRANSPOSED_CONV)
+    ops = transposed_conv.rewritable(evidence.graph)
     if not ops or evidence.device == "gpu":
         return Diagnosis()
     if evidence.profile is None:
