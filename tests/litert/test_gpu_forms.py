@@ -9,7 +9,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from support.command import noise, relative_error
 from support.gpu import asked, on_accelerator
-from support.litert import forms_in, op_types, rewrite_all, run, upsampler
+from support.litert import forms_in, like, op_types, rewrite_all, run, upsampler
 from support.lossy import in_int8
 from support.passes import apply_pass
 from support.patterns import Net, convolution, swept, whole
@@ -49,8 +49,27 @@ def test_a_transposed_convolution_stays_on_the_gpu(tmp_path, layer, way, padding
     assert_on_every_gpu(before, tmp_path / "b.tflite", noise(*layer[0]))
 
 
+@pytest.mark.parametrize("bias", [True, False])
+def test_many_channels_are_interleaved_in_groups(tmp_path, bias):
+    def biased(builder, y):
+        return builder.op(
+            "ADD", [y, builder.constant(noise(70))], like(builder, y, "z"), schema.AddOptionsT()
+        )
+
+    def layer(name, *shape):
+        return upsampler(
+            tmp_path / name, shape, (70, 4, 4, 8), (2, 2), bias=bias, then=None if bias else biased
+        )
+
+    before, after, x = layer("a.tflite", 1, 4, 5, 8), tmp_path / "b.tflite", noise(2, 3, 7, 8)
+    apply_pass(as_plain_convolutions(read_model(before).graph()), before, after, form=1)
+    assert op_types(after).count("TRANSPOSE_CONV") == 3 and "ADD" not in op_types(after)
+    assert relative_error(run(layer("c.tflite", *x.shape), x), run(after, x)) < 1e-5
+    assert_on_every_gpu(before, after, noise(1, 4, 5, 8))
+
+
 @pytest.mark.parametrize("way", FOR_A_GPU)
-def test_so_does_one_in_int8(tmp_path, way):
+def test_an_int8_layer_stays_on_the_gpu(tmp_path, way):
     x, after = noise(*IMAGE[0]), tmp_path / "b.tflite"
     before = in_int8(upsampler(tmp_path / "a.tflite", *IMAGE, bias=True), x)
     rewrite_all(before, after, way=way)

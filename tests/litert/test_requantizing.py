@@ -198,7 +198,8 @@ def amplifier(path):
 def test_a_rewrite_within_the_runtimes_own_drift_is_kept_and_says_so(tmp_path, monkeypatch):
     inject(monkeypatch, lambda *_: 2.0)
     path, output = amplifier(tmp_path / "m.tflite"), tmp_path / "out.tflite"
-    report = slowpath.fix(path, output=output, budget=30)
+    # The older GPU delegate lacks this file's version of QUANTIZE.
+    report = slowpath.fix(path, output=output, budget=30, allow=["outside-xnnpack"])
 
     assert "quantized-ops-through-float" in [each.name for each in report.rewrites if each.kept]
     outputs = report.outputs

@@ -45,7 +45,9 @@ class GpuUse:
         """The CPU's share also grows when the GPU is spared work, and that is no loss."""
         if before.is_whole:
             return not self.is_whole
-        return self.cpu_share > before.cpu_share + NOTICEABLE and not self.on_cpu <= before.on_cpu
+        now, then = self.cpu_share, before.cpu_share
+        is_far = now > 1.5 * then or 1 - now < (1 - then) / 1.5  # shares of estimated work are rough
+        return now > then + NOTICEABLE and is_far and not self.on_cpu <= before.on_cpu
 
     def why_less_than(self, before: GpuUse) -> str:
         if self.rejection:
@@ -66,7 +68,8 @@ class GpuUse:
 
 def _with_ops(rejection: Rejection) -> str:
     types = dict.fromkeys(op.type for op in rejection.ops)
-    return f"{rejection.reason} ({listed(types)})" if types else rejection.reason
+    named = all(each in rejection.reason for each in types)
+    return rejection.reason if named else f"{rejection.reason} ({listed(types)})"
 
 
 Uses = Mapping[tuple[str, str], GpuUse]  # by delegate and signature, the current delegate first

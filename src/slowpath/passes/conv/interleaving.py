@@ -31,26 +31,40 @@ def by_depth_to_space(graph: MutableGraph, y: Value, phases: Pair) -> Value:
     return y if across == down else joined(graph, [item(graph, y, 2, at) for at in range(down)], 3)
 
 
-def by_transposed_conv(graph: MutableGraph, y: Value, phases: Pair) -> Value:
-    """One that only moves values. No other op that old runtimes have follows both the batch and the length.
+def in_groups(channels: int, phases: Pair, group: int) -> list[int]:
+    """The order of `y`'s channels that `by_transposed_conv` needs: all phases of one group come together."""
+    places = np.arange(phases[0] * phases[1] * channels).reshape(-1, channels)
+    return [int(each) for at in range(0, channels, group) for each in places[:, at : at + group].ravel()]
 
-    It follows them only under XNNPACK, like the op that it comes from. A built-in kernel would crop to the
+
+def by_transposed_conv(graph: MutableGraph, y: Value, phases: Pair, group: int) -> Value:
+    """Ones that only move values. No other op that old runtimes have follows both the batch and the length.
+
+    Each takes a `group` of the channels, as its work grows with their square.
+
+    They follow only under XNNPACK, like the op that they come from. A built-in kernel would crop to the
     stored shape, so an unread reshape fails first. XNNPACK drops that.
     """
-    shape = _interleaved(y, phases)
-    stored, corner = [size or 0 for size in shape], (1,) * len(shape)
-    last = {axis: ((size or 0) - 1, None, 1) for axis, size in enumerate(y.shape)}
-    single = graph.window(y, last, corner)
+    corner = (1,) * len(y.shape)
+    single = graph.window(y, {at: ((size or 0) - 1, None, 1) for at, size in enumerate(y.shape)}, corner)
     if y.quantization:  # the GPU accelerator crashes on a quantized tensor that nothing reads
         single = graph.emit("dequantize", [single], like=single.in_float())
     graph.keep(graph.reshape(single, corner))
-    ones = _moves(stored[3], phases)
-    kernel = (
-        graph.constant(ones * ONE, y.dtype, Quantization((1 / ONE,)))
-        if y.quantization
-        else graph.constant(ones, y.dtype)
-    )
-    inputs = [graph.integers(stored), kernel, y]
+    width, total = group * phases[0] * phases[1], y.shape[3] or 0
+    parts = [
+        cut(graph, y, {3: (at, min(at + width, total))}) for at in range(0, total, width) if width < total
+    ]
+    return joined(graph, [_moved(graph, each, phases) for each in parts or [y]], 3)
+
+
+def _moved(graph: MutableGraph, y: Value, phases: Pair) -> Value:
+    shape = _interleaved(y, phases)
+    ones = _moves(shape[3] or 0, phases)
+    if y.quantization:
+        kernel = graph.constant(ones * ONE, y.dtype, Quantization((1 / ONE,)))
+    else:
+        kernel = graph.constant(ones, y.dtype)
+    inputs = [graph.integers([size or 0 for size in shape]), kernel, y]
     return graph.emit("transpose_conv", inputs, shape, y, strides=phases, padding="VALID")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +27,14 @@ from slowpath.passes.conv.convolving import (
     refuse_16_bits,
 )
 from slowpath.passes.conv.phases import Axis, phase_filter
-from slowpath.passes.conv.weights import arranged
+from slowpath.passes.conv.weights import ArrayOps, arranged
 from slowpath.passes.pattern import checked, pattern_pass
 from slowpath.passes.xnnpack.refusals import certain_refusal
 from slowpath.results.errors import Reason, Refusal
 
 LANE_WIDTHS = (LANES, 2 * LANES, 4 * LANES)  # from AVX2 to AVX-512. Fewer channels leave lanes idle.
 WORTH_A_CROP = 0.88  # of the multiplications
+GROUP = 2 * LANES  # channels. Fewer take as long to interleave
 TO_THE_END = 2**31 - 1
 MOVING_FILTER, FEW_WEIGHTS = 0.25, 2**16  # of the op's filter, or values: what one that only moves may hold
 
@@ -57,6 +59,7 @@ class Plan:
     inputs: Pair | None
     outputs: Pair | None
     way: Way = Way.TRANSPOSE
+    group: int = 0  # of the channels, for each op that interleaves them, if there are several
 
     @property
     def phases(self) -> Pair:
@@ -102,10 +105,17 @@ def forms(
     plans = [replace(plan, **{along: replace(getattr(plan, along), step=step)}) for step in steps]
     plans = [*map(_with_fewer_zeros, plans)]
     ways = [*Way] if resizable and plan.outputs else [Way.TRANSPOSE]
-    plans = [replace(each, way=way) for way in ways for each in plans]
+    plans = [_in_groups(op, replace(each, way=way)) for way in ways for each in plans]
     return [
         partial(_lower, op, each, added) for each in plans if len(ways) == 1 or _suits(op, each, is_settled)
     ]
+
+
+def _in_groups(op: Op, plan: Plan) -> Plan:
+    """Scales for each channel would have to change their order too."""
+    scales = op.conv.filter.packed.quantization if op.conv else None
+    is_wide = plan.way is Way.TRANSPOSED_CONV and plan.channels[1] > GROUP
+    return replace(plan, group=GROUP) if is_wide and not (scales and scales.per_channel) else plan
 
 
 def _suits(op: Op, plan: Plan, is_settled: bool) -> bool:
@@ -124,7 +134,7 @@ def _suits(op: Op, plan: Plan, is_settled: bool) -> bool:
         fits = down == across or (is_column and not is_settled and channels % down == 0)
         return fits and op.dtype in ("float32", "int8", "uint8")
     weights = plan.rows.kernel * plan.columns.kernel * plan.channels[0] * channels
-    is_small = (down * across * channels) ** 2 <= max(MOVING_FILTER * weights, FEW_WEIGHTS)
+    is_small = (down * across * (plan.group or channels)) ** 2 <= max(MOVING_FILTER * weights, FEW_WEIGHTS)
     follows = not is_settled and op.conv.output_shape.is_constant and not certain_refusal(op)
     return bool(is_small and follows and plan.batch)
 
@@ -193,16 +203,7 @@ def _lower(op: Op, plan: Plan, added: Step | None, graph: MutableGraph) -> Value
     assert conv is not None
     x = graph.read(conv.data, (plan.batch, *(plan.inputs or (None, None)), plan.channels[0]))
     follows = _hold_or_follow(plan, graph, conv, x)
-    repeats, channels = rows.phases * columns.phases, plan.channels[1]
-    wanted = graph.capabilities.filter_layout
-    arrange = partial(phase_filter, layout=conv.filter_layout, wanted=wanted, rows=rows, columns=columns)
-    kernel, bias = arranged(graph, conv.filter, arrange, repeats), None
-    if added:
-        terms = (each.values for each in (added.op.inputs[1 - added.position], conv.bias) if each)
-        total = sum((np.ravel(each) for each in terms if each is not None), np.zeros(channels, np.float32))
-        bias = graph.constant(np.tile(total, repeats), "float32")
-    elif conv.bias:
-        bias = arranged(graph, conv.bias, lambda ops, x: ops.take(x, [*range(channels)] * repeats), repeats)
+    kernel, bias = _weights(graph, conv, plan, added)
     if plan.inputs and plan.outputs:
         along = zip((rows, columns), plan.inputs, plan.outputs, strict=True)
         amounts = [(axis.lasting_padding if follows else axis.padding)(*sizes) for axis, *sizes in along]
@@ -213,6 +214,29 @@ def _lower(op: Op, plan: Plan, added: Step | None, graph: MutableGraph) -> Value
     if follows:
         return _to_resizable_size(plan, graph, x, y)
     return _to_fixed_size(plan, graph, y) if plan.outputs else _to_dynamic_size(plan, graph, conv, x, y)
+
+
+def _weights(
+    graph: MutableGraph, conv: Convolution, plan: Plan, added: Step | None
+) -> tuple[Value, Value | None]:
+    """The plain convolution's filter and bias."""
+    repeats, channels = plan.phases[0] * plan.phases[1], plan.channels[1]
+    order = interleaving.in_groups(channels, plan.phases, plan.group or channels)
+    sources = [each % channels for each in order]
+
+    def arrange(ops: ArrayOps, values: Any) -> Any:
+        wanted = graph.capabilities.filter_layout
+        by_phase = phase_filter(ops, values, conv.filter_layout, wanted, plan.rows, plan.columns)
+        return ops.take(by_phase, order) if plan.group else by_phase
+
+    kernel = arranged(graph, conv.filter, arrange, repeats)
+    if added:
+        terms = (each.values for each in (added.op.inputs[1 - added.position], conv.bias) if each)
+        total = sum((np.ravel(each) for each in terms if each is not None), np.zeros(channels, np.float32))
+        return kernel, graph.constant(total[sources], "float32")
+    if conv.bias is None:
+        return kernel, None
+    return kernel, arranged(graph, conv.bias, lambda ops, x: ops.take(x, sources), repeats)
 
 
 def _hold_or_follow(plan: Plan, graph: MutableGraph, conv: Convolution, x: Value) -> bool:
@@ -257,7 +281,7 @@ def _to_resizable_size(plan: Plan, graph: MutableGraph, x: Value, y: Value) -> V
     if plan.way is Way.DEPTH_TO_SPACE:
         y = interleaving.by_depth_to_space(graph, y, plan.phases)
     elif plan.way is Way.TRANSPOSED_CONV:
-        y = interleaving.by_transposed_conv(graph, y, plan.phases)
+        y = interleaving.by_transposed_conv(graph, y, plan.phases, plan.group or plan.channels[1])
     else:
         y = _transposed_at_any_size(plan, graph, x, y)
 
