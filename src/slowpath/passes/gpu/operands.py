@@ -11,7 +11,9 @@ MISFITS = (IndexError, KeyError, ValueError, TypeError, ZeroDivisionError)
 
 
 def is_stored(tensor: Tensor) -> bool:
-    return tensor.read is not None and not tensor.is_variable
+    """A file holds no data for an empty constant, such as a scalar's shape."""
+    is_empty = tensor.producer is None and not tensor.is_opaque and 0 in sizes(tensor)
+    return (tensor.read is not None or is_empty) and not tensor.is_variable
 
 
 def unpacks_float16(op: Op | None) -> bool:

@@ -39,7 +39,10 @@ def lower_for_gpu(graph: Graph, place: Place) -> Pass:
         return None if result is original else PassResult(result)
 
     wanted, own = unwanted(predicted(graph)), pinning.own_ops(graph)
-    ops = {*constant_ops(graph), *(part for each in forms_for(graph, wanted) for part in each.match.op.parts)}
+    ops = {
+        *constant_ops(graph, thoroughly=True),
+        *(part for each in forms_for(graph, wanted) for part in each.match.op.parts),
+    }
     if pinning.is_static(graph):
         ops.update(_on_sizes(graph), *([each.op, *_called(each.op)] for each in unrollable(graph)))
     if with_state_at_the_ends(own) != own:

@@ -53,7 +53,7 @@ class Rounds:
     def fold_shapes(self) -> None:
         def found(view: Graph) -> list[Form]:
             measures = (each for each in known_from_the_shape(view) if each.op.type in MEASURES)
-            sizes = (each for each in computed_constants(view) if each.op.operation == "broadcast_args")
+            sizes = (each for each in computed_constants(view) if each.op.operation != "dequantize")
             return [*with_sizes(view, measures), *without_sizes([*sizes, *self._folded()])]
 
         while self._apply(found(self.view)):
@@ -85,7 +85,7 @@ class Rounds:
         return found
 
     def _folded(self) -> Iterable[Match]:
-        return constants.folded(self.model, self._context, self.view, at_any_size=True)
+        return constants.folded(self.model, self._context, self.view, thoroughly=True)
 
     def _apply(self, found: Iterable[Form]) -> bool:
         """The first form of each op counts. The checks of sizes stay as they are, or go as a whole."""
@@ -93,9 +93,10 @@ class Rounds:
             return False
         view, first = self.view, dict[object, Match]()
         guards, loose = pinning.guards(view), pinning.sized_by_values(view)
-        checking = {op for ops in guards.values() for op in ops}
+        settled = {op for ops in guards.values() for op in ops}
         for match, counts_on_sizes in found:
-            if match.op not in checking and first.setdefault(match.op.ref, match) is match:
+            if match.op not in settled and first.setdefault(match.op.ref, match) is match:
+                settled.update(match.op.members)
                 self._counts_on_sizes |= counts_on_sizes
         lowerings = {match.op: match.lowerings[0] for match in first.values()}
         if self._is_pinned and (needless := [op for op in guards if op.output not in loose]):

@@ -52,11 +52,16 @@ PATTERNS = [
         *(reshapes.plain_reshape, reshapes.merged_reshapes, blocks.blocks_as_moves),
         *(slices.plain_slice, slices.parts_as_slices, slices.joined_in_four_dimensions),
         *(slices.update_at_stored_place, copies.transpose, copies.pad, copies.reverse, copies.tile),
-        *(copies.broadcast_as_tile, elementwise.in_four_dimensions, elementwise.prelu_as_select),
+        *(
+            copies.broadcast_as_tile,
+            elementwise.constant_second,
+            elementwise.in_four_dimensions,
+            elementwise.prelu_as_select,
+        ),
         *(elementwise.one_hot_by_comparing, axes.reduction, axes.softmax, axes.position_of_extreme),
         *(axes.plain_running_sum, lookups.gather_by_one_list, lookups.gather_in_batches),
         *(lookups.gather_by_flat_position, products.dense_on_rows, products.product_in_one_batch),
-        products.groups_on_a_diagonal,
+        *(products.groups_on_a_diagonal, products.cropped_apart),
     ),
     *_all(Worth.APART, mirror_pad.mirror_pad_of_any_size, products.activation_apart),
 ]

@@ -14,6 +14,8 @@ from slowpath.passes.gpu.operands import MISFITS, rank, sizes
 
 LANES = 4  # the values that a GPU keeps together along the last axis
 
+COMMUTING = ("add", "mul", "maximum", "minimum", "equal", "not_equal")
+
 
 def miscomputed(op: Op) -> str | None:
     """Why the accelerator's result is wrong, if it is known to be."""
@@ -30,9 +32,17 @@ def _reason(op: Op) -> str | None:
             return "its condition has fewer dimensions than its result"
         case name if name in BROADCASTING and name != "select_v2":
             return _with_a_constant(op) or _with_two_ranks(op)
-        case "pad" | "padv2" | "mirror_pad" if len(shape) == 3:
-            if shape[0] > 1 or sizes(op.output)[0] > 1:
-                return "it has three dimensions, and the first is not 1"
+        case "pad" | "padv2" | "mirror_pad":
+            return _padding(op)
+        case "transpose_conv" if op.conv and op.conv.padding == "SAME" and _crops_elsewhere(op):
+            return "its SAME padding is worked out from its input's size, and not from its output's"
+        case "one_hot" if op.options.get("axis", 0) not in (-1, len(shape)):
+            return "its new axis is not the last"
+        case "split" | "split_v" if _is_joined_again(op):
+            return "a concatenation joins its parts, which the accelerator takes for no change"
+        case "split" | "split_v" | "unpack" if op.output.quantization:
+            if not all(each.consumers or each.is_output for each in op.outputs):
+                return "nothing reads one of its quantized results, on which the accelerator crashes"
         case "arg_max" if _is_along_odd_channels(op):
             return f"its last axis is no multiple of {LANES}"
         case "reverse_v2" if _is_along_odd_channels(op) and shape[-1] > LANES:
@@ -57,6 +67,8 @@ def _with_a_constant(op: Op) -> str | None:
         return "its constant has more dimensions than its other operand"
     if len(shape) == rank(op.output) and shape[0] > 1:
         return "its constant varies along the first axis"
+    if stored[0].dtype == "int32" and stored[0] is op.inputs[0] and op.operation not in COMMUTING:
+        return "its first operand is a constant of whole numbers"
     if len(shape) < rank(op.output) and stored[0].dtype in ("int32", "bool"):
         return "its constant is of whole numbers, and has fewer dimensions than its other operand"
     return None
@@ -66,6 +78,31 @@ def _with_two_ranks(op: Op) -> str | None:
     ranks = {rank(each) for each in op.inputs if not each.is_constant}
     is_wrong = len(ranks) > 1 and op.inputs[0].quantization
     return "it is quantized, and its operands have different numbers of dimensions" if is_wrong else None
+
+
+def _padding(op: Op) -> str | None:
+    before, after = sizes(op.inputs[0]), sizes(op.output)
+    if op.dtype in ("int32", "bool"):
+        return f"it pads {op.dtype}"
+    if len(before) == 3 and after[0] > 1:
+        return "it has three dimensions, and the first is not 1"
+    return "it pads a first axis of size 1" if len(before) == 4 and before[0] == 1 < after[0] else None
+
+
+def _is_joined_again(op: Op) -> bool:
+    joins = (each for each in op.output.consumers if each.operation == "concat")
+    return any(len(each.inputs) == len(op.outputs) > 1 and {*each.inputs} <= {*op.outputs} for each in joins)
+
+
+def _crops_elsewhere(op: Op) -> bool:
+    assert op.conv
+    along = zip(
+        *(sizes(x)[1:3] for x in (op.conv.data, op.conv.filter, op.output)), op.conv.strides, strict=True
+    )
+    return any(
+        max((size - 1) * stride + taps - wanted, 0) // 2 != max(taps - 1 - (size - 1) % stride, 0) // 2
+        for size, taps, wanted, stride in along
+    )
 
 
 def _is_along_odd_channels(op: Op) -> bool:

@@ -8,15 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from slowpath.formats.litert.versions import op_version
-from slowpath.graph.moves import views_of
+from slowpath.formats.litert.versions import BY_TYPE, op_version
 from slowpath.graph.mutable import MutableGraph, Recipe, Value
-from slowpath.graph.view import Array, Graph, Op, Tensor
+from slowpath.graph.view import Array, Graph, Op
 from slowpath.passes.base import Match
-from slowpath.passes.lowering.sized.matching import several
-
-# For other types, the table of versions may not be complete.
-USUAL_TYPES = ("float32", "int32", "int8", "uint8", "bool")
+from slowpath.passes.gpu.table import row_of
+from slowpath.passes.lowering.sized.matching import is_empty, several
 
 
 def dense_weights(view: Graph) -> Iterator[Match]:
@@ -30,36 +27,23 @@ def dense_weights(view: Graph) -> Iterator[Match]:
 
 
 def computed_constants(view: Graph) -> Iterator[Match]:
-    """Those that `simplify.constants` leaves: it keeps a file small, and stays away from quantized values."""
+    """Those that `simplify.constants` leaves, as it keeps weights packed and runs only the usual ops."""
     for op in view.ops:
-        is_constant = op.inputs and all(each.read for each in op.inputs) and len(op.outputs) == 1
-        if is_constant and not op.output.is_output and (values := _computed(op)) is not None:
-            yield Match(op, [partial(_stored, op.output, values)])
+        if op.operation not in ("dequantize", "broadcast_args", "reshape") or op.output.is_output:
+            continue
+        x, sizes = op.inputs[0], [tuple(each.integers or ()) for each in op.inputs]
+        if op.operation == "broadcast_args" and all(each.read for each in op.inputs):
+            yield Match(op, [partial(_stored, op, np.array(np.broadcast_shapes(*sizes)))])
+        elif op.operation == "reshape" and is_empty(op.inputs[-1]) and not x.quantization:
+            yield from (
+                [Match(op, [partial(_stored, op, x.values.reshape(()))])] if x.values is not None else []
+            )
+        elif op.operation == "dequantize" and x.read and x.quantization and x.values is not None:
+            yield Match(op, [partial(_stored, op, x.quantization.real(x.values.astype(np.int32)))])
 
 
-def _computed(op: Op) -> Array | None:
-    x, shape = op.inputs[op.operation == "fill"], op.output.fixed_shape
-    if (values := x.values) is None or shape is None:
-        return None
-    if op.operation == "broadcast_args":
-        return np.array(np.broadcast_shapes(*(tuple(each.integers or ()) for each in op.inputs)))
-    if not x.quantization:
-        return None
-    if op.operation == "dequantize":
-        return x.quantization.real(values.astype(np.int32))
-    if x.quantization.per_channel or x.quantization != op.output.quantization:
-        return None
-    if op.operation in ("fill", "broadcast_to"):
-        return np.broadcast_to(values, shape)
-    if op.operation == "tile":
-        return np.tile(values, op.inputs[1].integers or ())
-    return (
-        values.reshape(shape) if op.operation == "reshape" else next(iter(views_of(op, values) or ()), None)
-    )
-
-
-def _stored(like: Tensor, values: Array, graph: MutableGraph) -> Value:
-    return graph.constant(values, like.dtype, like.quantization)
+def _stored(op: Op, values: Array, graph: MutableGraph) -> Value:
+    return graph.constant(values, op.dtype)
 
 
 def lowest_versions(view: Graph) -> Iterator[Match]:
@@ -69,13 +53,16 @@ def lowest_versions(view: Graph) -> Iterator[Match]:
         return several(graph, op, graph.at_version(op, version))
 
     for op in view.ops:
-        tensors = (*op.inputs, *op.outputs)
-        if op.version == 1 or not (op.operation and op.outputs) or (op.is_heavy and not op.conv):
-            continue
-        if all(each.dtype in USUAL_TYPES and not each.is_sparse for each in tensors):
-            recipe = Recipe.like(op)
-            if op.type == "TRANSPOSE_CONV" and op.dtype == "float32":
-                # Converters declare none higher for its int8 weights.
-                recipe = replace(recipe, inputs=[each.in_float() for each in recipe.inputs])
-            needed = op_version(op.type, recipe, Value.like(op.output))
-            yield from [Match(op, [partial(lower, op, needed)])] if needed < op.version else []
+        if (row := row_of(op)) and op.version > row.version and (needed := _needed(op)) <= row.version:
+            yield Match(op, [partial(lower, op, needed)])
+
+
+def _needed(op: Op) -> int:
+    """The declared version, unless the tables are sure of the op's types."""
+    tensors, recipe = (*op.inputs, *op.outputs), Recipe.like(op)
+    types = ("float32", "int32", *(("int8", "uint8") if op.type in BY_TYPE else ()))
+    if not op.operation or not op.outputs or any(x.dtype not in types or x.is_sparse for x in tensors):
+        return op.version
+    if op.type == "TRANSPOSE_CONV" and op.dtype == "float32":  # converters declare none for its int8 weights
+        recipe = replace(recipe, inputs=[each.in_float() for each in recipe.inputs])
+    return op_version(op.type, recipe, Value.like(op.output))

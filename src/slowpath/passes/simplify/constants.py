@@ -22,9 +22,12 @@ LARGEST = 2**28  # bytes of one tensor on the way
 LONGEST_UNPACKED = 256  # bytes: a larger cast of a stored constant is there to keep the file small
 
 
-def foldable(view: Graph, at_any_size: bool = False) -> list[Op]:
-    """The last ops of the constant parts of the graph, as far as the file has room for their results."""
-    members = constant_ops(view)
+def foldable(view: Graph, thoroughly: bool = False) -> list[Op]:
+    """The last ops of the constant parts of the graph, as far as the file has room for their results.
+
+    `thoroughly` is for a delegate that takes no such op: the room does not count, and quantized ops do.
+    """
+    members = constant_ops(view, thoroughly)
     room, seen, roots = Room(view.ops), set[Tensor](), []
     for op in members:
         is_read = any(reader not in members for each in op.outputs for reader in each.consumers)
@@ -33,14 +36,17 @@ def foldable(view: Graph, at_any_size: bool = False) -> list[Op]:
             continue
         freed = (each for each in _sources([op], seen)[1] if all(one in members for one in each.consumers))
         size = sum(map(bytes_of, op.outputs)) // (2 if members[op] else 1)
-        if at_any_size or room.take(size - sum(map(bytes_of, freed))):
+        if thoroughly or room.take(size - sum(map(bytes_of, freed))):
             roots.append(op)
     return roots
 
 
-def folded(model: Model, context: PassContext, view: Graph, at_any_size: bool = False) -> Iterator[Match]:
-    roots = sorted(foldable(view, at_any_size), key=lambda op: op.ref[0])
-    are_half, order = constant_ops(view) if roots else {}, {op: at for at, op in enumerate(view.ops)}
+def folded(model: Model, context: PassContext, view: Graph, thoroughly: bool = False) -> Iterator[Match]:
+    roots = sorted(foldable(view, thoroughly), key=lambda op: op.ref[0])
+    are_half, order = (
+        constant_ops(view, thoroughly) if roots else {},
+        {op: at for at, op in enumerate(view.ops)},
+    )
     for _, group in groupby(roots, lambda op: op.ref[0]):
         ops = list(group)
         members = sorted(_sources(ops, set())[0], key=order.__getitem__)
@@ -50,9 +56,15 @@ def folded(model: Model, context: PassContext, view: Graph, at_any_size: bool = 
                 yield Match(op, [partial(_stored, op, values, are_half[op])])
 
 
-def constant_ops(view: Graph) -> dict[Op, bool]:
+def constant_ops(view: Graph, thoroughly: bool = False) -> dict[Op, bool]:
     """In the order that they run, each with whether it only rearranges float16 weights."""
     found: dict[Op, bool] = {}
+
+    def has_a_fit_type(tensor: Tensor) -> bool:
+        has_one_scale = tensor.quantization is not None and not tensor.quantization.per_channel
+        return tensor.dtype in FOLDED_TYPES or (
+            thoroughly and has_one_scale and tensor.dtype in ("int8", "uint8")
+        )
 
     def is_known(tensor: Tensor) -> bool:
         op = tensor.producer
@@ -71,8 +83,13 @@ def constant_ops(view: Graph) -> dict[Op, bool]:
         # Kernels round quantized values differently, and a model's output needs an op to write it.
         is_plain = op.operation == "dequantize" or not any(each.quantization for each in op.inputs)
         is_bounded = op.operation not in EXPANDING or op.output.fixed_shape is not None
-        fits = (each.dtype in FOLDED_TYPES and bytes_of(each) <= LARGEST for each in op.outputs)
-        if is_plain and is_bounded and all(fits) and not any(each.is_output for each in op.outputs):
+        fits = (has_a_fit_type(each) and bytes_of(each) <= LARGEST for each in op.outputs)
+        if (
+            (is_plain or thoroughly)
+            and is_bounded
+            and all(fits)
+            and not any(each.is_output for each in op.outputs)
+        ):
             floats = [each for each in op.inputs if "float" in each.dtype]
             halves = [each.producer is not None and found.get(each.producer) for each in floats]
             unpacks = op.operation == "dequantize" and op.inputs[0].dtype == "float16"
@@ -126,9 +143,12 @@ def _evaluated(
 
 
 def _stored(op: Op, values: dict[Tensor, Array], was_half: bool, graph: MutableGraph) -> Value:
-    results = [
-        unpacked(graph, compact(values[each], True) if was_half else values[each]) for each in op.outputs
-    ]
+    def constant(y: Tensor) -> Value:
+        if y.quantization and y.dtype in ("int8", "uint8"):
+            return graph.constant(values[y], quantization=y.quantization)
+        return unpacked(graph, compact(values[y], True) if was_half else values[y])
+
+    results = [*map(constant, op.outputs)]
     if len(results) == 1:
         return results[0]
     for tensor, result in zip(op.outputs, results, strict=True):

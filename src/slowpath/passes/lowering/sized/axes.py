@@ -82,7 +82,7 @@ def position_of_extreme(op: Op) -> Lowering | None:
 @sized("cumsum")
 def plain_running_sum(op: Op) -> Lowering | None:
     x, given = op.inputs[0], op.inputs[1].integers
-    if not given or op.dtype != "float32" or not (rank(x) > HIGHEST_RANK or miscomputed(op)):
+    if not given or op.dtype != "float32" or not (rank(x) > HIGHEST_RANK or given[0] < 0 or miscomputed(op)):
         return None
     shape, at = around(sizes(x), given[0] % rank(x))
 

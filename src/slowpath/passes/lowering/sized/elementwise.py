@@ -16,6 +16,27 @@ from slowpath.passes.lowering.selects import SELECTS
 from slowpath.passes.lowering.sized.matching import rank, sized, sizes
 from slowpath.passes.lowering.sized.moving import cast, reshaped, spread, with_ones
 
+MIRRORED = {
+    "less": "greater",
+    "greater": "less",
+    "less_equal": "greater_equal",
+    "greater_equal": "less_equal",
+}
+
+
+@sized("sub", *MIRRORED)
+def constant_second(op: Op) -> Lowering | None:
+    """The accelerator swaps the operands if the first is a constant of whole numbers."""
+    first, second = op.inputs
+
+    def lower(graph: MutableGraph) -> Value:
+        operands, like = [graph.read(second), graph.read(first)], Value.like(op.output)
+        if op.operation in MIRRORED:
+            return graph.emit(MIRRORED[op.operation], operands, like=like)
+        return graph.emit("mul", [graph.emit("sub", operands, like=like), graph.integers(-1)])
+
+    return lower if first.is_constant and first.dtype == "int32" and not op.activation else None
+
 
 @sized(*BROADCASTING, *UNARY, "select", "add_n")
 def in_four_dimensions(op: Op) -> Lowering | None:
@@ -47,7 +68,10 @@ def in_four_dimensions(op: Op) -> Lowering | None:
             return reshaped(graph, graph.emit("select_v2", inputs, like=described), shape)
         return reshaped(graph, graph.copy(op, inputs, [described])[0], shape)
 
-    return lower
+    is_done = [sizes(x) for x in op.inputs] == [
+        () if a else merged(b) for a, b in zip(numbers, full, strict=True)
+    ]
+    return None if is_done else lower
 
 
 def _is_number(x: Tensor) -> bool:

@@ -118,12 +118,23 @@ def padded(graph: MutableGraph, x: Value, amounts: Sequence[Pair], filling: Sequ
         shape = tuple(size + sum(pair) for size, pair in zip(sizes(y), pairs, strict=True))
         return graph.emit("padv2" if filling else "pad", [y, graph.integers(pairs), *filling], shape)
 
+    def margin(shape: Shape) -> Value:
+        return spread(
+            graph, filling[0] if filling else graph.constant(0, x.dtype), sizes(x.with_shape(shape))
+        )
+
     def one_axis(y: Value, axis: int) -> Value:
+        if not is_padded_well:
+            margins = ([margin(resized(y.shape, axis, each))] if each else [] for each in amounts[axis])
+            return joined(graph, [*next(margins), y, *next(margins)], axis)
         return along(
             graph, y, axis, lambda z, at: pad(z, [(0, 0)] * at + [amounts[axis]] + [(0, 0)] * (3 - at))
         )
 
-    if rank(x) <= HIGHEST_RANK and any(map(any, amounts)):
+    # The accelerator pads neither whole numbers nor a batch of 1 rightly.
+    is_padded_well = x.dtype not in ("int32", "bool")
+    pads_a_batch = rank(x) == HIGHEST_RANK and any(amounts[0])
+    if rank(x) <= HIGHEST_RANK and any(map(any, amounts)) and is_padded_well and not pads_a_batch:
         added = HIGHEST_RANK - rank(x)
         y = pad(reshaped(graph, x, with_ones(sizes(x))), [*[(0, 0)] * added, *amounts])
         return reshaped(graph, y, y.shape[added:])

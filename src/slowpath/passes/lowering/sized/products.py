@@ -12,7 +12,7 @@ from slowpath.passes.gpu.table import HIGHEST_RANK
 from slowpath.passes.lowering.arithmetic import FUSABLE
 from slowpath.passes.lowering.miscomputed import miscomputed
 from slowpath.passes.lowering.sized.matching import rank, sized, sizes
-from slowpath.passes.lowering.sized.moving import permuted, reshaped, spread
+from slowpath.passes.lowering.sized.moving import permuted, reshaped, sliced, spread
 
 
 @sized("fully_connected")
@@ -77,6 +77,29 @@ def groups_on_a_diagonal(op: Op) -> Lowering | None:
         return graph.copy(op, [graph.read(x), wide, *map(graph.read, bias)])[0]
 
     return lower
+
+
+@sized("transpose_conv", open_sizes=1)
+def cropped_apart(op: Op) -> Lowering | None:
+    """With VALID padding, and a slice for what SAME would leave out."""
+    if not op.conv or not miscomputed(op) or op.output.fixed_shape is None:
+        return None
+    conv, (batch, *wanted, channels) = op.conv, sizes(op.output)
+    along = zip(sizes(conv.data)[1:3], conv.strides, sizes(conv.filter)[1:3], strict=True)
+    reach = [((size - 1) * stride + taps, size * stride) for size, stride, taps in along]
+    shape = (batch, *map(max, reach), channels)
+    starts = [max(each[0] - size, 0) // 2 for each, size in zip(reach, wanted, strict=True)]
+    kept = {at + 1: range(start, start + wanted[at]) for at, start in enumerate(starts)}
+
+    def lower(graph: MutableGraph) -> Value:
+        inputs = [graph.integers(shape), *map(graph.read, op.inputs[1:])]
+        return sliced(
+            graph, graph.copy(op, inputs, [Value.like(op.output).with_shape(shape)], padding="VALID")[0], kept
+        )
+
+    return (
+        lower if all(sizes(conv.data)) and all(each.stop <= shape[at] for at, each in kept.items()) else None
+    )
 
 
 @sized("transpose_conv", open_sizes=HIGHEST_RANK)

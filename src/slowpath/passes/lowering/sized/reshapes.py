@@ -6,13 +6,15 @@ from math import prod
 
 from slowpath.graph.mutable import Lowering
 from slowpath.graph.view import Op, Tensor
-from slowpath.passes.lowering.sized.matching import sized
+from slowpath.passes.lowering.sized.matching import is_empty, sized
 from slowpath.passes.simplify.idle import RESHAPES
 
 
 @sized(*RESHAPES, open_sizes=1)
 def plain_reshape(op: Op) -> Lowering | None:
-    is_plain = op.operation == "reshape" and all(x.read and x.dtype == "int32" for x in op.inputs[1:])
+    is_plain = op.operation == "reshape" and all(
+        (x.read or is_empty(x)) and x.dtype == "int32" for x in op.inputs[1:]
+    )
     # An axis that is computed may be another in the next call. One that is left open may be squeezed too.
     is_sure = op.operation == "reshape" or op.inputs[-1].read or op.options.get("squeeze_dims")
     is_fixed = op.inputs[0].fixed_shape is not None and op.output.fixed_shape is not None
