@@ -24,8 +24,17 @@ SIZED_BY = {name: positions for positions, names in _SIZED_BY.items() for name i
 ALWAYS_DYNAMIC = ("UNIQUE", "EMBEDDING_LOOKUP_SPARSE")
 # The kernels that compute as they are prepared: always, or if their operands are known by then.
 MEASURES = ("SHAPE", "RANK")
-FOLDS = ("BROADCAST_ARGS", "CONCATENATION", "GATHER", "MUL", "RANGE", "REDUCE_PROD", "RESHAPE", "TILE")
-FOLDS += ("STRIDED_SLICE",)
+FOLDS = (
+    "BROADCAST_ARGS",
+    "CONCATENATION",
+    "GATHER",
+    "MUL",
+    "RANGE",
+    "REDUCE_PROD",
+    "RESHAPE",
+    "TILE",
+    "STRIDED_SLICE",
+)
 LONGEST_FOLD = 256  # tensors, to keep the work for one op bounded
 
 

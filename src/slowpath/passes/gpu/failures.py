@@ -26,6 +26,14 @@ def failure(op: Op) -> str | None:
     return None
 
 
+def _reads_twice(op: Op) -> bool:
+    """It can where it copies or reshapes each input first."""
+    first = op.inputs[0]
+    if op.type == "BATCH_MATMUL":
+        return rank(first) == 2 or bhwc(first)[0] > 1
+    return op.type in ("ADD", "ADD_N", "MUL", "CONCATENATION") or (op.type == "PACK" and rank(first) > 0)
+
+
 def _failures(op: Op) -> Iterator[str]:
     inputs = operands(op)
     first, stored = inputs[0], [is_stored(each) for each in inputs]
@@ -33,12 +41,21 @@ def _failures(op: Op) -> Iterator[str]:
         yield f"{op.type} on a constant"
     if op.type in READS_CONSTANTS and any(is_stored(each) and each.dtype == "int16" for each in inputs):
         yield f"{op.type} with a constant in int16"
+    computed = [each for each in inputs if not is_stored(each)]
+    if len(set(computed)) < len(computed) and not _reads_twice(op):
+        yield f"{op.type} with one tensor as two of its inputs"
+    if any(not count(each) for each in computed):
+        yield f"{op.type} on an empty tensor"
     match op.type:
         case "STABLEHLO_COMPOSITE":
             yield "the composite ops that it accepts"
         case "DEQUANTIZE" if is_stored(op.inputs[0]) and first.dtype != "float16":
             if rank(first) in (2, 3) and sizes(first)[0] > 1:
                 yield "DEQUANTIZE on a constant of 2 or 3 dimensions"
+        case "SPLIT_V" if any(not bhwc(each)[0] for each in op.outputs):
+            yield "SPLIT_V into an empty batch"
+        case "TOPK_V2" if sizes(first)[-1] < 4:
+            yield "TOPK_V2 among fewer than 4 values"
         case "TRANSPOSE" if min(inputs[1].integers or [0]) < 0:
             yield "TRANSPOSE with a negative axis"
         case "CUMSUM" if (inputs[1].integers or [0])[0] < rank(first) - 4:
@@ -57,5 +74,3 @@ def _failures(op: Op) -> Iterator[str]:
             yield "PRELU on a batch, with a slope for each value"
         case "SELECT" | "SELECT_V2" if bhwc(first)[0] > 1 == bhwc(op.output)[0]:
             yield f"{op.type} with a condition of fewer dimensions"
-        case "PACK" if not rank(first) and len(set(inputs)) < len(inputs):
-            yield "PACK of one scalar twice"

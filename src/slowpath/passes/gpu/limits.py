@@ -170,6 +170,11 @@ def _pad(op: Op) -> Iterator[str]:
         yield f"it pads with a value in {dtype}"
 
 
+def _split(op: Op) -> Iterator[str]:
+    if len(op.outputs) == 1 and is_stored(operands(op)[1]):
+        yield ALL_STORED
+
+
 def _cumsum(op: Op) -> Iterator[str]:
     if not (dtype := operands(op)[0].dtype).startswith("float") or dtype != op.dtype:
         yield f"it reads {dtype}"
@@ -213,6 +218,7 @@ LIMITS: dict[str, Limits] = {
     "PADV2": _pad,
     "PRELU": _prelu,
     "SOFTMAX": _option("beta", lambda beta: beta == 1, "its beta is not 1"),
+    "SPLIT": _split,
     "STRIDED_SLICE": _strided_slice,
     "TRANSPOSE_CONV": _transposed_conv,
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -42,7 +42,7 @@ class Placement:
 
     @cached_property
     def counts(self) -> tuple[int, ...]:
-        """Of the ops on the GPU, for each subgraph with a refusal: what the accelerator prints."""
+        """Of the ops on the GPU, for each subgraph with a refusal. The accelerator repeats a loop's."""
         split = sorted(at for at, ops in self._subgraphs.items() if any(op in self.refused for op in ops))
         return tuple(len(self._taken[at]) for at in split)
 
@@ -89,9 +89,14 @@ class Placement:
         return sum(count(each) * _item_size(each) for side in self.crossing for each in side)
 
 
-def predicted(graph: Graph) -> Placement:
-    """By the table of the accelerator's checks."""
-    return Placement(graph, refusals(graph.ops), rejection(graph))
+def predicted(graph: Graph, others: Iterable[Graph] = ()) -> Placement:
+    """By the table. All of a file's signatures are compiled at once, so the `others` can fail this one."""
+    elsewhere = (
+        Rejection(f"{found.reason}, in the signature '{other.signature}'", (), found.is_about_shapes)
+        for other in others
+        if (found := rejection(other))
+    )
+    return Placement(graph, refusals(graph.ops), rejection(graph) or next(elsewhere, None))
 
 
 def _stored_shapes(graph: Graph) -> Shapes:

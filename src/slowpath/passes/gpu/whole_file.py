@@ -11,9 +11,15 @@ from slowpath.passes.gpu.failures import failure
 from slowpath.passes.gpu.partitions import by_subgraph, largest, partitions
 from slowpath.passes.gpu.refusals import refusals
 from slowpath.passes.gpu.table import row_of
+from slowpath.passes.gpu.too_small import outgrowing_ops
 
-CUSTOM_ON_CPU = ("TFLite_Detection_PostProcess", "AudioSpectrogram", "Mfcc", "NumericVerify")
-CUSTOM_ON_CPU += ("aeq.hadamard_rotation",)
+CUSTOM_ON_CPU = (
+    "TFLite_Detection_PostProcess",
+    "AudioSpectrogram",
+    "Mfcc",
+    "NumericVerify",
+    "aeq.hadamard_rotation",
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,8 @@ def _candidates(ops: list[Op]) -> Iterator[Rejection]:
     strings = tuple(op for op in ops if any(each.dtype == "string" for each in op.outputs))
     yield Rejection("it computes strings, whose sizes are known only at run time", strings)
     yield Rejection("some sizes are known only at run time", tuple(dynamic_ops(ops)), is_about_shapes=True)
+    small = "it compiles for the sizes stored for dynamic dimensions, which are too small for some ops"
+    yield Rejection(small, tuple(outgrowing_ops(ops)), is_about_shapes=True)
     yield from _failures(ops)
 
 
