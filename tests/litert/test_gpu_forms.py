@@ -135,6 +135,15 @@ def test_later_passes_leave_the_op_that_interleaves_and_its_guard(tmp_path):
     assert swept(after, dead_ops) is None
 
 
+@pytest.mark.parametrize("way", FOR_A_GPU[1:])
+def test_guards_outlast_quantizing(tmp_path, way):
+    before, x = upsampler(tmp_path / "a.tflite", *IMAGE), noise(*IMAGE[0])
+    rewrite_all(before, tmp_path / "b.tflite", way=way)
+    after = in_int8(tmp_path / "b.tflite", x)
+    assert [each is None for each in answers(after, noise(1, 12, 5, 8))][2:] == [True, True]
+    assert_on_every_gpu(before, after, x, tolerance=0.03)
+
+
 def test_a_guarded_form_stays_on_the_gpu(tmp_path):
     shape, after = (1, 32, 32, 16), tmp_path / "after.tflite"
     before = convolution(tmp_path, shape, (1, 5, 5, 16))

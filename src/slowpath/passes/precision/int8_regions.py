@@ -12,6 +12,7 @@ from slowpath.formats.model import Ranges
 from slowpath.graph.layout.cut import NO as INT8
 from slowpath.graph.layout.cut import YES as FLOAT
 from slowpath.graph.layout.cut import Cut
+from slowpath.graph.resizing import is_size_guard
 from slowpath.graph.view import Array, Graph, Op, Quantization, Tensor
 from slowpath.passes.xnnpack.refusals import certain_refusal
 
@@ -81,6 +82,8 @@ def covering(values: Array) -> Quantization:
 
 
 def _has_int8_form(op: Op) -> bool:
+    if is_size_guard(op):  # a copy of it would be dropped, as nothing reads it
+        return False
     constants = [each for each in op.inputs if each.dtype == "float32" and each.is_constant]
     if op.operation in SAME_SCALE:
         return not constants and not certain_refusal(op)
