@@ -88,7 +88,7 @@ def test_the_accelerator_overrules_the_table(tmp_path, monkeypatch):
     bounds = [0, 2, 0, 0], [1, 3, 8, 4], [1] * 4
     row = net.add("STRIDED_SLICE", [convolve(net, x), *bounds], (1, 8, 4), shrink_axis_mask=2)
     path = net.save(tmp_path / "m.tflite", net.add("RELU", [row], (1, 8, 4)))
-    monkeypatch.setattr(placement, "refusal", lambda op: "wrong" if op.ref[1] == 0 else None)
+    monkeypatch.setattr(placement, "refusals", lambda ops: {ops[0]: "wrong"})
     [refused] = slowpath.check(path, **PHONE).delegation.refused
     assert (refused.ops, "shrink" in refused.reason) == ((f"t{row.ref}",), True)
 

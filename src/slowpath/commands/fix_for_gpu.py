@@ -40,7 +40,7 @@ def fix_for_gpu(job: Job, output: PathLike | None, keep_slower: bool) -> Report:
     with gpu_subject(job, FIX_FOR_TARGET) as subject:
         job, delegate = subject.job, subject.delegate
         placement = delegate.place(job.graph, job.model)
-        delegation = delegate.describe(job.model, placement)
+        delegation = delegate.describe(placement)
         file_findings(subject, placement, delegation, float16_of(subject, placement))
         fixer = _Fixer(subject, _Result(subject.evaluator.original, placement, delegation), keep_slower)
         if gpu_delegate_fallback.RULE in rules_of(job):
@@ -78,7 +78,7 @@ class _Fixer:
     def lower(self) -> None:
         """Shapes are fixed only if that gets further, as it gives up resizing."""
         graph, cpu = self._job.graph, self._subject.on_cpu
-        if self.best.placement.is_whole:
+        if self.best.placement.is_whole and not self.best.delegation.miscomputed:
             return
         lowering = lower_for_gpu(graph, self._subject.delegate.place)
         self._try(self._original, lowering, gpu_delegate_fallback.NAME)
@@ -129,12 +129,9 @@ class _Fixer:
         """Before the proofs, which a result that gets no further is not worth."""
         delegate = self._subject.delegate
         placement = delegate.place(model.graph(self._job.graph.signature), model)
-        delegation, best = delegate.describe(model, placement), self.best.delegation
-        if (
-            _standing(delegation) < _standing(best)
-            if must_gain
-            else _standing(delegation)[0] <= _standing(best)[0]
-        ):
+        delegation, best = delegate.describe(placement), self.best.delegation
+        new, old = _standing(delegation), _standing(best)
+        if new < old if must_gain else new[0] <= old[0]:
             return placement, delegation
         raise Refusal(Reason.UNSUPPORTED, f"It gets no further. With it: {delegation.summary}.")
 
@@ -185,10 +182,11 @@ def _both(first: Pass, second: Pass) -> Pass:
     return Pass(name, tolerance, make, ops, caveat=caveat, requantizes=requantizes)
 
 
-def _standing(delegation: Delegation) -> tuple[int, float, int]:
+def _standing(delegation: Delegation) -> tuple[int, int, float, int]:
     """Lower is better."""
     rank = ("yes", "partly", "no").index(delegation.engaged)
-    return rank, round(delegation.cpu_share, 4), delegation.crossing_bytes
+    wrong = sum(len(each.ops) for each in delegation.miscomputed)
+    return rank, wrong, round(delegation.cpu_share, 4), delegation.crossing_bytes
 
 
 def _outdone(outcome: RewriteOutcome, by: Trial) -> RewriteOutcome:

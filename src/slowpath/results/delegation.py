@@ -12,7 +12,7 @@ CpuPart = Literal["none", "start", "end", "both ends", "all"]
 
 
 @dataclass(frozen=True)
-class RefusedOps:
+class OpGroup:
     """Of one type, with one reason."""
 
     type: str
@@ -54,7 +54,8 @@ class Delegation:
     cpu_share: float  # of the work, as counted from the file
     cpu_part: CpuPart
     crossing_bytes: int  # between the ops on the CPU and those on the GPU, in each call
-    refused: tuple[RefusedOps, ...] = ()
+    refused: tuple[OpGroup, ...] = ()
+    miscomputed: tuple[OpGroup, ...] = ()  # it takes these, and is known to get them wrong
     rejection: str | None = None  # why it takes nothing of the file
     older_limits: tuple[OlderLimit, ...] = ()
     adapter: str | None = None

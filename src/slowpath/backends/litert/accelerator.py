@@ -19,6 +19,7 @@ from slowpath.results.errors import CannotRun, WorkerDied
 
 ADAPTER = re.compile(r"Selected adapter: (.*?)(?:, arch=.*adapterType=(.*))?$")
 REFUSALS = "Following operations are not supported by GPU delegate"
+REFUSAL = re.compile(r"(?:CUSTOM )?([\w.]+):(.*)")  # the further lines of a reason are indented
 COUNTS = re.compile(r"(\d+|No) operations will run on the GPU")
 NOT_SUPPORTED = "Operation is not supported"
 # It names that cause only once in a process, and any other every time.
@@ -59,9 +60,8 @@ def ask(worker: Worker, path: Path) -> Answer:
     for line in said["log"]:
         if count := COUNTS.match(line):
             counts.append(0 if count[1] == "No" else int(count[1]))
-        elif is_listing and ": " in line:
-            op_type, why = line.split(": ", 1)
-            reasons[op_type.removeprefix("CUSTOM ")].append(why.strip())
+        elif is_listing and (refusal := REFUSAL.match(line)):
+            reasons[refusal[1]].append(refusal[2].strip())
         is_listing = not count and (is_listing or REFUSALS in line)
     error = said["error"] and _cause(said["log"], said["error"])
     # The DEQUANTIZE of float16 weights is listed with no reason, though it is not what the delegate refuses.

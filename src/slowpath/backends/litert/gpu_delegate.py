@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +18,8 @@ from slowpath.passes.gpu.older import older_limits
 from slowpath.passes.gpu.placement import Placement, predicted, unpacks_float16
 from slowpath.passes.gpu.refusals import NO_KERNEL
 from slowpath.passes.gpu.whole_file import Rejection
-from slowpath.results.delegation import CpuPart, Delegation, OlderLimit, RefusedOps
+from slowpath.passes.lowering.miscomputed import miscomputed
+from slowpath.results.delegation import CpuPart, Delegation, OlderLimit, OpGroup
 from slowpath.results.errors import Refusal
 
 MOST_ASKED_ALONE = 40  # kinds of op
@@ -44,7 +46,9 @@ class GpuDelegate:
         return accelerator.has_float16(self.pool("float16"))
 
     def place(self, graph: Graph, model: Model) -> Placement:
-        expected = predicted(graph)
+        expected = predicted(
+            graph, (model.graph(name) for name in model.signatures if name != graph.signature)
+        )
         if self.adapter is None:
             return expected
         answer = self._ask(model.path)
@@ -59,10 +63,7 @@ class GpuDelegate:
             return placement
         return Placement(graph, self._asked_alone(model, suspects, placement))
 
-    def describe(self, model: Model, placement: Placement) -> Delegation:
-        groups = defaultdict[tuple[str, str], list[str]](list)
-        for op, why in placement.refused.items():
-            groups[op.type, why].append(op.name)
+    def describe(self, placement: Placement) -> Delegation:
         adapter, rejection = self.adapter, placement.rejection
         return Delegation(
             "measured" if adapter else "predicted",
@@ -72,7 +73,8 @@ class GpuDelegate:
             placement.cpu_share,
             _cpu_part(placement),
             placement.crossing_bytes,
-            tuple(RefusedOps(*key, tuple(names)) for key, names in groups.items()),
+            _grouped(placement.refused),
+            _grouped({op: why for op in placement.on_gpu if (why := miscomputed(op))}),
             rejection.reason if rejection else None,
             tuple(
                 OlderLimit(each.apis, each.reason, tuple(op.name for op in each.ops), each.fails_whole)
@@ -114,6 +116,13 @@ class GpuDelegate:
                 refused.pop(op, None)
                 refused |= {op: _reason(op, answer, guess)} if op.type in answer.reasons else {}
         return {op: refused[op] for op in ops if op in refused}
+
+
+def _grouped(reasons: Mapping[Op, str]) -> tuple[OpGroup, ...]:
+    groups = defaultdict[tuple[str, str], list[str]](list)
+    for op, why in reasons.items():
+        groups[op.type, why].append(op.name)
+    return tuple(OpGroup(*key, tuple(names)) for key, names in groups.items())
 
 
 def _reason(op: Op, answer: Answer, expected: Placement) -> str:

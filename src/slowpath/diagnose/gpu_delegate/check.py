@@ -51,7 +51,7 @@ def check_for_gpu(job: Job, static: bool, repro: PathLike | None) -> Report:
     with gpu_subject(job, UNTIMED) as subject:
         job, delegate = subject.job, subject.delegate
         placement = delegate.place(job.graph, job.model)
-        float16, delegation = float16_of(subject, placement), delegate.describe(job.model, placement)
+        float16, delegation = float16_of(subject, placement), delegate.describe(placement)
         full, half = (_run(subject, delegation, each) for each in ("float32", "float16"))
         delegation = replace(delegation, float32=full, float16=half)
         if subject.is_timed and delegation.gpu_ops:
@@ -68,7 +68,7 @@ def _from_the_file(job: Job) -> Report:
         )
     table = GpuDelegate(None)
     placement = table.place(job.graph, job.model)
-    _diagnose(job, placement, table.describe(job.model, placement), None)
+    _diagnose(job, placement, table.describe(placement), None)
     job.caveat("Under --static, the accelerator is not asked, and nothing is known of float16.")
     return job.report
 

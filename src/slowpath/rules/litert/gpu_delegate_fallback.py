@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 
 from slowpath.backends.litert.backend import LITERT
+from slowpath.graph.view import Graph
 from slowpath.measure.verify.outputs import PRECISION_CHANGE
 from slowpath.passes.gpu.placement import Placement, predicted
 from slowpath.passes.lowering.for_gpu import fixed_shapes, lower_for_gpu
@@ -67,7 +68,8 @@ def detect(evidence: Evidence) -> Diagnosis:
     diagnosis = Diagnosis(switches=[_switch(delegation, evidence.trials.get(NAME))])
     if not placement.is_whole:
         diagnosis.findings.append(_fallback(delegation, placement))
-    diagnosis.findings += _miscomputed(delegation, placement)
+    if wrong := _miscomputed(delegation, placement):
+        diagnosis.add(*wrong)
     diagnosis.notes += _on_older_delegates(delegation)
     return diagnosis
 
@@ -86,7 +88,7 @@ def _switch(delegation: Delegation, gain: Speedup | None) -> Switch:
 def _fallback(delegation: Delegation, placement: Placement) -> Finding:
     graph, rejection = placement.graph, placement.rejection
     shapes = {name: each.stored_shape or () for name, each in graph.inputs.items()}
-    lowered = set(lower_for_gpu(graph, lambda graph, model: predicted(graph)).ops)
+    lowered = _lowered(graph)
     fixed = set(fixed_shapes(graph, shapes).ops)
     blocking = [op.name for op in (*(rejection.ops if rejection else ()), *placement.refused)]
     needs_shapes = bool(fixed) and (
@@ -124,22 +126,29 @@ def _reasons(delegation: Delegation, covered: Collection[str]) -> Iterator[str]:
         yield f"And {listed(dict.fromkeys(each.type for each in rest), most=99)}; --json has their reasons."
 
 
-def _miscomputed(delegation: Delegation, placement: Placement) -> list[Finding]:
-    """A quantized model is left out: the GPU computes it in floats, so it drifts."""
-    run = delegation.float32
+def _miscomputed(delegation: Delegation, placement: Placement) -> tuple[Finding, bool] | None:
+    """With whether it is major. The GPU computes a quantized model in floats, so that drifts in any case."""
+    run, known = delegation.float32, delegation.miscomputed
     is_quantized = any(each.quantization for op in placement.graph.ops for each in op.inputs)
-    if (
-        run is None
-        or run.skipped
-        or is_quantized
-        or (run.error is not None and run.error <= PRECISION_CHANGE)
-    ):
-        return []
-    message = (
-        f"Even in float32, the accelerator's outputs are {run.in_words} against the CPU. "
-        "Check them on your own data, with --inputs, before you ship the delegate."
+    has_run = run is not None and not run.skipped
+    is_off = run is not None and has_run and (run.error is None or run.error > PRECISION_CHANGE)
+    if not (known or (is_off and not is_quantized)):
+        return None
+    lines = (
+        [f"Even in float32, the accelerator's outputs are {run.in_words} against the CPU."]
+        if run and is_off
+        else []
     )
-    return [Finding(NAME, "measured", (), message, False)]
+    lines += [f"It takes this {each.type}, and is known to get it wrong: {each.reason}." for each in known]
+    lines += [] if known else ["Check them on your own data, with --inputs, before you ship the delegate."]
+    names = tuple(name for each in known for name in each.ops)
+    is_fixable = not _lowered(placement.graph).isdisjoint(names)
+    finding = Finding(NAME, "measured" if is_off else "predicted", names, "\n".join(lines), is_fixable)
+    return finding, is_off or not has_run
+
+
+def _lowered(graph: Graph) -> set[str]:
+    return set(lower_for_gpu(graph, lambda graph, model: predicted(graph)).ops)
 
 
 def _on_older_delegates(delegation: Delegation) -> list[Finding]:
