@@ -13,6 +13,7 @@ from slowpath.passes.gpu.placement import predicted
 from slowpath.processes.worker import Worker
 from slowpath.results.errors import SlowpathError
 
+NO_CACHE = (("MESA_SHADER_CACHE_DISABLE", "true"),)  # or looking for a GPU would write to the home folder
 ON_THE_GPU = ("device", "on the GPU")
 
 
@@ -35,7 +36,9 @@ def on_the_gpu(job: Job, base: LoadedModel) -> Variation | None:
     """For `tune`. Where there is no adapter at all, it is not worth a row."""
     if job.options.device == "cpu" or base.facts["device"] == "gpu":
         return None
-    if (adapter := GpuDelegate(base.pool.variant(threads=None, xnnpack=None)).adapter) is None:
+    if (
+        adapter := GpuDelegate(base.pool.variant(threads=None, xnnpack=None, environment=NO_CACHE)).adapter
+    ) is None:
         return None
     rejection = predicted(base.graph).rejection
     objection = f"The accelerator rejects the whole file, as {rejection.reason}." if rejection else ""
