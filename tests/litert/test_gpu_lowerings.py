@@ -255,6 +255,15 @@ MISCOMPUTED = {
         (1, 14, 7, 2),
         {"strides": (2, 2), "padding": "SAME"},
     ),
+    "hot image": ("ONE_HOT", [below(5, 1, 6, 6), 5, ONE, ZERO], (1, 6, 6, 5), {"axis": -1, **TO_FLOAT}),
+    "sum down": ("CUMSUM", [floats(3, 5), 0], (3, 5), {}),
+    "sum along the last": ("CUMSUM", [floats(1, 3, 8), -1], (1, 3, 8), {}),
+    "infinite pad": (
+        "PADV2",
+        [floats(1, 2, 3, 4), [[0, 0], [1, 1], [0, 1], [0, 0]], np.array(-np.inf, "float32")],
+        (1, 4, 4, 4),
+        {},
+    ),
     "softmax in 1": ("SOFTMAX", [floats(5)], (5,), {"beta": 1.0}),
     "flattening dense": ("FULLY_CONNECTED", [floats(1, 3, 4, 2), weights(5, 24)], (1, 5), {}),
 }
@@ -278,6 +287,34 @@ def test_parts_that_are_joined_again_or_unread_come_out_right(context, tmp_path,
     parts = ops.several("SPLIT", [3, ops.input((1, 4, 4, 3))], [(1, 4, 4, 1)] * 3)
     y = ops.add("CONCATENATION", [parts[at] for at in order], (1, 4, 4, len(order)), axis=3)
     check(context, ops.save(tmp_path / "m.tflite", y), [below(99, 1, 4, 4, 3, dtype=dtype).values])
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_two_parts_that_meet_come_out_right(context, tmp_path, is_gated):
+    ops = Ops()
+    first, second = ops.several("SPLIT", [1, ops.input((1, 8))], [(1, 4)] * 2)
+    first = ops.add("LOGISTIC", [first], (1, 4)) if is_gated else first
+    y = ops.add("MUL" if is_gated else "ADD", [first, second], (1, 4))
+    check(context, ops.save(tmp_path / "m.tflite", y), [weights(1, 8)])
+
+
+def test_the_largest_of_an_odd_number_come_out_right(context, tmp_path):
+    ops = Ops()
+    results = ops.several("TOPK_V2", [ops.input((1, 6, 7)), 3], [(1, 6, 3), ops.value((1, 6, 3), "int32")])
+    check(context, ops.save(tmp_path / "m.tflite", *results), [weights(1, 6, 7) - 9])
+
+
+def test_a_product_of_a_tensor_with_itself_compiles(context, tmp_path):
+    ops = Ops()
+    y = ops.add("BATCH_MATMUL", [ops.input((1, 3, 5))] * 2, (1, 3, 3), adj_y=True)
+    check(context, ops.save(tmp_path / "m.tflite", y), [weights(1, 3, 5)])
+
+
+def test_choices_in_float16_come_out_right(context, tmp_path):
+    ops, shape = Ops(), (1, 3, 3, 4)
+    other = ops.add("DEQUANTIZE", [weights(*shape).astype("float16")], shape)
+    y = ops.add("SELECT_V2", [flags(*shape).values, ops.input(shape), other], shape)
+    check(context, ops.save(tmp_path / "m.tflite", y), [weights(*shape)])
 
 
 def test_quantized_groups_come_out_right(context, tmp_path):
@@ -412,6 +449,31 @@ def test_sizes_that_depend_on_values_are_not_fixed(context, tmp_path):
     after = fixed_shapes(model.graph(), dict.fromkeys(model.graph().inputs, (5,))).run(model, context).model
     for ones in (1, 4):
         assert outputs_of(after.path, [np.arange(5) < ones])[0].tolist() == [ones, 1]
+
+
+def test_a_counted_loop_is_written_out(context, tmp_path):
+    ops = Ops()
+    x = ops.input((4, 1, 8))
+    model = read_model(ops.save(tmp_path / "plain.tflite", ops.add("TANH", [ops.input((1, 8))], (1, 8))))
+    [op], matrix = model.graph().ops, weights(8, 8)
+    rows = next(each for each in model.graph().inputs.values() if each.ref[1] == x.ref)
+
+    def as_a_loop(graph):
+        def step(now):
+            row = graph.emit("gather", [now["rows"], now["at"]], (1, 8), axis=0)
+            y = graph.emit("fully_connected", [now["state"], graph.constant(matrix)])
+            following = graph.emit("add", [now["at"], graph.integers(1)])
+            return {"at": following, "state": graph.emit("tanh", [graph.emit("add", [y, row])])}
+
+        def goes_on(now):
+            return graph.emit("less", [now["at"], graph.integers(4)], like=Value((), "bool"))
+
+        graph.retire(op)
+        carried = {"at": graph.integers(0), "state": graph.read(op.inputs[0])}
+        graph.redirect(op.output, graph.loop(carried, {"rows": graph.read(rows)}, goes_on, step)["state"])
+
+    path = model.with_loops_edited(tmp_path / "m.tflite", as_a_loop).path
+    assert "WHILE" not in types(check(context, path, [weights(4, 1, 8), weights(1, 8)]))
 
 
 def with_state(path, names):

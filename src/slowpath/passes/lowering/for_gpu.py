@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import cast
 
 from slowpath.formats.litert.model import LiteRTModel
@@ -93,13 +95,15 @@ def _lowered(rounds: Rounds, place: Place) -> LiteRTModel:
     if not (refused := unwanted(placement)):
         return best
     if pinning.is_static(rounds.view) and pinning.can_hold(rounds.view):
-        rounds.pin()
+        with suppress(Refusal):  # it may run only on real inputs, and the declared shapes then have to do
+            rounds.pin()
     for _ in range(MOST_ASKED):
         rounds.lower(refused)
         result = rounds.finished()
         placement = place(result.graph(rounds.signature), result)
-        if _standing(placement) < standing:
-            best, standing = result, _standing(placement)
+        found = _standing(placement)
+        if found != standing and all(map(operator.le, found, standing)):
+            best, standing = result, found
         refused = placement.refused.keys() - predicted(placement.graph).refused.keys()
         if not forms_for(placement.graph, refused):
             break
@@ -107,7 +111,7 @@ def _lowered(rounds: Rounds, place: Place) -> LiteRTModel:
 
 
 def _standing(placement: Placement) -> tuple[int, float, int]:
-    """Lower is better."""
+    """Lower is better, and none may rise: a wrong answer is no price to pay for the GPU."""
     wrong = sum(bool(miscomputed(op)) for op in placement.on_gpu)
     return not placement.is_whole, round(placement.cpu_share, 6), wrong
 

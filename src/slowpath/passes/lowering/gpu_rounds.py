@@ -46,8 +46,9 @@ class Rounds:
     def pin(self, given: Mapping[str, Sizes] | None = None) -> None:
         """At the inputs' declared shapes, unless others are given."""
         given = given or {name: x.fixed_shape or () for name, x in self.view.inputs.items()}
-        before, self._is_pinned = self.model, True
+        before = self.model
         self.model = pinning.with_true_shapes(before, self.view, given, self._context)
+        self._is_pinned = True
         self._counts_on_sizes |= self.model is not before
 
     def fold_shapes(self) -> None:

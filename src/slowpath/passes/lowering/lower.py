@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from slowpath.graph.view import Graph
 from slowpath.passes.base import Match, Pass
-from slowpath.passes.lowering import arithmetic, gathers, mirror_pad, moves, stored
+from slowpath.passes.lowering import arithmetic, gathers, mirror_pad, moves, stored, twins
 from slowpath.passes.lowering.sized import (
     axes,
     blocks,
@@ -55,15 +55,16 @@ PATTERNS = [
         *(
             copies.broadcast_as_tile,
             elementwise.constant_second,
+            elementwise.choices_in_float32,
             elementwise.in_four_dimensions,
             elementwise.prelu_as_select,
         ),
         *(elementwise.one_hot_by_comparing, axes.reduction, axes.softmax, axes.position_of_extreme),
         *(axes.plain_running_sum, lookups.gather_by_one_list, lookups.gather_in_batches),
         *(lookups.gather_by_flat_position, products.dense_on_rows, products.product_in_one_batch),
-        *(products.groups_on_a_diagonal, products.cropped_apart),
+        *(products.groups_on_a_diagonal, products.cropped_apart, axes.largest_of_full_lanes),
     ),
-    *_all(Worth.APART, mirror_pad.mirror_pad_of_any_size, products.activation_apart),
+    *_all(Worth.APART, mirror_pad.mirror_pad_of_any_size, products.activation_apart, twins.operands_apart),
 ]
 
 

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from math import prod
 
-from slowpath.graph.operations import BROADCASTING
-from slowpath.graph.view import Op
+import numpy as np
+
+from slowpath.graph.operations import BROADCASTING, UNARY
+from slowpath.graph.view import Op, Tensor, downstream
 from slowpath.passes.gpu.operands import MISFITS, rank, sizes
 
 LANES = 4  # the values that a GPU keeps together along the last axis
@@ -30,6 +32,8 @@ def _reason(op: Op) -> str | None:
     match op.operation:
         case "select_v2" if 0 < len(shape) < rank(op.output):
             return "its condition has fewer dimensions than its result"
+        case "select" | "select_v2" if any(map(_is_in_float16, op.inputs)):
+            return "it chooses among constants that are stored in float16"
         case name if name in BROADCASTING and name != "select_v2":
             return _with_a_constant(op) or _with_two_ranks(op)
         case "pad" | "padv2" | "mirror_pad":
@@ -38,6 +42,14 @@ def _reason(op: Op) -> str | None:
             return "its SAME padding is worked out from its input's size, and not from its output's"
         case "one_hot" if op.options.get("axis", 0) not in (-1, len(shape)):
             return "its new axis is not the last"
+        case "one_hot" if len(shape) not in (1, 2):
+            return "its indices are neither a list nor a matrix"
+        case "one_hot" if not all(each.read and each.dtype == "float32" for each in op.inputs[2:]):
+            return "its two values are not stored in float32"
+        case "topk_v2" if shape[-1] % LANES:
+            return f"its last axis is no multiple of {LANES}"
+        case "split" | "split_v" if _has_parts_that_meet(op):
+            return "an elementwise op reads two of its parts, which the accelerator takes for one"
         case "split" | "split_v" if _is_joined_again(op):
             return "a concatenation joins its parts, which the accelerator takes for no change"
         case "split" | "split_v" | "unpack" if op.output.quantization:
@@ -49,6 +61,10 @@ def _reason(op: Op) -> str | None:
             return f"its last axis is no multiple of {LANES}"
         case "cumsum" if op.options.get("exclusive") or op.options.get("reverse"):
             return "it is exclusive or runs backwards"
+        case "cumsum" if (axis := (op.inputs[1].integers or [1])[0]) < 0 or (
+            not axis and (len(shape) < 4 or shape[0] == 1)
+        ):
+            return "its axis is negative, or the first and no batch"
         case "softmax" if len(shape) == 1:
             return "it has one dimension"
         case "conv_2d" if op.inputs[1].quantization and sizes(op.inputs[1])[1:3] == (1, 1):
@@ -57,6 +73,10 @@ def _reason(op: Op) -> str | None:
         case "fully_connected" if len(shape) == 1 or shape[-1] != sizes(op.inputs[1])[-1]:
             return "its input is not in rows as long as the weights'"
     return None
+
+
+def _is_in_float16(x: Tensor) -> bool:
+    return x.packed.dtype == "float16" and prod(sizes(x)) > 1
 
 
 def _with_a_constant(op: Op) -> str | None:
@@ -84,9 +104,27 @@ def _padding(op: Op) -> str | None:
     before, after = sizes(op.inputs[0]), sizes(op.output)
     if op.dtype in ("int32", "bool"):
         return f"it pads {op.dtype}"
+    if any(each.values is not None and not np.isfinite(each.values).all() for each in op.inputs[2:]):
+        return "it pads with a number that is not finite"
     if len(before) == 3 and after[0] > 1:
         return "it has three dimensions, and the first is not 1"
     return "it pads a first axis of size 1" if len(before) == 4 and before[0] == 1 < after[0] else None
+
+
+def _has_parts_that_meet(op: Op) -> bool:
+    """One as an op's second operand, and another as its first, or behind elementwise ops there."""
+
+    def is_elementwise(each: Op, _: object = None) -> bool:
+        return each.operation in BROADCASTING or each.operation in (*UNARY, "add_n")
+
+    for y in op.outputs:
+        for reader in (each for each in y.consumers if is_elementwise(each) and each.inputs[1:] == [y]):
+            first, others = reader.inputs[0], [each for each in op.outputs if each is not y]
+            if first in downstream(others, is_elementwise) and not (
+                first in others and reader.operation == "mul"
+            ):
+                return True
+    return False
 
 
 def _is_joined_again(op: Op) -> bool:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from itertools import groupby
 from math import prod
 
+import numpy as np
+
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.operations import REDUCTIONS
 from slowpath.graph.view import Op
 from slowpath.passes.gpu.table import HIGHEST_RANK
-from slowpath.passes.lowering.miscomputed import miscomputed
-from slowpath.passes.lowering.sized.matching import rank, sized, sizes
+from slowpath.passes.lowering.miscomputed import LANES, miscomputed
+from slowpath.passes.lowering.sized.matching import rank, several, sized, sizes
 from slowpath.passes.lowering.sized.moving import (
     along,
     around,
@@ -79,10 +81,28 @@ def position_of_extreme(op: Op) -> Lowering | None:
     return lower if is_least or rank(x) > HIGHEST_RANK or miscomputed(op) else None
 
 
+@sized("topk_v2")
+def largest_of_full_lanes(op: Op) -> Lowering | None:
+    """The padding loses every tie, as it comes last."""
+    x, count = op.inputs
+    if x.dtype != "float32" or not count.integers or not (rank(x) > HIGHEST_RANK or miscomputed(op)):
+        return None
+    shape = around(sizes(x), rank(x) - 1)[0]
+
+    def lower(graph: MutableGraph) -> Value:
+        amounts, least = [(0, 0)] * 3 + [(0, -shape[-1] % LANES)], graph.constant(-np.inf, "float32")
+        y = padded(graph, reshaped(graph, graph.read(x), shape), amounts, [least])
+        described = [Value.like(each).with_shape((*shape[:-1], sizes(each)[-1])) for each in op.outputs]
+        results = graph.copy(op, [y, graph.read(count)], described)
+        return several(graph, op, [reshaped(graph, each, sizes(op.output)) for each in results])
+
+    return lower
+
+
 @sized("cumsum")
 def plain_running_sum(op: Op) -> Lowering | None:
     x, given = op.inputs[0], op.inputs[1].integers
-    if not given or op.dtype != "float32" or not (rank(x) > HIGHEST_RANK or given[0] < 0 or miscomputed(op)):
+    if not given or op.dtype != "float32" or not (rank(x) > HIGHEST_RANK or miscomputed(op)):
         return None
     shape, at = around(sizes(x), given[0] % rank(x))
 

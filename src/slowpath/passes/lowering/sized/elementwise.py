@@ -38,6 +38,20 @@ def constant_second(op: Op) -> Lowering | None:
     return lower if first.is_constant and first.dtype == "int32" and not op.activation else None
 
 
+@sized(*SELECTS, open_sizes=HIGHEST_RANK)
+def choices_in_float32(op: Op) -> Lowering | None:
+    halves = {
+        x: x.values for x in op.inputs if x.packed.dtype == "float16" != x.dtype and x.values is not None
+    }
+
+    def lower(graph: MutableGraph) -> Value:
+        return graph.copy(
+            op, [graph.constant(halves[x]) if x in halves else graph.read(x) for x in op.inputs]
+        )[0]
+
+    return lower if halves else None
+
+
 @sized(*BROADCASTING, *UNARY, "select", "add_n")
 def in_four_dimensions(op: Op) -> Lowering | None:
     shape, is_select = sizes(op.output), op.operation in SELECTS
@@ -119,6 +133,12 @@ def one_hot_by_comparing(op: Op) -> Lowering | None:
     shape = sizes(op.output)
     axis = op.options.get("axis", 0) % len(shape)
 
+    def number(graph: MutableGraph, x: Tensor) -> Value:
+        """The accelerator selects wrongly between quantized constants. The kernel copies their integers."""
+        if (scale := op.output.quantization) and x.values is not None:
+            return graph.constant(scale.real(x.values.astype("int32")).reshape(()))
+        return reshaped(graph, graph.read(x), ())
+
     def lower(graph: MutableGraph) -> Value:
         outer, inner = prod(shape[:axis]), prod(shape[axis + 1 :])
         view = (1, 1, outer, shape[axis]) if inner == 1 else (1, outer, shape[axis], inner)
@@ -128,9 +148,15 @@ def one_hot_by_comparing(op: Op) -> Lowering | None:
             graph, graph.integers(range(shape[axis])), with_ones((view[at], *[1] * (3 - at)))
         )
         flags = graph.emit("equal", [x, positions], like=Value(view, "bool"))
-        if on.values == 1 and off.values == 0:
+        if on.values == 1 and off.values == 0 and not op.output.quantization:
             return reshaped(graph, cast(graph, flags, op.output.dtype), shape)
-        choices = [reshaped(graph, graph.read(each), ()) for each in (on, off)]
-        return reshaped(graph, graph.emit("select_v2", [flags, *choices], view, choices[0]), shape)
+        choices = [number(graph, each) for each in (on, off)]
+        y = graph.emit("select_v2", [flags, *choices], view, choices[0])
+        if op.output.quantization:
+            y = graph.emit("quantize", [y], view, Value.like(op.output))
+        return reshaped(graph, y, shape)
 
-    return lower if indices.dtype == "int32" and op.dtype in ("float32", "int32") else None
+    is_stored_int8 = op.dtype == "int8" and op.output.quantization and on.read and off.read
+    return (
+        lower if indices.dtype == "int32" and (op.dtype in ("float32", "int32") or is_stored_int8) else None
+    )

@@ -8,6 +8,7 @@ from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.shapes import Sizes
 from slowpath.graph.view import Graph, Kind, Op, Tensor
 from slowpath.passes.base import Match
+from slowpath.passes.gpu.operands import MISFITS
 from slowpath.passes.pattern import Pattern
 
 Form = Callable[[Op], Lowering | None]
@@ -22,7 +23,7 @@ def sized(*operations: str, open_sizes: int = 0) -> Callable[[Form], Pattern]:
                 if op.operation in operations and _is_plain(op, open_sizes):
                     try:
                         lowering = form(op)
-                    except (IndexError, ValueError):  # operands that the runtime will refuse
+                    except MISFITS:  # operands that the runtime will refuse
                         continue
                     yield from [Match(op, [lowering])] if lowering else []
 

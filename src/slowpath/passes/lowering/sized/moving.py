@@ -131,8 +131,10 @@ def padded(graph: MutableGraph, x: Value, amounts: Sequence[Pair], filling: Sequ
             graph, y, axis, lambda z, at: pad(z, [(0, 0)] * at + [amounts[axis]] + [(0, 0)] * (3 - at))
         )
 
-    # The accelerator pads neither whole numbers nor a batch of 1 rightly.
-    is_padded_well = x.dtype not in ("int32", "bool")
+    # The accelerator goes wrong on whole numbers, on an infinite filling and on a batch of 1.
+    fillings = (numbers_of(each) for each in filling)
+    is_finite = all(each is None or np.isfinite(each).all() for each in fillings)
+    is_padded_well = is_finite and x.dtype not in ("int32", "bool")
     pads_a_batch = rank(x) == HIGHEST_RANK and any(amounts[0])
     if rank(x) <= HIGHEST_RANK and any(map(any, amounts)) and is_padded_well and not pads_a_batch:
         added = HIGHEST_RANK - rank(x)
