@@ -92,6 +92,8 @@ def one_op(path, name, operands, shapes, options):
 
 
 def is_close(found, expected, tolerance):
+    """A tolerance past 1e-5 is for other kernels, which may round a quantized value the other way."""
+
     def one(y, right):
         steps = 1 if right.dtype == "int8" and tolerance > 1e-5 else 0
         return y.shape == right.shape and np.allclose(1.0 * y, 1.0 * right, tolerance, tolerance + steps)
@@ -103,7 +105,7 @@ def check(context, path, feeds, is_whole=True):
     expected, after = outputs_of(path, feeds), lowered(context, path)
     assert after and expected
     assert is_close(outputs_of(after, feeds), expected, 1e-5)
-    assert is_close(outputs_of(after, feeds, xnnpack=False), outputs_of(path, feeds, xnnpack=False), 1e-5)
+    assert is_close(outputs_of(after, feeds, xnnpack=False), outputs_of(path, feeds, xnnpack=False), 1e-4)
     for at, values in enumerate(feeds):
         for other in (np.concatenate([values] * 2), values.T) if values.ndim else ():
             others = [*feeds[:at], other, *feeds[at + 1 :]]

@@ -74,7 +74,7 @@ def fixed_shapes(graph: Graph, shapes: Mapping[str, Sizes]) -> Pass:
         ops += [op for op in own if op in wanted and any(y.fixed_shape is None for y in op.outputs)]
         ops = ops or [op for x in changed for op in x.consumers]
     sizes = listed(f"{name} {shape_text(shape)}" for name, shape in given.items())
-    trade = Tradeoff("resizing", f"it then takes only {sizes}")
+    trade = Tradeoff("resizing", f"the file takes only {sizes}")
     names, requantizes = (
         tuple(dict.fromkeys(op.name for op in ops)),
         bool(dynamic_ops(own)) and _is_quantized(graph),
