@@ -33,7 +33,7 @@ from slowpath.rules.precision import float16_overflow
 from slowpath.rules.rule import Evidence, Float16
 
 OWN_RULES = (gpu_delegate_fallback.RULE, float16_overflow.RULE, flex_ops.RULE)
-FOR_THE_REST = 0.2  # of the budget: starting, and the report
+FOR_THE_REST = 0.3  # of the budget: starting, and the report
 
 
 def is_for_gpu_delegate(job: Job) -> bool:
@@ -86,6 +86,8 @@ def file_findings(
     job, delegate = subject.job, subject.delegate
     _diagnose(job, placement, delegation, float16)
     job.caveat(delegate.doubt_about(job.model, placement))
+    if isinstance(subject.on_cpu, CannotRun):
+        job.caveat(f"The model does not run on the CPU here. {subject.on_cpu.message}")
     if delegate.adapter is None:
         job.caveat(f"LiteRT's accelerator found no adapter here, so this is predicted. {accelerator.GET_ONE}")
     elif delegate.adapter.is_software:

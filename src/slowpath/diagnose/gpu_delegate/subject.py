@@ -60,7 +60,7 @@ class GpuSubject:
         if not delegation.gpu_ops:
             return "no op runs on the GPU"
         if isinstance(self.on_cpu, CannotRun):
-            return f"the model does not run here. {self.on_cpu.message.rstrip('.')}"
+            return "the model does not run on the CPU here"
         return (
             "this adapter has no float16"
             if precision == "float16" and not self.delegate.has_float16

@@ -13,6 +13,10 @@ from slowpath.results.delegation import Delegation, GpuRun
 
 ON_A_GPU = 1e-3  # in float32: its exp, sin and division are rougher than a CPU's
 CALLS = 2
+DRIFTS = (
+    "The quantized original drifts about as far from one set of kernels to another, "
+    "so judge it on your own data before you ship the delegate."
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,8 @@ class GpuVerifier:
                 )
         words = f"On the accelerator its outputs are {full.as_run.in_words} in float32"
         if rescaled_from is None:
-            return Proof(f"{words}.", float32=full.as_run)
+            drift = f" {DRIFTS}" if (full.as_run.error or 0) > max(PRECISION_CHANGE, self._tolerance) else ""
+            return Proof(f"{words}.{drift}", float32=full.as_run)
         half = self._errors(model, delegation, "float16").as_run
         if half.skipped:
             return Proof(

@@ -6,6 +6,8 @@ changes the first one, so GPU delegates take them all.
 
 from __future__ import annotations
 
+from functools import reduce
+
 import numpy as np
 
 from slowpath.graph.mutable import MutableGraph, Value
@@ -54,7 +56,28 @@ def by_transposed_conv(graph: MutableGraph, y: Value, phases: Pair, group: int) 
     parts = [
         cut(graph, y, {3: (at, min(at + width, total))}) for at in range(0, total, width) if width < total
     ]
-    return joined(graph, [_moved(graph, each, phases) for each in parts or [y]], 3)
+    move = _spread_and_added if min(phases) > 1 and not y.quantization else _moved
+    return joined(graph, [move(graph, each, phases) for each in parts or [y]], 3)
+
+
+def _spread_and_added(graph: MutableGraph, y: Value, phases: Pair) -> Value:
+    """Each phase by a filter of one tap. XNNPACK multiplies by every tap, so this is less work in 2-D.
+
+    A phase is then shifted by a slice, as XNNPACK pads slowly.
+    """
+    (down, across), shape = phases, _interleaved(y, phases)
+    batch, height, width, channels = (size or 0 for size in shape)
+    y = graph.pad(y, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    spread = (batch, height + down + 1, width + across + 1, channels)
+    sizes, ones = graph.integers(spread), graph.constant(_moves(channels, (1, 1)), y.dtype)
+    terms = []
+    for at, (row, column) in enumerate(np.ndindex(phases)):
+        phase = cut(graph, y, {3: (at * channels, (at + 1) * channels)})
+        phase = graph.emit("transpose_conv", [sizes, ones, phase], spread, y, strides=phases, padding="VALID")
+        terms.append(
+            graph.window(phase, {1: (down - row, -1 - row, 1), 2: (across - column, -1 - column, 1)}, shape)
+        )
+    return reduce(lambda left, right: graph.emit("add", [left, right]), terms)
 
 
 def _moved(graph: MutableGraph, y: Value, phases: Pair) -> Value:
@@ -73,10 +96,10 @@ def only_interleaves(op: Op) -> bool:
     conv = op.conv
     if not conv or conv.bias or not (shape := conv.filter.fixed_shape) or conv.filter_layout != "OHWI":
         return False
-    if shape[1:3] != conv.strides or shape[3:] != (shape[0] * shape[1] * shape[2],):
+    if shape[1:3] not in (conv.strides, (1, 1)) or shape[3:] != (shape[0] * shape[1] * shape[2],):
         return False
     values = conv.filter.values
-    return values is not None and np.array_equal(values != 0, _moves(shape[0], conv.strides))
+    return values is not None and np.array_equal(values != 0, _moves(shape[0], (shape[1], shape[2])))
 
 
 def _moves(channels: int, phases: Pair) -> Array:
