@@ -184,6 +184,7 @@ REFUSED = {
     "select": ("SELECT_V2", [flags(5), floats(2, 3, 5), floats(1, 3, 1)], (2, 3, 5), TO_FLOAT),
     "shared slope": ("PRELU", [floats(1, 3, 4, 5), weights(1)], (1, 3, 4, 5), {}),
     "slope by row": ("PRELU", [floats(2, 3, 5), weights(3, 1)], (2, 3, 5), {}),
+    "slope in 5": ("PRELU", [floats(1, 2, 3, 2, 3), weights(3)], (1, 2, 3, 2, 3), {}),
     "one hot": ("ONE_HOT", [below(6, 2, 3), 5, ONE, ZERO], (2, 5, 3), {"axis": 1, **TO_FLOAT}),
     "one warm": (
         "ONE_HOT",
@@ -266,6 +267,18 @@ MISCOMPUTED = {
         (1, 4, 4, 4),
         {},
     ),
+    "steep leak": ("LEAKY_RELU", [floats(3, 5)], (3, 5), {"alpha": 2.0}),
+    "negative leak": ("LEAKY_RELU", [floats(3, 5)], (3, 5), {"alpha": -0.5}),
+    "fourth power": ("POW", [floats(3, 5), 4 * ONE[None]], (3, 5), {}),
+    "clamped numbers": ("SUB", [below(9, 3, 5), below(9, 3, 5)], (3, 5), {"activation": "RELU6"}),
+    "large number": ("SUB", [Fed(np.full((3, 1), 2**24, "int32")), 2**24 + 1], (3, 1), {}),
+    "join of one": ("CONCATENATION", [floats(1, 3, 5)], (1, 3, 5), {"axis": 1}),
+    "multiplier on one tap": (
+        "DEPTHWISE_CONV_2D",
+        [floats(1, 4, 4, 3), weights(1, 1, 1, 6), weights(6)],
+        (1, 2, 2, 6),
+        {"strides": (2, 2), "padding": "SAME", "depth_multiplier": 2},
+    ),
     "softmax in 1": ("SOFTMAX", [floats(5)], (5,), {"beta": 1.0}),
     "flattening dense": ("FULLY_CONNECTED", [floats(1, 3, 4, 2), weights(5, 24)], (1, 5), {}),
 }
@@ -298,6 +311,69 @@ def test_two_parts_that_meet_come_out_right(context, tmp_path, is_gated):
     first = ops.add("LOGISTIC", [first], (1, 4)) if is_gated else first
     y = ops.add("MUL" if is_gated else "ADD", [first, second], (1, 4))
     check(context, ops.save(tmp_path / "m.tflite", y), [weights(1, 8)])
+
+
+IMAGE, BORDER = (1, 4, 4, 3), [[0, 0], [1, 1], [1, 1], [0, 0]]
+
+
+def convolved(ops, x):
+    return ops.add("CONV_2D", [x, weights(3, 1, 1, 3), weights(3)], x.shape, padding="VALID", strides=(1, 1))
+
+
+def pooled(ops, name, x):
+    window = {"filter_height": 2, "filter_width": 2, "strides": (2, 2), "padding": "VALID"}
+    return ops.add(name, [ops.add("PAD", [x, BORDER], (1, 6, 6, 3))], (1, 3, 3, 3), **window)
+
+
+NEIGHBOURS = {
+    "an output, scaled": lambda ops, x: [y := convolved(ops, x), ops.add("MUL", [y, weights(3)], IMAGE)],
+    "an output, convolved": lambda ops, x: [y := ops.add("ADD", [x, weights(3)], IMAGE), convolved(ops, y)],
+    "padded maximum": lambda ops, x: [pooled(ops, "MAX_POOL_2D", x)],
+    "padded average": lambda ops, x: [pooled(ops, "AVERAGE_POOL_2D", x)],
+    "filled border": lambda ops, x: [convolved(ops, ops.add("PADV2", [x, BORDER, ONE], (1, 6, 6, 3)))],
+    "divided by channel": lambda ops, x: [convolved(ops, ops.add("DIV", [x, weights(3) + 5], IMAGE))],
+    "whole slice": lambda ops, x: [y := convolved(ops, x), ops.add("SLICE", [y, [0] * 4, IMAGE], IMAGE)],
+    "unpacked parts": lambda ops, x: [
+        ops.add("SUB", ops.several("UNPACK", [x], [(1, 4, 3)] * 4, axis=1)[:2], (1, 4, 3))
+    ],
+}
+
+
+@pytest.mark.parametrize("name", NEIGHBOURS)
+def test_ops_that_go_wrong_together_come_out_right(context, tmp_path, name):
+    ops, feeds = Ops(), [weights(*IMAGE)]
+    path = ops.save(tmp_path / "m.tflite", *NEIGHBOURS[name](ops, ops.input(IMAGE)))
+    check(context, path, feeds)
+    assert not is_close(on_accelerator(path, feeds), outputs_of(path, feeds), 1e-4), "it is right as it is"
+
+
+def test_zeros_around_a_relu_change_no_maximum(context, tmp_path):
+    ops = Ops()
+    y = pooled(ops, "MAX_POOL_2D", ops.add("RELU", [ops.input(IMAGE)], IMAGE))
+    assert lowered(context, ops.save(tmp_path / "m.tflite", y)) is None
+
+
+def test_a_stack_of_one_tensor_compiles(context, tmp_path):
+    ops = Ops()
+    y = ops.add("PACK", [ops.input((1, 5))] * 3, (1, 3, 5), axis=1)
+    check(context, ops.save(tmp_path / "m.tflite", y), [weights(1, 5)])
+
+
+def test_an_invalid_shader_is_an_error(tmp_path):
+    path, _ = one_op(tmp_path / "m.tflite", *MISCOMPUTED["clamped numbers"])
+    assert "shader" in asked(path).error
+
+
+def test_sizes_with_an_empty_part_are_folded(context, tmp_path):
+    """As tf.signal.frame splits them."""
+    ops = Ops()
+    x = ops.input((1, 6))
+    parts = [ops.value((size,), "int32") for size in (1, 1, 0)]
+    sizes = ops.add("SHAPE", [x], ops.value((2,), "int32"))
+    outer, _, inner = ops.several("SPLIT_V", [sizes, [1, 1, 0], 0], parts, num_splits=3)
+    wanted = ops.add("CONCATENATION", [outer, [3, 2], inner], ops.value((3,), "int32"), axis=0)
+    y = ops.add("RESHAPE", [x, wanted], (1, 3, 2))
+    check(context, ops.save(tmp_path / "m.tflite", y), [weights(1, 6)])
 
 
 def test_the_largest_of_an_odd_number_come_out_right(context, tmp_path):

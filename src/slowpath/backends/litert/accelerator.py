@@ -21,6 +21,7 @@ ADAPTER = re.compile(r"Selected adapter: (.*?)(?:, arch=.*adapterType=(.*))?$")
 REFUSALS = "Following operations are not supported by GPU delegate"
 REFUSAL = re.compile(r"(?:CUSTOM )?([\w.]+):(.*)")  # the further lines of a reason are indented
 COUNTS = re.compile(r"(\d+|No) operations will run on the GPU")
+BAD_SHADER = re.compile(r"Validation error: (?:.* error: )?(.*)")
 NOT_SUPPORTED = "Operation is not supported"
 # It names that cause only once in a process, and any other every time.
 DYNAMIC_SIZES = "Failed to modify graph with delegate"
@@ -63,7 +64,7 @@ def ask(worker: Worker, path: Path) -> Answer:
         elif is_listing and (refusal := REFUSAL.match(line)):
             reasons[refusal[1]].append(refusal[2].strip())
         is_listing = not count and (is_listing or REFUSALS in line)
-    error = said["error"] and _cause(said["log"], said["error"])
+    error = _cause(said["log"], said["error"]) if said["error"] else _bad_shader(said["log"])
     # The DEQUANTIZE of float16 weights is listed with no reason, though it is not what the delegate refuses.
     distinct = {name: list(dict.fromkeys(filter(None, whys))) for name, whys in reasons.items()}
     return Answer(
@@ -81,6 +82,12 @@ def _cause(log: list[str], error: str) -> str:
         if re.match(r"ERROR: |E\d{4} ", line) and REFUSALS not in line
     ]
     return next(iter(complaints), error.splitlines()[-1].strip("└ "))
+
+
+def _bad_shader(log: list[str]) -> str | None:
+    """The model then loads and runs, and gives zeros."""
+    found = next(filter(None, map(BAD_SHADER.search, log)), None)
+    return found and f"a shader is invalid, so it would give zeros: {found[1]}"
 
 
 def _adapter(log: list[str]) -> Adapter | None:

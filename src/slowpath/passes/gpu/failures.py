@@ -7,7 +7,16 @@ from contextlib import suppress
 
 from slowpath.graph.view import Op
 from slowpath.passes.gpu.limits import BINARY
-from slowpath.passes.gpu.operands import MISFITS, bhwc, count, is_stored, operands, rank, sizes
+from slowpath.passes.gpu.operands import (
+    MISFITS,
+    bhwc,
+    count,
+    is_stored,
+    operands,
+    rank,
+    reshapes_its_parts,
+    sizes,
+)
 
 # The operands that it takes for computed ones, without a look.
 _UNCHECKED = {
@@ -30,8 +39,8 @@ def _reads_twice(op: Op) -> bool:
     """It can where it copies or reshapes each input first."""
     first = op.inputs[0]
     if op.type == "BATCH_MATMUL":
-        return rank(first) == 2 or bhwc(first)[0] > 1
-    return op.type in ("ADD", "ADD_N", "MUL", "CONCATENATION") or (op.type == "PACK" and rank(first) > 0)
+        return bhwc(first)[0] > 1
+    return op.type in ("ADD", "ADD_N", "MUL", "CONCATENATION") or reshapes_its_parts(op)
 
 
 def _failures(op: Op) -> Iterator[str]:

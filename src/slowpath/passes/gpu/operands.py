@@ -42,9 +42,22 @@ def count(tensor: Tensor) -> int:
 
 
 def bhwc(tensor: Tensor) -> tuple[int, ...]:
+    return _laid_out(sizes(tensor))
+
+
+def _laid_out(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The first size is always the batch, and the rest are aligned to the channels."""
-    batch, *rest = sizes(tensor) or (1,)
+    batch, *rest = shape or (1,)
     return (batch, *[1] * (3 - len(rest)), *rest)
+
+
+def reshapes_its_parts(op: Op) -> bool:
+    """Whether a PACK or UNPACK is more to a GPU than a concatenation or a split."""
+    if op.type not in ("PACK", "UNPACK"):
+        return False
+    part = sizes(op.inputs[0] if op.type == "PACK" else op.output)
+    axis = op.options.get("axis", 0) % (len(part) + 1)
+    return _laid_out(part) != _laid_out((*part[:axis], 1, *part[axis:]))
 
 
 def is_per_channel(tensor: Tensor) -> bool:

@@ -12,7 +12,7 @@ from slowpath.passes.conv.dilated_conv import as_dilated_convolutions, rounds_it
 from slowpath.passes.gpu.dynamic import dynamic_ops
 from slowpath.passes.gpu.failures import failure
 from slowpath.passes.gpu.placement import Placement
-from slowpath.passes.lowering import pinning, quantized
+from slowpath.passes.lowering import pinning, quantized, twins
 from slowpath.passes.lowering.lower import PATTERNS, Worth
 from slowpath.passes.lowering.miscomputed import miscomputed
 from slowpath.passes.recurrent.scan import Scan, scan_of
@@ -49,7 +49,9 @@ def forms_for(view: Graph, ops: set[Op]) -> list[Form]:
             matches = of_these(pattern(view))
             found += with_sizes(view, matches) if worth is Worth.AT_FIXED_SIZES else without_sizes(matches)
     found += without_sizes(of_these(quantized.in_float(view, ONLY_IN_FLOAT)))
-    return found + with_sizes(view, of_these(held_shapes(view)))
+    found += with_sizes(view, of_these(held_shapes(view)))
+    # Last, as the other forms change which ops are neighbours on the GPU.
+    return found or without_sizes(of_these((*twins.with_finite_spares(view), *twins.kept_from_fusing(view))))
 
 
 def without_sizes(matches: Iterable[Match]) -> list[Form]:

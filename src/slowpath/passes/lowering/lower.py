@@ -49,7 +49,13 @@ PATTERNS = [
     *_all(Worth.ON_A_CPU, *moves.PATTERNS),
     *_all(
         Worth.AT_FIXED_SIZES,
-        *(reshapes.plain_reshape, reshapes.merged_reshapes, blocks.blocks_as_moves),
+        *(reshapes.idle_as_reshape, elementwise.whole_numbers_clamped_apart, elementwise.exact_number),
+        *(
+            elementwise.leak_as_extreme,
+            reshapes.plain_reshape,
+            reshapes.merged_reshapes,
+            blocks.blocks_as_moves,
+        ),
         *(slices.plain_slice, slices.parts_as_slices, slices.joined_in_four_dimensions),
         *(slices.update_at_stored_place, copies.transpose, copies.pad, copies.reverse, copies.tile),
         *(
@@ -63,6 +69,7 @@ PATTERNS = [
         *(axes.plain_running_sum, lookups.gather_by_one_list, lookups.gather_in_batches),
         *(lookups.gather_by_flat_position, products.dense_on_rows, products.product_in_one_batch),
         *(products.groups_on_a_diagonal, products.cropped_apart, axes.largest_of_full_lanes),
+        products.channels_repeated,
     ),
     *_all(Worth.APART, mirror_pad.mirror_pad_of_any_size, products.activation_apart, twins.operands_apart),
 ]

@@ -6,25 +6,41 @@ as if they were refused. The tests hold each case to the real accelerator.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import prod
 
 import numpy as np
 
-from slowpath.graph.operations import BROADCASTING, UNARY
+from slowpath.graph.moves import index_of
+from slowpath.graph.operations import BROADCASTING, RESIZES, UNARY
 from slowpath.graph.view import Op, Tensor, downstream
-from slowpath.passes.gpu.operands import MISFITS, rank, sizes
-
-LANES = 4  # the values that a GPU keeps together along the last axis
+from slowpath.passes.gpu.fusions import may_be_negative, wrongly_fused
+from slowpath.passes.gpu.operands import MISFITS, rank, reshapes_its_parts, sizes
+from slowpath.passes.gpu.spare_lanes import LANES, spoiled_inputs
 
 COMMUTING = ("add", "mul", "maximum", "minimum", "equal", "not_equal")
 
 
 def miscomputed(op: Op) -> str | None:
     """Why the accelerator's result is wrong, if it is known to be."""
+    return wrong_alone(op) or _asked(wrongly_fused, op) or _asked(_spoiled, op)
+
+
+def wrong_alone(op: Op) -> str | None:
+    """The reasons that another form of the op itself can mend."""
+    return _asked(_reason, op)
+
+
+def _asked(reason: Callable[[Op], str | None], op: Op) -> str | None:
     try:
-        return _reason(op) if op.inputs and op.outputs else None
+        return reason(op) if op.inputs and op.outputs else None
     except MISFITS:
         return None
+
+
+def _spoiled(op: Op) -> str | None:
+    why = f"its channels are no multiple of {LANES}, and a division or logarithm leaves NaN in the spare ones"
+    return why if spoiled_inputs(op) else None
 
 
 def _reason(op: Op) -> str | None:
@@ -34,8 +50,14 @@ def _reason(op: Op) -> str | None:
             return "its condition has fewer dimensions than its result"
         case "select" | "select_v2" if any(map(_is_in_float16, op.inputs)):
             return "it chooses among constants that are stored in float16"
+        case "pow" if _is_a_whole_power(op.inputs[1]) and may_be_negative(op.inputs[0]):
+            return "its power of a negative number is NaN"
+        case "leaky_relu" if not 0 <= op.options.get("alpha", 0) <= 1:
+            return "its slope is not between 0 and 1"
         case name if name in BROADCASTING and name != "select_v2":
-            return _with_a_constant(op) or _with_two_ranks(op)
+            return _in_whole_numbers(op) or _with_a_constant(op) or _with_two_ranks(op)
+        case _ if is_skipped(op):
+            return "it changes nothing, so the accelerator takes its input and its result for one tensor"
         case "pad" | "padv2" | "mirror_pad":
             return _padding(op)
         case "transpose_conv" if op.conv and op.conv.padding == "SAME" and _crops_elsewhere(op):
@@ -48,9 +70,9 @@ def _reason(op: Op) -> str | None:
             return "its two values are not stored in float32"
         case "topk_v2" if shape[-1] % LANES:
             return f"its last axis is no multiple of {LANES}"
-        case "split" | "split_v" if _has_parts_that_meet(op):
+        case "split" | "split_v" | "unpack" if not reshapes_its_parts(op) and _has_parts_that_meet(op):
             return "an elementwise op reads two of its parts, which the accelerator takes for one"
-        case "split" | "split_v" if _is_joined_again(op):
+        case "split" | "split_v" | "unpack" if not reshapes_its_parts(op) and _is_joined_again(op):
             return "a concatenation joins its parts, which the accelerator takes for no change"
         case "split" | "split_v" | "unpack" if op.output.quantization:
             if not all(each.consumers or each.is_output for each in op.outputs):
@@ -67,12 +89,51 @@ def _reason(op: Op) -> str | None:
             return "its axis is negative, or the first and no batch"
         case "softmax" if len(shape) == 1:
             return "it has one dimension"
+        case "depthwise_conv_2d" if (
+            sizes(op.inputs[1])[1:3] == (1, 1) and 1 < shape[-1] < sizes(op.output)[-1]
+        ):
+            return "it has a depth multiplier, and a filter of one tap"
+        case "conv_2d" if not op.inputs[1].is_constant and shape[-1] > sizes(op.inputs[1])[-1]:
+            return "it is grouped, with a filter that is computed"
         case "conv_2d" if op.inputs[1].quantization and sizes(op.inputs[1])[1:3] == (1, 1):
             if shape[-1] != sizes(op.inputs[1])[-1]:
                 return "it is grouped, with a quantized filter of one tap"
         case "fully_connected" if len(shape) == 1 or shape[-1] != sizes(op.inputs[1])[-1]:
             return "its input is not in rows as long as the weights'"
     return None
+
+
+def is_skipped(op: Op) -> bool:
+    """An op that the accelerator leaves out, where the two tensors have to stay apart."""
+    x, y = op.inputs[0], op.output
+    if op.operation not in ("concat", "slice", "strided_slice", *RESIZES) or op.activation or x.is_constant:
+        return False
+    if not x.fixed_shape or (x.shape, x.quantization) != (y.shape, y.quantization):
+        return False
+    if "slice" in op.operation and not all(
+        isinstance(each, slice) and each.step in (None, 1) for each in index_of(op) or [None]
+    ):
+        return False
+    is_at_both_edges = y.is_output and (x.is_output or x.producer is None)
+    return is_at_both_edges or any(x in each.inputs for each in y.consumers)
+
+
+def is_rounded(x: Tensor) -> bool:
+    """The accelerator keeps a single stored number in float32."""
+    numbers = x.integers if x.dtype == "int32" and prod(sizes(x)) == 1 else None
+    return bool(numbers and int(np.float32(numbers[0])) != numbers[0])
+
+
+def _in_whole_numbers(op: Op) -> str | None:
+    if op.dtype == "int32" and op.activation:
+        return "it has a fused activation on whole numbers"
+    return "its constant is a whole number that float32 rounds" if any(map(is_rounded, op.inputs)) else None
+
+
+def _is_a_whole_power(exponent: Tensor) -> bool:
+    """The accelerator multiplies out squares and cubes."""
+    values = exponent.values
+    return values is not None and values.size == 1 and values.item() % 1 == 0 and values.item() not in (2, 3)
 
 
 def _is_in_float16(x: Tensor) -> bool:
@@ -128,7 +189,8 @@ def _has_parts_that_meet(op: Op) -> bool:
 
 
 def _is_joined_again(op: Op) -> bool:
-    joins = (each for each in op.output.consumers if each.operation == "concat")
+    readers = (each for each in op.output.consumers if not reshapes_its_parts(each))
+    joins = (each for each in readers if each.operation in ("concat", "pack"))
     return any(len(each.inputs) == len(op.outputs) > 1 and {*each.inputs} <= {*op.outputs} for each in joins)
 
 

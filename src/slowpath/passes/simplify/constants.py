@@ -31,7 +31,7 @@ def foldable(view: Graph, thoroughly: bool = False) -> list[Op]:
     room, seen, roots = Room(view.ops), set[Tensor](), []
     for op in members:
         is_read = any(reader not in members for each in op.outputs for reader in each.consumers)
-        is_plain = all(each.consumers and each.dtype != "unknown" for each in op.outputs)
+        is_plain = all((thoroughly or each.consumers) and each.dtype != "unknown" for each in op.outputs)
         if not (is_read and is_plain) or _only_unpacks(op):
             continue
         freed = (each for each in _sources([op], seen)[1] if all(one in members for one in each.consumers))
@@ -52,7 +52,7 @@ def folded(model: Model, context: PassContext, view: Graph, thoroughly: bool = F
         members = sorted(_sources(ops, set())[0], key=order.__getitem__)
         values = _evaluated(model, context, members, [each for op in ops for each in op.outputs])
         for op in ops:
-            if all(each in values and values[each].size for each in op.outputs):
+            if all(each in values and (thoroughly or values[each].size) for each in op.outputs):
                 yield Match(op, [partial(_stored, op, values, are_half[op])])
 
 
@@ -68,8 +68,11 @@ def constant_ops(view: Graph, thoroughly: bool = False) -> dict[Op, bool]:
 
     def is_known(tensor: Tensor) -> bool:
         op = tensor.producer
-        return op in found or (
-            tensor.read is not None and not tensor.is_opaque and not (op and op.is_guarded)
+        is_empty = op is None and not tensor.is_opaque and 0 in (tensor.shape or ())
+        return (
+            op in found
+            or (thoroughly and is_empty)
+            or (tensor.read is not None and not tensor.is_opaque and not (op and op.is_guarded))
         )
 
     for op in view.ops:

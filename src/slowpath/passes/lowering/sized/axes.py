@@ -10,8 +10,9 @@ import numpy as np
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.operations import REDUCTIONS
 from slowpath.graph.view import Op
+from slowpath.passes.gpu.spare_lanes import LANES
 from slowpath.passes.gpu.table import HIGHEST_RANK
-from slowpath.passes.lowering.miscomputed import LANES, miscomputed
+from slowpath.passes.lowering.miscomputed import wrong_alone
 from slowpath.passes.lowering.sized.matching import rank, several, sized, sizes
 from slowpath.passes.lowering.sized.moving import (
     along,
@@ -59,7 +60,7 @@ def softmax(op: Op) -> Lowering | None:
 
         return along(graph, graph.read(x), rank(x) - 1, change)
 
-    return lower if rank(x) > HIGHEST_RANK or miscomputed(op) else None
+    return lower if rank(x) > HIGHEST_RANK or wrong_alone(op) else None
 
 
 @sized("arg_max", "arg_min")
@@ -78,14 +79,14 @@ def position_of_extreme(op: Op) -> Lowering | None:
             graph, graph.emit("arg_max", [y, graph.integers(at)], like=found, **op.options), sizes(op.output)
         )
 
-    return lower if is_least or rank(x) > HIGHEST_RANK or miscomputed(op) else None
+    return lower if is_least or rank(x) > HIGHEST_RANK or wrong_alone(op) else None
 
 
 @sized("topk_v2")
 def largest_of_full_lanes(op: Op) -> Lowering | None:
     """The padding loses every tie, as it comes last."""
     x, count = op.inputs
-    if x.dtype != "float32" or not count.integers or not (rank(x) > HIGHEST_RANK or miscomputed(op)):
+    if x.dtype != "float32" or not count.integers or not (rank(x) > HIGHEST_RANK or wrong_alone(op)):
         return None
     shape = around(sizes(x), rank(x) - 1)[0]
 
@@ -102,7 +103,7 @@ def largest_of_full_lanes(op: Op) -> Lowering | None:
 @sized("cumsum")
 def plain_running_sum(op: Op) -> Lowering | None:
     x, given = op.inputs[0], op.inputs[1].integers
-    if not given or op.dtype != "float32" or not (rank(x) > HIGHEST_RANK or miscomputed(op)):
+    if not given or op.dtype != "float32" or not (rank(x) > HIGHEST_RANK or wrong_alone(op)):
         return None
     shape, at = around(sizes(x), given[0] % rank(x))
 

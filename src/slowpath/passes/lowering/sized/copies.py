@@ -7,7 +7,7 @@ from functools import reduce
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.view import Op, Pair
 from slowpath.passes.gpu.table import HIGHEST_RANK
-from slowpath.passes.lowering.miscomputed import miscomputed
+from slowpath.passes.lowering.miscomputed import wrong_alone
 from slowpath.passes.lowering.sized.matching import rank, sized, sizes
 from slowpath.passes.lowering.sized.moving import (
     flipped,
@@ -42,7 +42,7 @@ def pad(op: Op) -> Lowering | None:
     x, amounts = op.inputs[0], pairs_of(op.inputs[1].integers or [])
     if len(amounts) != rank(x) or min(map(min, amounts)) < 0:
         return None
-    if rank(x) == HIGHEST_RANK and not miscomputed(op) and x.dtype != "int32":
+    if rank(x) == HIGHEST_RANK and not wrong_alone(op) and x.dtype != "int32":
         return None
     if op.operation != "mirror_pad":
         return lambda graph: padded(graph, graph.read(x), amounts, [*map(graph.read, op.inputs[2:])])

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import groupby
-from math import prod
+from math import inf, prod
 
 from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.operations import BROADCASTING, UNARY
 from slowpath.graph.shapes import Sizes
 from slowpath.graph.view import Op, Tensor
 from slowpath.passes.gpu.table import HIGHEST_RANK
-from slowpath.passes.lowering.miscomputed import miscomputed
+from slowpath.passes.lowering.miscomputed import is_rounded, wrong_alone
 from slowpath.passes.lowering.selects import SELECTS
 from slowpath.passes.lowering.sized.matching import rank, sized, sizes
-from slowpath.passes.lowering.sized.moving import cast, reshaped, spread, with_ones
+from slowpath.passes.lowering.sized.moving import cast, reshaped, sliced, spread, with_ones
+from slowpath.passes.simplify.idle import RANGES
 
 MIRRORED = {
     "less": "greater",
@@ -36,6 +37,38 @@ def constant_second(op: Op) -> Lowering | None:
         return graph.emit("mul", [graph.emit("sub", operands, like=like), graph.integers(-1)])
 
     return lower if first.is_constant and first.dtype == "int32" and not op.activation else None
+
+
+@sized("add", "sub", "mul", "div", open_sizes=HIGHEST_RANK)
+def whole_numbers_clamped_apart(op: Op) -> Lowering | None:
+    def lower(graph: MutableGraph) -> Value:
+        [y] = graph.copy(op, [*map(graph.read, op.inputs)], activation="NONE")
+        low, high = RANGES[op.activation or ""]
+        y = graph.emit("maximum", [y, graph.integers(low)])
+        return graph.emit("minimum", [y, graph.integers(high)]) if high < inf else y
+
+    return lower if op.dtype == "int32" and op.activation in RANGES else None
+
+
+@sized(*BROADCASTING - {*SELECTS})
+def exact_number(op: Op) -> Lowering | None:
+    """As a row of numbers, which the accelerator keeps in int32."""
+    count = prod(sizes(op.output))
+
+    def lower(graph: MutableGraph) -> Value:
+        row = (1, 1, 1, max(count, 2))
+        inputs = [spread(graph, reshaped(graph, graph.read(x), (1, prod(sizes(x)))), row) for x in op.inputs]
+        [y] = graph.copy(op, inputs, [Value.like(op.output).with_shape(row)])
+        return reshaped(graph, sliced(graph, y, {3: range(count)}), sizes(op.output))
+
+    def by_channel(graph: MutableGraph) -> Value:
+        row = with_ones(sizes(op.output)[-1:], rank(op.output))
+        inputs = [spread(graph, graph.read(x), row) if is_rounded(x) else graph.read(x) for x in op.inputs]
+        return graph.copy(op, inputs)[0]
+
+    if not any(map(is_rounded, op.inputs)):
+        return None
+    return by_channel if rank(op.output) > 1 and sizes(op.output)[-1] > 1 else lower
 
 
 @sized(*SELECTS, open_sizes=HIGHEST_RANK)
@@ -63,7 +96,7 @@ def in_four_dimensions(op: Op) -> Lowering | None:
     full = [shape if is_select and at and not numbers[at] else each for at, each in enumerate(own)]
     has_scalar = len(op.inputs) > 1 and any(not x.shape and not x.is_constant for x in op.inputs) and shape
     is_misshapen = is_select and any(sizes(x) not in ((), shape) for x in op.inputs[1:])
-    if not (len(shape) > HIGHEST_RANK or has_scalar or is_misshapen or miscomputed(op)):
+    if not (len(shape) > HIGHEST_RANK or has_scalar or is_misshapen or wrong_alone(op)):
         return None
     full, groups = _grouped(shape, full, numbers)
 
@@ -121,10 +154,27 @@ def prelu_as_select(op: Op) -> Lowering | None:
             for_each = spread(graph, reshaped(graph, graph.read(slope), (prod(sizes(slope)),)), sizes(x)[-1:])
             if for_each.origin is not slope:
                 return graph.copy(op, [y, for_each])[0]
+        if rank(x) > HIGHEST_RANK:  # a refused select would become this op again
+            above, below = (
+                graph.emit(name, [y, graph.constant(0, "float32")]) for name in ("maximum", "minimum")
+            )
+            return graph.emit("add", [above, graph.emit("mul", [below, graph.read(slope)])])
         is_below = graph.emit("less", [y, graph.constant(0, "float32")], like=Value(y.shape, "bool"))
         return graph.emit("select_v2", [is_below, graph.emit("mul", [y, graph.read(slope)]), y], like=y)
 
     return lower if op.dtype == "float32" and x.shape == op.output.shape else None
+
+
+@sized("leaky_relu", open_sizes=HIGHEST_RANK)
+def leak_as_extreme(op: Op) -> Lowering | None:
+    slope = op.options.get("alpha", 0)
+
+    def lower(graph: MutableGraph) -> Value:
+        x = graph.read(op.inputs[0])
+        scaled = graph.emit("mul", [x, graph.constant(slope, "float32")])
+        return graph.emit("minimum" if slope > 1 else "maximum", [x, scaled])
+
+    return lower if op.dtype == "float32" and wrong_alone(op) else None
 
 
 @sized("one_hot")

@@ -10,7 +10,7 @@ from slowpath.graph.mutable import Lowering, MutableGraph, Value
 from slowpath.graph.view import Op, Tensor
 from slowpath.passes.gpu.table import HIGHEST_RANK
 from slowpath.passes.lowering.arithmetic import FUSABLE
-from slowpath.passes.lowering.miscomputed import miscomputed
+from slowpath.passes.lowering.miscomputed import wrong_alone
 from slowpath.passes.lowering.sized.matching import rank, sized, sizes
 from slowpath.passes.lowering.sized.moving import permuted, reshaped, sliced, spread
 
@@ -26,7 +26,7 @@ def dense_on_rows(op: Op) -> Lowering | None:
         described = Value.like(op.output).with_shape((rows, units))
         return reshaped(graph, graph.copy(op, inputs, [described], keep_num_dims=False)[0], shape)
 
-    return lower if rank(x) > HIGHEST_RANK or miscomputed(op) else None
+    return lower if rank(x) > HIGHEST_RANK or wrong_alone(op) else None
 
 
 @sized("batch_matmul")
@@ -65,7 +65,7 @@ def product_in_one_batch(op: Op) -> Lowering | None:
 def groups_on_a_diagonal(op: Op) -> Lowering | None:
     """One plain convolution, with zeros between the groups. Unlike one for each, it rounds as before."""
     x, kernel, *bias = op.inputs
-    if not miscomputed(op) or kernel.values is None or not kernel.quantization or not sizes(x)[-1]:
+    if not wrong_alone(op) or kernel.values is None or not kernel.quantization or not sizes(x)[-1]:
         return None
     (units, *_, width), channels = sizes(kernel), sizes(x)[-1]
     is_own = np.arange(units)[:, None] // (units * width // channels) == np.arange(channels) // width
@@ -79,10 +79,22 @@ def groups_on_a_diagonal(op: Op) -> Lowering | None:
     return lower
 
 
+@sized("depthwise_conv_2d", open_sizes=HIGHEST_RANK - 1)
+def channels_repeated(op: Op) -> Lowering | None:
+    """A gather does the work of the depth multiplier."""
+    x, channels, units = op.inputs[0], sizes(op.inputs[0])[-1], sizes(op.inputs[1])[-1]
+
+    def lower(graph: MutableGraph) -> Value:
+        repeated = graph.take(graph.read(x), [at * channels // units for at in range(units)], axis=3)
+        return graph.copy(op, [repeated, *map(graph.read, op.inputs[1:])], depth_multiplier=1)[0]
+
+    return lower if 1 < channels < units and sizes(op.inputs[1])[1:3] == (1, 1) else None
+
+
 @sized("transpose_conv", open_sizes=1)
 def cropped_apart(op: Op) -> Lowering | None:
     """With VALID padding, and a slice for what SAME would leave out."""
-    if not op.conv or not miscomputed(op) or op.output.fixed_shape is None:
+    if not op.conv or not wrong_alone(op) or op.output.fixed_shape is None:
         return None
     conv, (batch, *wanted, channels) = op.conv, sizes(op.output)
     along = zip(sizes(conv.data)[1:3], conv.strides, sizes(conv.filter)[1:3], strict=True)

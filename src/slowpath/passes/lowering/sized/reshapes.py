@@ -5,7 +5,9 @@ from __future__ import annotations
 from math import prod
 
 from slowpath.graph.mutable import Lowering
+from slowpath.graph.operations import RESIZES
 from slowpath.graph.view import Op, Tensor
+from slowpath.passes.lowering.miscomputed import is_skipped
 from slowpath.passes.lowering.sized.matching import is_empty, sized
 from slowpath.passes.simplify.idle import RESHAPES
 
@@ -21,6 +23,11 @@ def plain_reshape(op: Op) -> Lowering | None:
     if is_plain or not (is_fixed or (is_sure and op.operation != "reshape")):
         return None
     return _from(op.inputs[0], op) if _holds_as_much(op.inputs[0], op.output) else None
+
+
+@sized("concat", "slice", "strided_slice", *RESIZES)
+def idle_as_reshape(op: Op) -> Lowering | None:
+    return _from(op.inputs[0], op) if is_skipped(op) else None
 
 
 @sized("reshape", open_sizes=1)
