@@ -1,7 +1,9 @@
 """`check` and `fix` for a phone's GPU, with the real accelerator and without an adapter."""
 
+import flatbuffers
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from support.command import digest, json_report, noise, relative_error, slowpath_command
 from support.gpu import asked, hide_adapters, on_accelerator, require_adapter, require_float16
 from support.single_ops import Ops, outputs_of
@@ -10,7 +12,9 @@ import slowpath
 from slowpath.backends.litert import accelerator
 from slowpath.diagnose.gpu_delegate import verify
 from slowpath.diagnose.gpu_delegate.runs import Errors
+from slowpath.formats.litert.model_builder import ModelBuilder
 from slowpath.passes.gpu import placement
+from slowpath.results.delegation import GpuRun
 
 RULE = "gpu-delegate-fallback"
 PHONE = {"target": "mobile-gpu", "budget": 600}  # so that no run is skipped on a busy machine
@@ -127,7 +131,7 @@ def test_fixed_shapes_are_a_trade(tmp_path, basis):
     assert digest(fixed) == digest(path)
     report = slowpath.fix(path, output=fixed, force=True, allow=[RULE], **PHONE)
     assert (report.delegation.engaged, report.outputs.verdict) == ("yes", "equal")
-    assert "resizing" in [each.kind for each in report.tradeoffs]
+    assert [each.kind for each in report.tradeoffs].count("resizing") == 1
 
 
 def test_the_error_of_each_precision_is_measured(tmp_path):
@@ -180,3 +184,58 @@ def test_the_command_suggests_a_fix_that_works(tmp_path):
 def test_what_has_no_meaning_for_it_is_refused(tmp_path, verb):
     with pytest.raises(slowpath.SlowpathError):
         verb(healthy(tmp_path / "m.tflite"))
+
+
+def flattened_at_any_batch(path):
+    """Its new shape is computed, and holds at every size."""
+    net = Ops()
+    x = convolve(net, net.input((None, 8, 8, 4)))
+    sizes = net.add("SHAPE", [x], net.value((4,), "int32"))
+    return net.save(path, net.add("RELU", [net.add("RESHAPE", [x, sizes], (None, 8, 8, 4))], (None, 8, 8, 4)))
+
+
+@pytest.mark.parametrize("build", [flattened_at_any_batch, sized_at_run_time, split_by_a_slice])
+def test_the_finding_foretells_what_fix_does(tmp_path, monkeypatch, build):
+    hide_adapters(monkeypatch)
+    path = build(tmp_path / "m.tflite")
+    [finding] = slowpath.check(path, **PHONE).findings
+    report = slowpath.fix(path, output=tmp_path / "fixed.tflite", **PHONE)
+    assert finding.fixable and (report.delegation.engaged == "yes") == (finding.gives_up is None)
+    assert report.delegation.summary in finding.message or finding.gives_up
+    assert sum("--allow" in each.reason for each in report.rewrites) == bool(finding.gives_up)
+
+
+def test_a_file_that_does_not_load_is_an_error(tmp_path, basis):
+    path = healthy(tmp_path / "m.tflite")
+    model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+    model.operatorCodes[0].version, packer = 99, flatbuffers.Builder()
+    packer.Finish(model.Pack(packer), b"TFL3")
+    path.write_bytes(packer.Output())
+    code, report = json_report("check", path, "--target", "mobile-gpu")
+    assert (code, report["delegation"]) == (2, None)
+
+
+def test_the_report_says_nothing_of_cpus(tmp_path, basis):
+    report = slowpath.check(healthy(tmp_path / "m.tflite"), **PHONE)
+    assert "this processor" not in str(report)
+    assert "only what the file shows" not in report._repr_html_()
+    assert GpuRun(0.0).in_words == "identical"
+
+
+def test_fix_names_what_stays_on_the_cpu(tmp_path, monkeypatch):
+    hide_adapters(monkeypatch)
+    net = Ops()
+    path = net.save(tmp_path / "m.tflite", net.add("ROUND", [convolve(net, net.input(IMAGE))], IMAGE))
+    monkeypatch.setattr(placement, "refusals", lambda ops: {op: "no" for op in ops if op.type == "ROUND"})
+    report = slowpath.fix(path, output=tmp_path / "fixed.tflite", ignore=[RULE], **PHONE)
+    assert "in one piece at the end" in str(report) and "it still refuses ROUND" in str(report)
+
+
+def test_the_fix_suggested_for_a_phones_cpu_keeps_its_rewrite(tmp_path):
+    builder = ModelBuilder()
+    x, y = (builder.tensor(name, (64, 64), "int8", 0.1) for name in "xy")
+    path = builder.write(tmp_path / "m.tflite", [x], [builder.op("HARD_SWISH", [x], y)])
+    checked = slowpath_command("check", path, "--target", "arm-fp16")
+    [line] = (each for each in checked.stdout.splitlines() if "Fix the file" in each)
+    _, report = json_report(*line.split("slowpath ", 1)[1].split())
+    assert any(each["kept"] for each in report["rewrites"])

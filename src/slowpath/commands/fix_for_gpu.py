@@ -9,6 +9,7 @@ from pathlib import Path
 from slowpath.backends.litert.backend import LITERT
 from slowpath.backends.registry import backend_of
 from slowpath.diagnose.gpu_delegate.check import file_findings, float16_of
+from slowpath.diagnose.gpu_delegate.rewrites import rewrites_for, standing
 from slowpath.diagnose.gpu_delegate.subject import GpuSubject, gpu_subject
 from slowpath.diagnose.gpu_delegate.verify import GpuVerifier
 from slowpath.engine.candidate import Candidate
@@ -23,7 +24,6 @@ from slowpath.measure.runner import Runner
 from slowpath.measure.verify.reference import worst_of
 from slowpath.passes.base import Pass, PassContext, PassResult
 from slowpath.passes.gpu.placement import Placement
-from slowpath.passes.lowering.for_gpu import fixed_shapes, lower_for_gpu
 from slowpath.passes.precision.rescale import rescaled_for_float16
 from slowpath.results.delegation import Delegation
 from slowpath.results.errors import CannotRun, Reason, Refusal, SlowpathError
@@ -33,6 +33,11 @@ from slowpath.results.report import Report
 from slowpath.rules import rules_of
 from slowpath.rules.litert import gpu_delegate_fallback
 from slowpath.rules.precision import float16_overflow
+
+OLDER_IS_STRICTER = (
+    "The older delegate, on OpenCL or OpenGL, is expected to take less of the result. "
+    "`check --target mobile-gpu` on it says why."
+)
 
 
 def fix_for_gpu(job: Job, output: PathLike | None, keep_slower: bool) -> Report:
@@ -48,6 +53,7 @@ def fix_for_gpu(job: Job, output: PathLike | None, keep_slower: bool) -> Report:
         if float16_overflow.RULE in rules_of(job):
             fixer.rescale()
         _ship(subject, fixer.best, destination)
+    _say_resizing_once(job.report, subject.can_lose_resizing)
     return job.report
 
 
@@ -74,18 +80,13 @@ class _Fixer:
         self._subject, self._job, self._keep_slower = subject, subject.job, keep_slower
         self._original = self.best = original
         self._verifier = GpuVerifier(subject, original.delegation)
+        self._is_offered_whole = False  # for --allow, so a rival has nothing to add
 
     def lower(self) -> None:
-        """Shapes are fixed only if that gets further, as it gives up resizing."""
-        graph, cpu = self._job.graph, self._subject.on_cpu
-        if self.best.placement.is_whole and not self.best.delegation.miscomputed:
-            return
-        lowering = lower_for_gpu(graph, self._subject.delegate.place)
-        self._try(self._original, lowering, gpu_delegate_fallback.NAME)
-        if not self.best.placement.is_whole and isinstance(cpu, LoadedModel):
-            fixing = fixed_shapes(graph, cpu.workload.shapes)
-            if fixing.ops:
-                self._try(self._original, _both(fixing, lowering), gpu_delegate_fallback.NAME)
+        for step in rewrites_for(self._subject, self._subject.delegate.place):
+            if self.best.delegation.is_sound or self._is_offered_whole:
+                break
+            self._try(self._original, step, gpu_delegate_fallback.NAME)
 
     def rescale(self) -> None:
         base = self.best
@@ -108,10 +109,12 @@ class _Fixer:
             return result
 
         policy = replace(FIX_FOR_TARGET, rule=rule)
+        policy = policy if self._subject.can_lose_resizing else replace(policy, accepts=("resizing",))
         trial = self._subject.evaluator.try_pass(base.candidate, replace(step, make=make), policy)
         if trial.status is Status.NO_MATCH:
             return
         if trial.status is Status.NOT_ALLOWED:
+            self._is_offered_whole = placed[0][1].is_sound
             trial = replace(trial, reason=f"It would put {placed[0][1].summary}. {trial.reason}")
         if trial.kept:
             trial, delegation = self._on_the_accelerator(trial, placed[0][1], is_rescaling)
@@ -130,7 +133,7 @@ class _Fixer:
         delegate = self._subject.delegate
         placement = delegate.place(model.graph(self._job.graph.signature), model)
         delegation, best = delegate.describe(placement), self.best.delegation
-        new, old = _standing(delegation), _standing(best)
+        new, old = standing(delegation), standing(best)
         if new < old if must_gain else new[0] <= old[0]:
             return placement, delegation
         raise Refusal(Reason.UNSUPPORTED, f"It gets no further. With it: {delegation.summary}.")
@@ -166,29 +169,6 @@ class _Fixer:
         return replace(trial, status=status, speedup=speedup, reason=f"{trial.reason} It is {speedup}.")
 
 
-def _both(first: Pass, second: Pass) -> Pass:
-    """Either may be all that is needed."""
-
-    def make(model: Model, context: PassContext) -> PassResult | None:
-        earlier = first.run(model, context)
-        later = earlier and second.run(earlier.model, context)
-        return (
-            replace(later, tradeoffs=(*earlier.tradeoffs, *later.tradeoffs)) if earlier and later else earlier
-        )
-
-    ops = tuple(dict.fromkeys((*first.ops, *second.ops)))
-    tolerance, caveat = max(first.tolerance, second.tolerance), first.caveat or second.caveat
-    name, requantizes = f"{first.name} + {second.name}", first.requantizes or second.requantizes
-    return Pass(name, tolerance, make, ops, caveat=caveat, requantizes=requantizes)
-
-
-def _standing(delegation: Delegation) -> tuple[int, int, float, int]:
-    """Lower is better."""
-    rank = ("yes", "partly", "no").index(delegation.engaged)
-    wrong = sum(len(each.ops) for each in delegation.miscomputed)
-    return rank, wrong, round(delegation.cpu_share, 4), delegation.crossing_bytes
-
-
 def _outdone(outcome: RewriteOutcome, by: Trial) -> RewriteOutcome:
     return replace(outcome, kept=False, reason=f"{by.name} gets further.")
 
@@ -196,6 +176,8 @@ def _outdone(outcome: RewriteOutcome, by: Trial) -> RewriteOutcome:
 def _ship(subject: GpuSubject, result: _Result, destination: Destination | None) -> None:
     evaluator, report, conversion = subject.evaluator, subject.job.report, subject.conversion
     report.delegation, report.environment.device = result.delegation, "gpu"
+    if result.delegation.older_limits and not result.delegation.rejection:
+        subject.job.caveat(OLDER_IS_STRICTER)
     if conversion is None:
         publish(evaluator, result.candidate, destination)
         return
@@ -206,3 +188,9 @@ def _ship(subject: GpuSubject, result: _Result, destination: Destination | None)
     report.outputs = worst_of([each for each in (conversion.outputs, report.outputs) if each])
     destination.publish(finish(evaluator, result.candidate))
     report.output = destination.name
+
+
+def _say_resizing_once(report: Report, is_lost: bool) -> None:
+    """That the file takes only one shape already tells which others fail."""
+    repeats = [each for each in report.tradeoffs if each.kind == "resizing"][int(is_lost) :]
+    report.tradeoffs = [each for each in report.tradeoffs if each not in repeats]

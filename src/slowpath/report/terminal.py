@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shlex
 from collections import defaultdict
@@ -33,6 +34,7 @@ from slowpath.report.tuning import tuning_sections
 from slowpath.results.errors import Failure
 from slowpath.results.findings import Finding, Switch
 from slowpath.results.measurements import OpTime
+from slowpath.results.prediction import FIXED_ON_A_PREDICTION
 from slowpath.results.report import Report
 from slowpath.results.wording import count, listed, milliseconds, percent, shape_text
 
@@ -190,7 +192,8 @@ def _diagnosis(report: Report, flags: Sequence[str]) -> Iterator[Iterator[Render
 def nothing_found(report: Report) -> str:
     if report.command == "check" and report.log:
         return "No rule has a finding in what the log shows."
-    major = " beyond the notes" if report.command == "env" else " that is worth a tenth of the run"
+    is_unweighed = report.command == "env" or report.delegation
+    major = " beyond the notes" if is_unweighed else " that is worth a tenth of the run"
     return f"{'No slowdown' if report.next_steps else 'Nothing'} found{major if report.notes else ''}."
 
 
@@ -229,12 +232,18 @@ def fix_suggestion(finding: Finding, report: Report, flags: Sequence[str]) -> tu
     """A title, and the line that applies the finding's rewrite."""
     if not finding.fixable or report.environment.format == "log":
         return None
+    target = report.prediction.target if report.prediction else None
+    is_untimed = bool(target and not report.delegation and finding.rule not in FIXED_ON_A_PREDICTION)
     if report.environment.format == "live":
-        data = "x, y" if report.environment.loss else "x"
-        allow = f', allow=["{finding.rule}"]' if finding.gives_up else ""
-        return "Fix the model", f"model = slowpath.fix(model, {data}{allow}).model"
+        arguments = ["model", "x, y" if report.environment.loss else "x"]
+        arguments += [f"target={json.dumps(target.as_given)}"] if target else []
+        arguments += ["keep_slower=True"] if is_untimed else []
+        arguments += [f'allow=["{finding.rule}"]'] if finding.gives_up else []
+        if report.delegation:
+            return "Fix the model", f'slowpath.fix({", ".join(arguments)}, output="model-gpu.tflite")'
+        return "Fix the model", f"model = slowpath.fix({', '.join(arguments)}).model"
     allowing = ["--allow", finding.rule] if finding.gives_up else []
-    return "Fix the file", _fix_command(report, [*flags, *allowing])
+    return "Fix the file", _fix_command(report, [*flags, *allowing, *["--keep-slower"] * is_untimed])
 
 
 def _fix_command(report: Report, flags: Sequence[str]) -> str:
@@ -243,24 +252,12 @@ def _fix_command(report: Report, flags: Sequence[str]) -> str:
     path = path if path.name not in ("", "..") else path.resolve()
     name, suffix = ARCHIVE_SUFFIX.sub("", path.name), SUFFIXES.get(report.environment.format or "", "")
     stem = name
-    if report.delegation:  # whatever the input is, the result is a .tflite
-        return shlex.join(
-            [
-                "slowpath",
-                "fix",
-                report.input,
-                "-o",
-                f"{path.with_name(name).with_suffix('')}-gpu.tflite",
-                *flags,
-            ]
-        )
     if suffix and name == path.name and not path.is_dir():
         stem, suffix = path.stem, path.suffix
     elif name.lower().endswith(suffix):
         stem = name[: len(name) - len(suffix)]
-    return shlex.join(
-        ["slowpath", "fix", report.input, "-o", str(path.with_name(f"{stem}-fast{suffix}")), *flags]
-    )
+    output = f"{stem}-gpu.tflite" if report.delegation else f"{stem}-fast{suffix}"
+    return shlex.join(["slowpath", "fix", report.input, "-o", str(path.with_name(output)), *flags])
 
 
 def _outcome(report: Report) -> Iterator[RenderableType]:
@@ -276,7 +273,7 @@ def _outcome(report: Report) -> Iterator[RenderableType]:
     if report.speedup:
         yield speed_line(report.speedup)
     if report.delegation:
-        yield plain(f"GPU:      {report.delegation.summary} ({report.delegation.basis})")
+        yield plain(f"GPU:      {report.delegation.outcome} ({report.delegation.basis})")
     if outputs := report.outputs:
         yield outputs_line(outputs)
         if outputs.verdict == "unproven":

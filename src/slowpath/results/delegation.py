@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from slowpath.results.measurements import Engaged
-from slowpath.results.wording import count, percent
+from slowpath.results.wording import count, listed, percent
 
 CpuPart = Literal["none", "start", "end", "both ends", "all"]
 
@@ -40,7 +40,9 @@ class GpuRun:
 
     @property
     def in_words(self) -> str:
-        return "not finite" if self.error is None else f"off by {self.error:.1e}"
+        if self.error is None:
+            return "not finite"
+        return f"off by {self.error:.1e}" if self.error else "identical"
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,16 @@ class Delegation:
     @property
     def engaged(self) -> Engaged:
         return "no" if not self.gpu_ops else "partly" if self.refused or self.cpu_ops else "yes"
+
+    @property
+    def is_sound(self) -> bool:
+        return self.engaged == "yes" and not self.miscomputed
+
+    @property
+    def outcome(self) -> str:
+        """Of a rewritten file, whose refusals no finding lists."""
+        types = listed(dict.fromkeys(each.type for each in self.refused), most=8)
+        return self.summary + (f"; it still refuses {types}" if types and not self.rejection else "")
 
     @property
     def summary(self) -> str:

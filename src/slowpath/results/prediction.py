@@ -13,6 +13,8 @@ Support = Literal["yes", "no", "unknown"]
 Tf32Obstacle = Literal[
     "device", "type", "depthwise", "too-small", "memory-bound", "few-channels", "same-peak", "unknown"
 ]
+# For any other rule, only a clock on the target can decide, so `fix --target` needs --keep-slower.
+FIXED_ON_A_PREDICTION = ("half-precision-on-cpu", "missing-kernel")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,12 @@ class Target:
     @property
     def is_phone_gpu(self) -> bool:
         return self.is_phone and self.device == "gpu"
+
+    @property
+    def as_given(self) -> str:
+        """One from a file is named 'title (path)'."""
+        path = self.name.removeprefix(f"{self.title} (")
+        return self.name if path == self.name else path.removesuffix(")")
 
     def support_for(self, dtype: str) -> Support:
         return self.float16 if dtype == "float16" else self.bfloat16

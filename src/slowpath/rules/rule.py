@@ -33,6 +33,14 @@ class Float16:
 
 
 @dataclass(frozen=True)
+class Outlook:
+    """What the GPU delegate is expected to take after `fix`, if that gets any further."""
+
+    after: Delegation | None = None
+    loses_resizing: bool = False
+
+
+@dataclass(frozen=True)
 class Evidence:
     """All that is known of one model. What was not measured, as under --static, is None or empty."""
 
@@ -48,9 +56,10 @@ class Evidence:
     trials: Mapping[str, Speedup] = field(default_factory=dict)  # by rule: what its first rewrite gained
     unseen_shape: UnseenShape | None = None
     prediction: Prediction | None = None  # with --target
-    delegation: Delegation | None = None  # for a phone's GPU, with the next two
+    delegation: Delegation | None = None  # for a phone's GPU, with the next three
     placement: Placement | None = None
     float16: Float16 | None = None
+    outlook: Outlook | None = None
     machine: Machine | None = None
     log: Reading | None = None  # set when the profile was taken elsewhere
     tried: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by rule: the ops that it changed

@@ -6,10 +6,11 @@ from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from slowpath.backends.litert import accelerator
-from slowpath.backends.litert.backend import LITERT
+from slowpath.backends.litert.backend import LITERT, PHONE_CAVEAT
 from slowpath.backends.litert.gpu_delegate import GpuDelegate
 from slowpath.backends.registry import backend_of
 from slowpath.diagnose.findings import diagnose
+from slowpath.diagnose.gpu_delegate.rewrites import outlook
 from slowpath.diagnose.gpu_delegate.runs import calls_of, errors_on_gpu
 from slowpath.diagnose.gpu_delegate.subject import GpuSubject, gpu_subject
 from slowpath.engine.policy import UNTIMED
@@ -27,10 +28,10 @@ from slowpath.results.errors import CannotRun, SlowpathError
 from slowpath.results.options import PathLike
 from slowpath.results.prediction import Prediction
 from slowpath.results.report import Report
-from slowpath.rules import RULES
+from slowpath.rules import RULES, rules_of
 from slowpath.rules.litert import flex_ops, gpu_delegate_fallback
 from slowpath.rules.precision import float16_overflow
-from slowpath.rules.rule import Evidence, Float16
+from slowpath.rules.rule import Evidence, Float16, Outlook
 
 OWN_RULES = (gpu_delegate_fallback.RULE, float16_overflow.RULE, flex_ops.RULE)
 FOR_THE_REST = 0.3  # of the budget: starting, and the report
@@ -68,7 +69,7 @@ def _from_the_file(job: Job) -> Report:
         )
     table = GpuDelegate(None)
     placement = table.place(job.graph, job.model)
-    _diagnose(job, placement, table.describe(placement), None)
+    _diagnose(job, placement, table.describe(placement))
     job.caveat("Under --static, the accelerator is not asked, and nothing is known of float16.")
     return job.report
 
@@ -83,21 +84,38 @@ def float16_of(subject: GpuSubject, placement: Placement) -> Float16 | None:
 def file_findings(
     subject: GpuSubject, placement: Placement, delegation: Delegation, float16: Float16 | None
 ) -> None:
-    job, delegate = subject.job, subject.delegate
-    _diagnose(job, placement, delegation, float16)
+    job, delegate, facts = subject.job, subject.delegate, subject.evaluator.pool.facts
+    job.report.environment.runtime, job.report.environment.runtime_version = (
+        facts["runtime"],
+        facts["version"],
+    )
+    is_wanted = not placement.is_whole and gpu_delegate_fallback.RULE in rules_of(job)
+    _diagnose(job, placement, delegation, float16, outlook(subject, delegation) if is_wanted else None)
+    job.report.caveats = [each for each in job.report.caveats if each != PHONE_CAVEAT]  # it is about a CPU
     job.caveat(delegate.doubt_about(job.model, placement))
     if isinstance(subject.on_cpu, CannotRun):
         job.caveat(f"The model does not run on the CPU here. {subject.on_cpu.message}")
-    if delegate.adapter is None:
+    if delegate.adapter is None and job.options.python and not subject.conversion:
+        job.caveat(
+            "The runtime of --python has no GPU accelerator, or it found no adapter, so this is predicted. "
+            "Leave out --python to ask slowpath's own LiteRT."
+        )
+    elif delegate.adapter is None:
         job.caveat(f"LiteRT's accelerator found no adapter here, so this is predicted. {accelerator.GET_ONE}")
     elif delegate.adapter.is_software:
         job.caveat("A software adapter shows what runs and what it computes, but nothing of a GPU's speed.")
 
 
-def _diagnose(job: Job, placement: Placement, delegation: Delegation, float16: Float16 | None) -> None:
+def _diagnose(
+    job: Job,
+    placement: Placement,
+    delegation: Delegation,
+    float16: Float16 | None = None,
+    ahead: Outlook | None = None,
+) -> None:
     report = job.report
     evidence = Evidence(job.graph, job.model.runtime, Shapes(assumed_batch=1), "gpu")
-    evidence = replace(evidence, delegation=delegation, placement=placement, float16=float16)
+    evidence = replace(evidence, delegation=delegation, placement=placement, float16=float16, outlook=ahead)
     if report.speedup:
         evidence = replace(evidence, trials={gpu_delegate_fallback.NAME: report.speedup})
     diagnose(job, evidence, [rule.name for rule in RULES if rule not in OWN_RULES])

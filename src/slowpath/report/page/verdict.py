@@ -34,7 +34,7 @@ def verdict_of(report: Report) -> Verdict:
 def _diagnosis(report: Report) -> Verdict:
     lines = [time_sentence(report) + "."] if report.time and not report.log else []
     lines += [each.summary for each in report.comparisons[:1]]
-    lines += _switches(report) if report.log or report.prediction else []
+    lines += _switches(report) if report.log or report.prediction or report.delegation else []
     if report.script and report.script.status:
         return Verdict("bad", f"The script {script_ending(report.script)}.", lines)
     if report.findings:
@@ -43,7 +43,7 @@ def _diagnosis(report: Report) -> Verdict:
         lines.insert(0, f"{first.message.splitlines()[0] if first.message else ''} ({BASES[first.basis]})")
         return Verdict("warning", f"{count(len(report.findings), 'finding')}: {listed(rules)}", lines)
     is_measured = bool(report.time or report.script or report.command == "env") and not report.log
-    if not (is_measured or report.log):
+    if not (is_measured or report.log or report.delegation):
         lines.insert(0, "Nothing was timed, so this covers only what the file shows.")
     return Verdict("good" if is_measured else "neutral", nothing_found(report), lines)
 
@@ -78,7 +78,7 @@ def _new_model(report: Report) -> Verdict:
         lines.insert(0, f"Winner: {winner.name}.")
     lines += [f"{line}." for line in step_lines(report)] if winner else []
     if delegation := report.delegation:
-        lines.append(f"GPU delegate: {delegation.summary} ({BASES[delegation.basis]}).")
+        lines.append(f"GPU delegate: {delegation.outcome} ({BASES[delegation.basis]}).")
     lines += [f"Trade ({each.kind}): {each.message}." for each in report.tradeoffs]
     if report.output is not None or report.model is None:
         lines.append("Nothing was written." if report.output is None else f"Wrote {report.output}")

@@ -12,7 +12,7 @@ from slowpath.results.findings import Finding, Switch
 from slowpath.results.measurements import Speedup
 from slowpath.results.wording import count, listed, milliseconds, percent
 from slowpath.rules.helpers.logged_delegates import refusals_in_log
-from slowpath.rules.rule import Diagnosis, Evidence, Rule
+from slowpath.rules.rule import Diagnosis, Evidence, Outlook, Rule
 
 NAME = "gpu-delegate-fallback"
 PAGE = """\
@@ -41,7 +41,8 @@ slowpath fix MODEL -o OUT --target mobile-gpu
 
 Refused ops are written in ops that the delegate takes. The result is verified on the CPU, and on the
 accelerator if there is an adapter. Sizes that are computed at run time have to be fixed, at those of
-`--shape` or else the file's own. That gives up resizing, so it needs `--allow gpu-delegate-fallback`.
+`--shape` or `--inputs`, or else the file's own. That gives up resizing, so it needs
+`--allow gpu-delegate-fallback`.
 
 ## Fix the source
 
@@ -67,7 +68,7 @@ def detect(evidence: Evidence) -> Diagnosis:
         return Diagnosis()
     diagnosis = Diagnosis(switches=[_switch(delegation, evidence.trials.get(NAME))])
     if not placement.is_whole:
-        diagnosis.findings.append(_fallback(delegation, placement))
+        diagnosis.findings.append(_fallback(delegation, placement, evidence.outlook))
     if wrong := _miscomputed(delegation, placement):
         diagnosis.add(*wrong)
     diagnosis.notes += _on_older_delegates(delegation)
@@ -85,43 +86,50 @@ def _switch(delegation: Delegation, gain: Speedup | None) -> Switch:
     )
 
 
-def _fallback(delegation: Delegation, placement: Placement) -> Finding:
-    graph, rejection = placement.graph, placement.rejection
-    shapes = {name: each.stored_shape or () for name, each in graph.inputs.items()}
-    lowered = _lowered(graph)
-    fixed = set(fixed_shapes(graph, shapes).ops)
-    blocking = [op.name for op in (*(rejection.ops if rejection else ()), *placement.refused)]
-    needs_shapes = bool(fixed) and (
-        rejection.is_about_shapes if rejection else bool(fixed & {*blocking} - lowered)
-    )
-    is_stuck = (
-        rejection is not None and not needs_shapes and lowered.isdisjoint(op.name for op in rejection.ops)
-    )
-    lines = [_headline(delegation, placement), *_reasons(delegation, () if is_stuck else lowered | fixed)]
-    is_fixable = needs_shapes or not (is_stuck or lowered.isdisjoint(blocking))
-    names, gives_up = tuple(dict.fromkeys(blocking)), RESIZING if needs_shapes else None
+def _fallback(delegation: Delegation, placement: Placement, outlook: Outlook | None) -> Finding:
+    rejected = placement.rejection.ops if placement.rejection else ()
+    names = tuple(dict.fromkeys(op.name for op in (*rejected, *placement.refused)))
+    lines = [*_headline(delegation, placement), *_reasons(delegation)]
+    if outlook is None:
+        is_fixable, loses_resizing = _guess(placement, names)
+    else:
+        is_fixable, loses_resizing = outlook.after is not None, outlook.loses_resizing
+        lines += [f"Rewrites are expected to put {outlook.after.outcome}."] if outlook.after else []
+    gives_up = RESIZING if loses_resizing else None
     return Finding(
         NAME, delegation.basis, names, "\n".join(lines), is_fixable, delegation.cpu_share, gives_up
     )
 
 
-def _headline(delegation: Delegation, placement: Placement) -> str:
+def _guess(placement: Placement, blocking: Collection[str]) -> tuple[bool, bool]:
+    """From the file alone: whether a rewrite applies, and whether it may have to fix the shapes."""
+    graph, rejection = placement.graph, placement.rejection
+    shapes = {name: each.stored_shape or () for name, each in graph.inputs.items()}
+    lowered, fixed = _lowered(graph), set(fixed_shapes(graph, shapes).ops)
+    if rejection:
+        needs_shapes = bool(fixed) and rejection.is_about_shapes
+        return needs_shapes or any(op.name in lowered for op in rejection.ops), needs_shapes
+    needs_shapes = not (fixed - lowered).isdisjoint(blocking)
+    return needs_shapes or not lowered.isdisjoint(blocking), needs_shapes
+
+
+def _headline(delegation: Delegation, placement: Placement) -> Iterator[str]:
     if rejection := placement.rejection:
         types = listed(dict.fromkeys(op.type for op in rejection.ops))
-        more = " It is expected to refuse these too:" if delegation.refused else ""
-        return f"No op runs on the GPU, as {rejection.reason}{f' ({types})' if types else ''}.{more}"
+        yield f"No op runs on the GPU, as {rejection.reason}{f' ({types})' if types else ''}."
+        yield from ["The delegate is also expected to refuse:"] if delegation.refused else []
+        return
     pieces = f"It could take {count(delegation.partitions, 'partition')}, and takes only the largest. "
-    return (
+    yield (
         f"The delegate refuses {count(len(placement.refused), 'op')}. {pieces * (delegation.partitions > 1)}"
         f"That leaves {count(delegation.cpu_ops, 'op')} on the CPU, "
         f"with {percent(delegation.cpu_share)} of the work."
     )
 
 
-def _reasons(delegation: Delegation, covered: Collection[str]) -> Iterator[str]:
+def _reasons(delegation: Delegation) -> Iterator[str]:
     for each in delegation.refused[:MOST_REASONS]:
-        stays = " No rewrite is known." if covered and not any(name in covered for name in each.ops) else ""
-        yield f"{each.type} ({count(len(each.ops), 'op')}): {each.reason}.{stays}"
+        yield f"{each.type} ({count(len(each.ops), 'op')}): {each.reason}."
     if rest := delegation.refused[MOST_REASONS:]:
         yield f"And {listed(dict.fromkeys(each.type for each in rest), most=99)}; --json has their reasons."
 
@@ -134,11 +142,7 @@ def _miscomputed(delegation: Delegation, placement: Placement) -> tuple[Finding,
     is_off = run is not None and has_run and (run.error is None or run.error > PRECISION_CHANGE)
     if not (known or (is_off and not is_quantized)):
         return None
-    lines = (
-        [f"Even in float32, the accelerator's outputs are {run.in_words} against the CPU."]
-        if run and is_off
-        else []
-    )
+    lines = [f"Even in float32, the accelerator's outputs are {run.in_words}."] if run and is_off else []
     lines += [f"It takes this {each.type}, and is known to get it wrong: {each.reason}." for each in known]
     lines += [] if known else ["Check them on your own data, with --inputs, before you ship the delegate."]
     names = tuple(name for each in known for name in each.ops)
@@ -153,8 +157,8 @@ def _lowered(graph: Graph) -> set[str]:
 
 def _on_older_delegates(delegation: Delegation) -> list[Finding]:
     lines = [
-        f"On {listed(each.apis)}, it {'fails whole' if each.fails_whole else 'refuses'}"
-        f"{' for' * each.fails_whole} {count(len(each.ops), 'op')}: {each.reason}."
+        f"On {listed(each.apis)}, it {'rejects the whole file for' if each.fails_whole else 'refuses'} "
+        f"{count(len(each.ops), 'op')}: {each.reason}."
         for each in delegation.older_limits
     ]
     if not lines or delegation.rejection:

@@ -80,12 +80,14 @@ def _switch(delegation: Delegation) -> list[Switch]:
     if not (full and half and delegation.gpu_ops):
         return []
     if half.skipped:
-        known = "" if full.skipped else f"; in float32 the outputs are {full.in_words} against the CPU"
+        known = "" if full.skipped else f"; against the CPU, the outputs are {full.in_words} in float32"
+        if full.skipped not in (None, half.skipped):
+            known = f"; nor was float32, as {full.skipped}"
         return [
             Switch("float16", "unknown", "unknown", delegation.basis, f"not run, as {half.skipped}{known}")
         ]
-    reason = f"against the CPU, the outputs are {half.in_words}"
-    reason += "" if full.skipped else f", and in float32 {full.in_words}"
+    reason = f"against the CPU, the outputs are {half.in_words} in float16"
+    reason += "" if full.skipped else f", and {full.in_words} in float32"
     return [Switch("float16", "yes", "unknown", "measured", reason)]
 
 
