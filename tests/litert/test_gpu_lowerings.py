@@ -388,10 +388,18 @@ def test_a_product_of_a_tensor_with_itself_compiles(context, tmp_path):
     check(context, ops.save(tmp_path / "m.tflite", y), [weights(1, 3, 5)])
 
 
-def test_choices_in_float16_come_out_right(context, tmp_path):
-    ops, shape = Ops(), (1, 3, 3, 4)
-    other = ops.add("DEQUANTIZE", [weights(*shape).astype("float16")], shape)
-    y = ops.add("SELECT_V2", [flags(*shape).values, ops.input(shape), other], shape)
+def test_a_stack_with_float16_comes_out_right(context, tmp_path):
+    ops = Ops()
+    other = ops.add("DEQUANTIZE", [weights(1, 4).astype("float16")], (1, 4))
+    y = ops.add("PACK", [ops.input((1, 4)), other], (1, 2, 4), axis=1)
+    check(context, ops.save(tmp_path / "m.tflite", y), [weights(1, 4)])
+
+
+@pytest.mark.parametrize("stored", [(), (1, 3, 3, 4)])
+def test_choices_in_float16_come_out_right(context, tmp_path, stored):
+    ops, shape, batched = Ops(), (1, 3, 3, 4), (None, 3, 3, 4)
+    other = ops.add("DEQUANTIZE", [weights(*stored).astype("float16")], stored)
+    y = ops.add("SELECT_V2", [flags(*shape).values, ops.input(batched), other], batched)
     check(context, ops.save(tmp_path / "m.tflite", y), [weights(*shape)])
 
 

@@ -24,7 +24,7 @@ def wrongly_fused(op: Op) -> str | None:
     while first and _fuses(first, op):
         if is_needed:
             return "it is fused with the op ahead, whose result is needed outside the GPU too"
-        if first.operation in PADS and _filling_counts(first, op):
+        if first.operation in PADS and any(first.inputs[1].integers or ()) and _filling_counts(first, op):
             return "it is fused with the pad ahead, whose values it then overlooks"
         if op.operation in ("add", "mul"):
             break
@@ -56,7 +56,7 @@ def _fuses(first: Op, second: Op) -> bool:
         return False
     if first.operation in PADS:
         amounts = first.inputs[1].integers or []
-        is_spatial = len(amounts) == 8 and any(amounts[2:6]) and not any((*amounts[:2], *amounts[6:]))
+        is_spatial = len(amounts) == 8 and not any((*amounts[:2], *amounts[6:]))
         return is_spatial and second.operation in (*POOLS, *WEIGHTED) and second.type != "TRANSPOSE_CONV"
     if second.operation in WEIGHTED:
         is_padded = second.conv and second.conv.padding == "SAME" and prod(sizes(second.conv.filter)[1:3]) > 1

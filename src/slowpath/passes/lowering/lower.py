@@ -61,7 +61,7 @@ PATTERNS = [
         *(
             copies.broadcast_as_tile,
             elementwise.constant_second,
-            elementwise.choices_in_float32,
+            elementwise.constants_in_float32,
             elementwise.in_four_dimensions,
             elementwise.prelu_as_select,
         ),

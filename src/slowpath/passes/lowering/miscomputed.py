@@ -48,8 +48,10 @@ def _reason(op: Op) -> str | None:
     match op.operation:
         case "select_v2" if 0 < len(shape) < rank(op.output):
             return "its condition has fewer dimensions than its result"
-        case "select" | "select_v2" if any(map(_is_in_float16, op.inputs)):
-            return "it chooses among constants that are stored in float16"
+        case "select" | "select_v2" | "pack" if any(
+            x.packed.dtype == "float16" != x.dtype for x in op.inputs
+        ):
+            return "it copies constants that are stored in float16"
         case "pow" if _is_a_whole_power(op.inputs[1]) and may_be_negative(op.inputs[0]):
             return "its power of a negative number is NaN"
         case "leaky_relu" if not 0 <= op.options.get("alpha", 0) <= 1:
@@ -134,10 +136,6 @@ def _is_a_whole_power(exponent: Tensor) -> bool:
     """The accelerator multiplies out squares and cubes."""
     values = exponent.values
     return values is not None and values.size == 1 and values.item() % 1 == 0 and values.item() not in (2, 3)
-
-
-def _is_in_float16(x: Tensor) -> bool:
-    return x.packed.dtype == "float16" and prod(sizes(x)) > 1
 
 
 def _with_a_constant(op: Op) -> str | None:

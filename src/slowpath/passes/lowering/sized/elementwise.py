@@ -71,8 +71,8 @@ def exact_number(op: Op) -> Lowering | None:
     return by_channel if rank(op.output) > 1 and sizes(op.output)[-1] > 1 else lower
 
 
-@sized(*SELECTS, open_sizes=HIGHEST_RANK)
-def choices_in_float32(op: Op) -> Lowering | None:
+@sized(*SELECTS, "pack", open_sizes=HIGHEST_RANK)
+def constants_in_float32(op: Op) -> Lowering | None:
     halves = {
         x: x.values for x in op.inputs if x.packed.dtype == "float16" != x.dtype and x.values is not None
     }
