@@ -126,7 +126,9 @@ def converted(layer, shape, path, mode=None):
 
 def assert_rewritten(rule, original, shape, caller):
     new = rewritten(rule, original)
-    assert GONE[rule] & set(op_types(original)) and not GONE[rule] & set(op_types(new))
+    # A size guard unpacks too, but only one value.
+    left = {op.type for op in read_model(new).graph().ops if op.type != "UNPACK" or len(op.outputs) > 1}
+    assert GONE[rule] & set(op_types(original)) and not GONE[rule] & left
     for x in inputs(shape):
         assert relative_error(caller(original, x), caller(new, x)) < 1e-5
     return new
